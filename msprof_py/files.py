@@ -1,0 +1,63 @@
+"""Outputs that appear under their name only when they are whole."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from msprof_py.errors import ProfileError
+
+SCRATCH_PREFIX = ".msprof-py-"
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a path to write. When the block succeeds, that file is synced and takes the place of `target`.
+
+    The path lies in a folder of its own, which may hold other scratch files and is removed afterwards.
+    """
+    if target.exists() and not target.is_file():
+        raise ProfileError(f"{target}: exists and is not a regular file. Name a file with --output.")
+    with _scratch_beside(target) as scratch:
+        draft = scratch / "draft"
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+
+@contextmanager
+def _scratch_beside(target: Path) -> Iterator[Path]:
+    prefix = SCRATCH_PREFIX + hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]
+    while True:
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            _sweep(target.parent, prefix)
+            scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=target.parent))
+        except OSError as error:
+            raise ProfileError(
+                f"{target}: cannot write here ({error.strerror}). Choose another place with --output."
+            ) from error
+        lock = FileLock(scratch / "lock")
+        with suppress(FileNotFoundError):
+            lock.acquire()
+            if (scratch / "lock").exists():  # else another run swept the folder before it was locked
+                break
+            lock.release()
+    try:
+        yield scratch
+    finally:
+        lock.release()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _sweep(folder: Path, prefix: str) -> None:
+    """Remove what killed runs left. A live run holds its lock, and the lock dies with the process."""
+    for scratch in folder.glob(prefix + "*"):
+        with suppress(OSError), FileLock(scratch / "lock", timeout=0):
+            shutil.rmtree(scratch, ignore_errors=True)
