@@ -1,0 +1,70 @@
+"""What the runner runs. A stage declares the tables that it reads and writes, and the order follows from that."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import Table
+
+from msprof_py.store.view_model import ViewModel
+from msprof_py.store.writer import Writer
+
+
+class Stage(ABC):
+    reads: tuple[Table, ...] = ()
+    writes: tuple[Table, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def subject(self) -> str:
+        """What to name when the stage fails."""
+        return self.name
+
+    @abstractmethod
+    def run(self, view: ViewModel, out: Writer) -> None: ...
+
+
+class Parser(Stage):
+    """Turns one part of a project's files into rows of raw tables."""
+
+    @abstractmethod
+    def parse(self, out: Writer) -> None: ...
+
+    def run(self, view: ViewModel, out: Writer) -> None:
+        self.parse(out)
+
+
+class Calculator(Stage):
+    """Derives tables from tables. It never sees the project's files."""
+
+    @abstractmethod
+    def calculate(self, view: ViewModel, out: Writer) -> None: ...
+
+    def run(self, view: ViewModel, out: Writer) -> None:
+        self.calculate(view, out)
+
+
+@dataclass(frozen=True)
+class ParseOptions:
+    """What users may say that changes a result."""
+
+    start_ns: int | None = None
+    """Wall-clock time at which a capture with only relative times began."""
+    communication_patterns: tuple[str, ...] = ()
+    """Regular expressions for further kernel names that are communication."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A kind of input."""
+
+    name: str
+    description: str
+    """What is looked for, to tell users when nothing is found."""
+    inputs: Callable[[Path], list[Path]]
+    """The files that would be read from this file or folder; none if it is not of this kind. Must be quick."""
+    parsers: Callable[[Path, ParseOptions], Sequence[Parser]]

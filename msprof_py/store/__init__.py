@@ -1,0 +1,1 @@
+"""The SQLite side: the schema, and the models that write and read it."""

@@ -1,0 +1,119 @@
+"""Connections to database files: new ones for bulk writing, existing ones for reading alone."""
+
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from sqlalchemy import Connection, create_engine
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.pool import NullPool
+
+from msprof_py.errors import NotAProfileError, ProfileError
+from msprof_py.store.declare import Schema
+
+_MAGIC = b"SQLite format 3\0"
+_READING_ACTIONS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, 33)  # 33 is RECURSIVE
+_READING_PRAGMAS = ("table_info", "table_xinfo", "table_list", "index_list", "index_info", "quick_check")
+
+
+class Stamp(NamedTuple):
+    application_id: int
+    version: int
+
+
+def read_stamp(path: Path) -> Stamp | None:
+    """Who wrote a SQLite file, and in which version of their schema. None if it is not a SQLite file."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        header = file.read(72)
+    if not header.startswith(_MAGIC):
+        return None
+    return Stamp(int.from_bytes(header[68:72], "big"), int.from_bytes(header[60:64], "big"))
+
+
+def is_of(schema: Schema, path: Path) -> bool:
+    stamp = read_stamp(path)
+    return stamp is not None and stamp.application_id == schema.application_id
+
+
+@contextmanager
+def _connect(path: Path, parameters: str, failure: str) -> Iterator[Connection]:
+    uri = f"{path.absolute().as_uri()}?{parameters}"
+    engine = create_engine("sqlite://", creator=lambda: sqlite3.connect(uri, uri=True), poolclass=NullPool)
+    try:
+        with engine.connect() as connection:
+            yield connection
+    except (DBAPIError, sqlite3.Error) as error:
+        raise ProfileError(f"{failure}: {getattr(error, 'orig', error)}") from error
+
+
+@contextmanager
+def writing(path: Path, page_size: int = 4096) -> Iterator[Connection]:
+    """Write a draft. It needs no journal, since a draft that fails is thrown away."""
+    with _connect(path, "mode=rwc", f"{path.parent.parent}: cannot write the database") as connection:
+        for pragma in (f"page_size = {page_size}", "journal_mode = OFF", "synchronous = OFF"):
+            connection.exec_driver_sql(f"PRAGMA {pragma}")
+        yield connection
+        connection.commit()
+
+
+def create_all(connection: Connection, schema: Schema) -> None:
+    connection.exec_driver_sql("BEGIN")
+    for statement in schema.statements():
+        connection.exec_driver_sql(statement)
+    connection.commit()
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Connection]:
+    """Read any SQLite file. Nothing can be written, to it or beside it, whatever the file or the SQL says."""
+    with _connect(path, "mode=ro&immutable=1", f"{path}: cannot read the database") as connection:
+        connection.exec_driver_sql("PRAGMA trusted_schema = OFF")
+        driver(connection).set_authorizer(_allow_reading)
+        yield connection
+
+
+def driver(connection: Connection) -> sqlite3.Connection:
+    """The connection under SQLAlchemy's, for bulk rows: its row objects cost ten times what SQLite does."""
+    raw = connection.connection.driver_connection
+    assert isinstance(raw, sqlite3.Connection)
+    return raw
+
+
+def _allow_reading(action: int, name: str | None, argument: str | None, *_: str | None) -> int:
+    if action == sqlite3.SQLITE_PRAGMA:
+        allowed = argument is None or name in _READING_PRAGMAS
+    else:  # table-valued functions such as json_each ask to update the catalogue, and never do
+        allowed = action in _READING_ACTIONS or (action, name) == (sqlite3.SQLITE_UPDATE, "sqlite_master")
+    return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+
+def check_version(path: Path, schema: Schema) -> int:
+    stamp = read_stamp(path)
+    if stamp is None or stamp.application_id != schema.application_id or stamp.version < 1:
+        raise NotAProfileError(f"{path}: not a {schema.name} database of msprof-py.")
+    if stamp.version > schema.version:
+        raise ProfileError(
+            f"{path}: has schema version {stamp.version}, and this msprof-py reads up to version {schema.version}. "
+            "Upgrade msprof-py, or write the database again with --force."
+        )
+    return stamp.version
+
+
+@contextmanager
+def reading_result(path: Path, schema: Schema) -> Iterator[Connection]:
+    """Read one of our databases. An older one is migrated in a temporary copy, so the file itself never changes."""
+    version = check_version(path, schema)
+    with ExitStack() as stack:
+        if version < schema.version:
+            path = Path(shutil.copyfile(path, Path(stack.enter_context(tempfile.TemporaryDirectory())) / path.name))
+            with writing(path) as connection:
+                for migration in schema.migrations[version - 1 :]:
+                    migration(connection)
+                connection.exec_driver_sql(f"PRAGMA user_version = {schema.version}")
+        yield stack.enter_context(reading(path))

@@ -1,0 +1,1 @@
+"""The framework's operators, and the device work that they launched."""

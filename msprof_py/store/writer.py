@@ -1,0 +1,111 @@
+"""The writer model: a stage's way into its tables."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from sqlalchemy import Connection, Table
+
+from msprof_py.arrays import Array, Ints, group_by
+from msprof_py.store.cache import CacheWriter
+from msprof_py.store.columns import as_array, insert
+from msprof_py.store.declare import table_ddl
+
+ID_RANGE = 10**9
+"""Each stage that writes a table counts its ids in a range of this size, so that none needs remapping."""
+
+
+class Diagnostic(NamedTuple):
+    severity: str
+    code: str
+    source: str
+    amount: int
+    message: str
+
+
+class Writer:
+    def __init__(self, connection: Connection, slots: Mapping[Table, int], cache: CacheWriter | None = None) -> None:
+        """`slots` holds the tables that may be written, each with the number of this writer's id range."""
+        self._connection = connection
+        self._cache = cache
+        self._next_id = {table: slot * ID_RANGE + 1 for table, slot in slots.items()}
+        self._interned: dict[Table, dict[tuple[object, ...], int]] = defaultdict(dict)
+        self._diagnostics: dict[tuple[str, str, str, str], int] = defaultdict(int)
+        self.written: set[Table] = set()
+
+    def write(self, table: Table, **columns: Any) -> Ints:
+        """Append rows and return their ids. A column is an array, a list or one value; those left out are NULL."""
+        if table not in self._next_id:
+            raise KeyError(f"the stage does not declare that it writes {table.name}")
+        arrays = {name: as_array(table.c[name], values) for name, values in columns.items()}
+        count = next((len(values) for values in arrays.values() if values.ndim), 1)
+        ids = np.arange(self._next_id[table], self._next_id[table] + count)
+        if not count:
+            return ids
+        self._next_id[table] += count
+        is_first, is_serial = table not in self.written, table.info["ids"] == "serial" and "id" not in arrays
+        if is_first:
+            self.written.add(table)
+            self._connection.exec_driver_sql(table_ddl(table).replace("TABLE", "TABLE IF NOT EXISTS", 1))
+        if self._cache:
+            self._cache.append(table, {**arrays, "id": ids} if is_serial else arrays, count)
+        if is_first and is_serial:  # SQLite counts on from the first row, which saves binding the other ids
+            head = {name: values[:1] if values.ndim else values for name, values in arrays.items()}
+            insert(self._connection, table, {"id": ids[:1], **head}, 1)
+            arrays, count = {name: values[1:] if values.ndim else values for name, values in arrays.items()}, count - 1
+        insert(self._connection, table, arrays, count)
+        return ids
+
+    def write_rows(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> Ints:
+        """Append rows given one by one: for small tables only."""
+        names = {name for row in rows for name in row}
+        columns = {name: [row.get(name) for row in rows] for name in sorted(names)}
+        return self.write(table, **columns) if rows else np.empty(0, np.int64)
+
+    def intern(self, table: Table, **values: Any) -> int:
+        """The id of a row of a table whose ids are content hashes. Equal rows get equal ids in every process."""
+        row = tuple(_plain(values.pop(column.name, None)) for column in list(table.c)[1:])
+        if values:
+            raise KeyError(f"{table.name} has no column {next(iter(values))}")
+        known = self._interned[table]
+        if row not in known:
+            known[row] = int.from_bytes(hashlib.blake2b(repr(row).encode(), digest_size=8).digest(), "big") >> 1
+        return known[row]
+
+    def intern_each(self, table: Table, keys: Sequence[Array], describe: Callable[[int], Mapping[str, Any]]) -> Ints:
+        """An id for every row of `keys`. `describe` is called with the position of one row for each distinct key."""
+        groups = group_by(*keys)
+        return np.array([self.intern(table, **describe(row)) for row in groups.first.tolist()], np.int64)[groups.of_row]
+
+    def warn(self, code: str, source: object, count: int | np.integer[Any], message: str) -> None:
+        """Note a loss or repair that may affect a figure. A count of 0 notes nothing; equal notes add up."""
+        self._note("warning", code, source, int(count), message)
+
+    def inform(self, code: str, source: object, count: int | np.integer[Any], message: str) -> None:
+        """As `warn`, for what affects no figure."""
+        self._note("info", code, source, int(count), message)
+
+    def _note(self, severity: str, code: str, source: object, count: int, message: str) -> None:
+        if count:
+            self._diagnostics[severity, code, storable(str(source)), storable(message)] += count
+
+    def finish(self) -> list[Diagnostic]:
+        for table, known in self._interned.items():
+            if known:
+                rows = sorted((row_id, *row) for row, row_id in known.items())
+                self.write(table, **dict(zip(table.c.keys(), map(list, zip(*rows, strict=True)), strict=True)))
+        return [Diagnostic(*key[:3], count, key[3]) for key, count in self._diagnostics.items()]
+
+
+def storable(text: str) -> str:
+    """File names may hold bytes that are not UTF-8, which SQLite's driver refuses."""
+    return text.encode(errors="replace").decode()
+
+
+def _plain(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, int):
+        return None if value == -1 else int(value)
+    return value
