@@ -1,0 +1,1 @@
+"""Stages that derive tables from tables."""

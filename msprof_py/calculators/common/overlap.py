@@ -1,0 +1,105 @@
+from typing import NamedTuple
+
+import numpy as np
+
+from msprof_py.arrays import NULL, Frame, Ints, pick
+from msprof_py.calculators.common.intervals import Intervals, covered, intersect, margins, merge, subtract
+from msprof_py.calculators.common.work import WORK_TABLES, DeviceWork, step_of, work_by_device
+from msprof_py.stages import Calculator
+from msprof_py.store.schema import analysed, common
+from msprof_py.store.view_model import ViewModel
+from msprof_py.store.writer import Writer
+
+
+class Lanes(NamedTuple):
+    """One device's time, as unions."""
+
+    compute: Intervals
+    communication: Intervals
+    busy: Intervals
+    copying: Intervals
+
+    @staticmethod
+    def of(work: DeviceWork) -> "Lanes":
+        compute, communication = merge(work.intervals("compute")), merge(Intervals(work.ops.start_ns, work.ops.end_ns))
+        busy = merge(compute, communication)
+        return Lanes(compute, communication, busy, subtract(merge(work.intervals("memory")), busy))
+
+    def breakdown(self, start: Ints, end: Ints) -> Frame:
+        compute, communication, busy, copying = (covered(lane, start, end) for lane in self)
+        return Frame(
+            start_ns=start,
+            end_ns=end,
+            span_ns=end - start,
+            compute_ns=compute,
+            communication_ns=communication,
+            overlap_ns=compute + communication - busy,
+            exposed_communication_ns=busy - compute,
+            free_ns=end - start - busy,
+            margin_ns=margins(self.busy, start, end),
+            memory_ns=copying,
+        )
+
+
+class ParallelOverlap(Calculator):
+    """Merges all compute intervals of a device, and measures ops, steps and the run against that union."""
+
+    reads = (*WORK_TABLES, analysed.steps)
+    writes = (analysed.operator_overlap, analysed.computation_time, analysed.run_breakdown, analysed.step_breakdown)
+
+    def calculate(self, view: ViewModel, out: Writer) -> None:
+        all_steps = view.columns(analysed.steps)
+        has_communication = False
+        for work in work_by_device(view):
+            lanes, bounds = Lanes.of(work), work.bounding()
+            if not bounds.length or (work.device_id == common.HOST_DEVICE and not len(lanes.busy.start)):
+                continue
+            has_communication |= work.ops.length > 0
+            run = lanes.breakdown(bounds.start_ns.min(keepdims=True), bounds.end_ns.max(keepdims=True))
+            out.write(analysed.run_breakdown, device_id=work.device_id, **run)
+            steps = all_steps.take(all_steps.device_id == work.device_id)
+            _write_steps(work, lanes, steps, out)
+            _write_ops(work, lanes, steps, out)
+        message = "The capture holds no communication, so HcclOperatorOverlap is empty."
+        out.inform("no_communication", "communication_ops", not has_communication, message)
+
+
+def _write_steps(work: DeviceWork, lanes: Lanes, steps: Frame, out: Writer) -> None:
+    ids = steps.only("device_id", "model_id", "index_id")
+    figures = lanes.breakdown(steps.start_ns, steps.end_ns)
+    launch_wait_ns = covered(_waiting_for_launch(work, lanes.busy), steps.start_ns, steps.end_ns)
+    out.write(analysed.step_breakdown, **ids, **figures, launch_wait_ns=launch_wait_ns)
+    out.write(analysed.computation_time, **ids, step_time=figures.span_ns, computation_time=figures.compute_ns)
+
+
+def _write_ops(work: DeviceWork, lanes: Lanes, steps: Frame, out: Writer) -> None:
+    ops = work.ops.take(np.argsort(work.ops.start_ns, kind="stable"))
+    step = step_of(steps, ops)
+    for model_id in np.intersect1d(ops.model_id, steps.model_id):  # graphs may run at the same time
+        own_steps, own_ops = np.flatnonzero(steps.model_id == model_id), ops.model_id == model_id
+        step[own_ops] = pick(own_steps, step_of(steps.take(own_steps), ops.take(own_ops)))
+    model_id = np.where(step != NULL, pick(steps.model_id, step), ops.model_id)
+    out.write(
+        analysed.operator_overlap,
+        model_id=np.where(model_id == NULL, common.NO_MODEL, model_id),
+        index_id=pick(steps.index_id, step),
+        op_name=ops.name,
+        op_type=ops.op_type,
+        start_time=ops.start_ns,
+        end_time=ops.end_ns,
+        overlap_time=covered(lanes.compute, ops.start_ns, ops.end_ns),
+        device_id=work.device_id,
+        op_id=ops.id,
+    )
+    message = "These communication ops lie outside every step. They count for the run alone."
+    out.inform("op_outside_steps", "HcclOperatorOverlap", np.count_nonzero(step == NULL), message)
+
+
+def _waiting_for_launch(work: DeviceWork, busy: Intervals) -> Intervals:
+    """The part of each gap that passed before the host began to launch the work that ended the gap."""
+    names = ("start_ns", "launch_ns")
+    enders = Frame.concatenate([work.tasks.only(*names).take(work.is_of("compute")), work.ops.only(*names)])
+    order = np.argsort(enders.start_ns, kind="stable")
+    gaps = Intervals(busy.end[:-1], busy.start[1:])
+    launch_ns = enders.launch_ns[order[np.searchsorted(enders.start_ns[order], gaps.end)]]
+    return intersect(gaps, merge(Intervals(gaps.start, np.minimum(launch_ns, gaps.end))))

@@ -1,0 +1,94 @@
+import numpy as np
+
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, find, group_by, order_by, pick, run_starts
+from msprof_py.calculators.common.intervals import Intervals, covered, merge, subtract
+from msprof_py.stages import Calculator
+from msprof_py.store.schema import analysed, common
+from msprof_py.store.view_model import ViewModel
+from msprof_py.store.writer import Writer
+
+_TRANSPORT_OF_LINK = {"ON_CHIP": "LOCAL", "HCCS": "HCCS", "HCCS_SW": "HCCS", "PCIE": "PCIE", "SIO": "SIO"}
+# How many tasks after an RDMA run's last payload the peer's acknowledgement ends.
+_HANDSHAKE_TASKS, _POINT_TO_POINT_HANDSHAKE_TASKS = 4, 2
+
+
+class Transfers(Calculator):
+    """Finds the data moved by each communication op, and splits the op's time into transit and waiting."""
+
+    reads = (common.communication_tasks, common.communication_ops, common.primitives, common.task_records)
+    writes = (analysed.transfers, analysed.communication_times)
+
+    def calculate(self, view: ViewModel, out: Writer) -> None:
+        tasks = view.columns(common.communication_tasks)
+        kinds = view.columns(common.primitives)
+        ops = view.columns(common.communication_ops, "id", "name", "start_ns", "end_ns")
+        tasks = tasks.take(tasks.primitive_id != NULL)
+        tasks.update(view.lookup(common.task_records, tasks.id, "start_ns", "end_ns"))
+        tasks.update(kind=find(kinds.id, tasks.primitive_id), op=find(ops.id, tasks.op_id))
+        tasks["plane_id"] = kinds.plane_id[tasks.kind]
+        tasks = tasks.take(order_by(tasks.op, tasks.plane_id, then=tasks.start_ns))
+
+        first, last, size = _rdma_runs(tasks, kinds, ops, out)
+        in_run = np.cumsum(
+            np.bincount(first, minlength=tasks.length + 1) - np.bincount(last + 1, minlength=tasks.length + 1)
+        )
+        is_free = in_run[:-1] == 0
+        is_copy = np.isin(kinds.name, ["Memcpy", "Reduce_Inline"]) & (kinds.transport_type == "SDMA")
+        copies = np.flatnonzero(is_copy[tasks.kind] & is_free)
+        links = np.array([_TRANSPORT_OF_LINK.get(link, "SDMA") for link in kinds.link_type], object)
+        transport = np.append(np.full(len(first), "RDMA", object), links[tasks.kind[copies]])
+        first, last = np.append(first, copies), np.append(last, copies)
+        kind = tasks.kind[first]
+        out.write(
+            analysed.transfers,
+            op_id=tasks.op_id[first],
+            first_task=tasks.id[first],
+            last_task=tasks.id[last],
+            src_rank=kinds.local_rank[kind],
+            dst_rank=np.where(kinds.remote_rank == NULL, kinds.local_rank, kinds.remote_rank)[kind],
+            transport=transport,
+            bytes=np.append(size, kinds.bytes[tasks.kind[copies]]),
+            duration_ns=tasks.end_ns[last] - tasks.start_ns[first],
+        )
+        is_remote = transport != "LOCAL"
+        waits = np.flatnonzero((kinds.name == "Notify_Wait")[tasks.kind])
+        _write_times(ops, tasks, (first[is_remote], last[is_remote]), waits, out)
+
+
+def _rdma_runs(tasks: Frame, kinds: Frame, ops: Frame, out: Writer) -> tuple[Ints, Ints, Array]:
+    """The first payload, the closing task and the size of each run. A payload task only rings the NIC's doorbell."""
+    is_payload: Mask = (kinds.rdma_type == "RDMA_SEND_PAYLOAD")[tasks.kind]
+    new_lane = run_starts(tasks.op, tasks.plane_id)
+    payloads = np.flatnonzero(is_payload)
+    runs = group_by(np.cumsum(run_starts(is_payload) | new_lane)[payloads])
+    first = payloads[runs.first]
+    is_point_to_point = np.array(["send" in name.lower() or "receive" in name.lower() for name in ops.name], bool)
+    handshake = np.where(is_point_to_point[tasks.op[first]], _POINT_TO_POINT_HANDSHAKE_TASKS, _HANDSHAKE_TASKS)
+    last = first + runs.sizes() + handshake - 1
+    lane = np.cumsum(new_lane)
+    closed = lane[first] == pick(lane, np.where(last < tasks.length, last, NULL))
+    message = "These RDMA payloads have no closing task, so their bytes are missing from the link figures."
+    out.warn("unclosed_rdma_run", "communication_tasks", np.count_nonzero(~closed), message)
+    return first[closed], last[closed], runs.sum(kinds.bytes[tasks.kind[payloads]])[closed]
+
+
+def _write_times(ops: Frame, tasks: Frame, transfers: tuple[Ints, Ints], waits: Ints, out: Writer) -> None:
+    # Ops may run at the same time. Laid end to end, one union serves them all.
+    duration = ops.end_ns - ops.start_ns
+    end = np.cumsum(duration)
+    start = end - duration
+
+    def union(first: Ints, last: Ints) -> Intervals:
+        op = tasks.op[first]
+        edges = (tasks.start_ns[first], tasks.end_ns[last])
+        return merge(Intervals(*(np.clip(edge - ops.start_ns[op], 0, duration[op]) + start[op] for edge in edges)))
+
+    transit = union(*transfers)
+    waiting = subtract(union(waits, waits), transit)
+    known = np.unique(tasks.op)
+    out.write(
+        analysed.communication_times,
+        id=ops.id[known],
+        transit_ns=covered(transit, start[known], end[known]),
+        wait_ns=covered(waiting, start[known], end[known]),
+    )

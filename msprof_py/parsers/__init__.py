@@ -1,0 +1,1 @@
+"""Stages that turn files into raw tables, a package for each kind of input."""

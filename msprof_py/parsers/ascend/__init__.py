@@ -1,0 +1,1 @@
+"""Raw `PROF_*` dumps of Ascend NPUs."""
