@@ -1,0 +1,57 @@
+"""The commands: arguments in, text out. They import the library only when they run, which keeps --help quick."""
+
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from msprof_py import __version__
+from msprof_py.cli import batch, demo, diff, export, parse, query, report, summary, terminal
+from msprof_py.errors import explain
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (parse, batch, summary, query, report, diff, export, demo):
+    app.command(module.__name__.rpartition(".")[2])(module.command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"msprof-py {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Turn Ascend NPU dumps and framework traces into SQLite databases that say where the time went.
+
+    \b
+    Examples:
+      msprof-py demo
+      msprof-py parse --project ./PROF_xxx
+      msprof-py query ./PROF_xxx "SELECT * FROM run_breakdown"
+
+    Exit status: 0 done, 1 failed, 2 wrong usage or not a profile, 3 some projects of a batch failed, 4 diff found a
+    regression.
+    """
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no linear algebra here, and its threads slow start-up
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch files are removed
+    terminal.never_fail_to_encode()
+    try:
+        app(prog_name="msprof-py")
+    except Exception as error:
+        failure = explain("msprof-py", error)
+        terminal.complain(f"error: {failure}")
+        sys.exit(failure.exit_status)

@@ -1,0 +1,76 @@
+import csv
+import json
+import sys
+from collections.abc import Iterator
+from enum import Enum
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+
+from msprof_py.cli import terminal
+from msprof_py.cli.arguments import JsonOption, Target
+
+_ROWS_PER_TABLE = 10_000
+
+
+class Layout(str, Enum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def command(
+    target: Target,
+    sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT statement.", show_default=False)],
+    layout: Annotated[
+        Layout, typer.Option("--format", help="A table for people, CSV or JSON for pipes.")
+    ] = Layout.table,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV instead of text.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Run read-only SQL on a result.
+
+    \b
+    Examples:
+      msprof-py query ./PROF_xxx "SELECT * FROM step_breakdown"
+      msprof-py query ./PROF_xxx "SELECT name, duration_ns FROM tasks" --format csv
+    """
+    from msprof_py.analysis.sql import streaming_query
+
+    layout = Layout.json if as_json else Layout.csv if as_csv else layout
+    with streaming_query(target, sql) as (names, rows):
+        plain = ([cell.hex() if isinstance(cell, bytes) else cell for cell in row] for row in rows)
+        {Layout.table: _print_table, Layout.csv: _print_csv, Layout.json: _print_json}[layout](names, plain)
+
+
+def _print_table(names: list[str], rows: Iterator[list[Any]]) -> None:
+    page = list(islice(rows, _ROWS_PER_TABLE))
+    while names:
+        align = "".join("<" if any(isinstance(row[i], str) for row in page) else ">" for i in range(len(names)))
+        cells = (["NULL" if cell is None else cell for cell in row] for row in page)
+        terminal.say(*terminal.table(names, cells, align, clip=False))
+        if not (page := list(islice(rows, _ROWS_PER_TABLE))):
+            return
+
+
+def _print_csv(names: list[str], rows: Iterator[list[Any]]) -> None:
+    from msprof_py.exporters.spreadsheet import inert
+
+    def text(cell: str) -> str:
+        return terminal.printable(inert(cell)) if sys.stdout.isatty() else inert(cell)
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(names)
+    writer.writerows([text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
+
+def _print_json(names: list[str], rows: Iterator[list[Any]]) -> None:
+    from msprof_py.analysis.sql import distinct_names
+
+    names, separator = distinct_names(names), "\n"
+    sys.stdout.write("[")
+    for row in rows:
+        sys.stdout.write(separator + json.dumps(dict(zip(names, row, strict=True))))
+        separator = ",\n"
+    print("\n]")

@@ -1,0 +1,6 @@
+from msprof_py.errors import UsageError
+
+
+def command() -> None:
+    """Not built yet."""
+    raise UsageError("report is not built yet.")
