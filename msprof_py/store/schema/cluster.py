@@ -1,6 +1,275 @@
-"""The tables and views of `cluster.db`."""
+"""The tables and views of `cluster.db`. Every time is integer nanoseconds."""
 
-from msprof_py.store.declare import Schema
+from typing import Any
+
+from sqlalchemy import Column
+
+from msprof_py.store.declare import Field, Schema, fields_of, integer, real, text
+from msprof_py.store.schema.analysed import breakdown_columns
 
 CLUSTER = Schema("cluster", application_id=0x6D737063)
 CLUSTER_DATABASE_NAME = "cluster.db"
+
+
+def _job() -> Column[Any]:
+    return integer("job_id", "Row of `jobs`.")
+
+
+def _rank() -> list[Column[Any]]:
+    return [_job(), integer("rank_id", "The rank.")]
+
+
+def _step(*, null: bool = False) -> list[Column[Any]]:
+    outside = "; NULL outside every step." if null else "."
+    return [
+        integer("model_id", "The graph, or 4294967295 for none.", null=null),
+        integer("index_id", f"Number of the step{outside}", null=null),
+    ]
+
+
+def _excess() -> list[Column[Any]]:
+    return [
+        integer("kernels_ns", "How much longer it computed than its peers; negative for less."),
+        integer("idle_ns", "How much longer it was idle than its peers, between steps too."),
+        integer("transfer_ns", "How much longer its collectives took than its peers' did, once all had arrived."),
+    ]
+
+
+def _device() -> Column[Any]:
+    return integer("device_id", "Its device, or -1 for work done on the host.")
+
+
+jobs = CLUSTER.table(
+    "jobs",
+    "One capture of one job: the projects under one folder that ran at one time.",
+    integer("job_id", "Number of the job, from 1, by folder and then by time."),
+    text("name", "The folder, with `#1`, `#2`... if it holds several captures."),
+    text("folder", "The folder, relative to the root."),
+    integer("start_ns", "When its first rank began.", null=True),
+    integer("rank_count", "Number of ranks that were analysed."),
+    integer("world_size", "Number of ranks that it should have, where that is known.", null=True),
+    text("missing_ranks", "Ranks that no project claims, such as `2,4-7`.", null=True),
+    text("parallel_mode", "`data_parallel`, `model_parallel`, `pipeline_parallel` or `stand_alone`."),
+    integer("mode_stated", "1 if the framework stated the mode, 0 if it follows from the communication."),
+    integer("collectives", "Number of collectives that were matched across ranks."),
+)
+ranks = CLUSTER.table(
+    "ranks",
+    "A row for each rank of each project. Only those whose status is `ok` are in the other tables.",
+    _job(),
+    integer("rank_id", "The rank; NULL for a project that was not read and does not name it.", null=True),
+    integer("device_id", "Its device, or -1 for work done on the host.", null=True),
+    text("hostname", "Machine that it ran on.", null=True),
+    text("project", "Path of the project, relative to the root."),
+    text("database", "Path of the project's database, relative to the folder of `cluster.db`.", null=True),
+    text("status", "`ok`, `failed`, `deferred` (left for the next run) or `conflict` (another project has its rank)."),
+    text("message", "Why the status is not `ok`.", null=True),
+    text("rank_source", "Where the rank comes from: `metadata`, `name` or `default`.", null=True),
+    text("source", "Kind of input.", null=True),
+    integer("warnings", "Number of warnings in the project's own `diagnostics`.", null=True),
+    integer("peer_set", "Ranks that collectives join, such as a pipeline stage, share this: their lowest.", null=True),
+)
+diagnostics = CLUSTER.table(
+    "diagnostics",
+    "Whatever was skipped or unmatched across ranks. Each project's database has its own as well.",
+    integer("job_id", "Row of `jobs`; NULL for what concerns no job.", null=True),
+    text("severity", "`warning` if a figure may be affected, else `info`."),
+    text("code", "Stable name of the kind of problem."),
+    text("source", "The path, ranks or group that it concerns."),
+    integer("count", "How many projects, ranks or ops it concerns."),
+    text("message", "What happened, and what follows from it."),
+)
+rank_breakdown = CLUSTER.table(
+    "rank_breakdown",
+    "Where each rank's time went.",
+    *_rank(),
+    _device(),
+    *breakdown_columns(),
+    integer("start_ns", "Start of the window, by the rank's own clock."),
+    integer("end_ns", "End of the window."),
+    integer("bubble_ns", "Exposed communication that was spent in pipeline receives."),
+)
+step_breakdown = CLUSTER.table(
+    "step_breakdown",
+    "Where each step of each rank went.",
+    *_rank(),
+    _device(),
+    *_step(),
+    *breakdown_columns(),
+    integer("start_ns", "Start of the step, by the rank's own clock."),
+    integer("end_ns", "End of the step."),
+    integer("launch_wait_ns", "Free time during which the host had not yet launched the work that ran next."),
+    integer("bubble_ns", "Exposed communication that was spent in pipeline receives."),
+)
+step_communication = CLUSTER.table(
+    "step_communication",
+    "Sums over the communication ops of each step that has any. Ops that run at the same time each count.",
+    *_rank(),
+    _device(),
+    *_step(),
+    integer("step_time", "Length of the step."),
+    integer("computation_time", "Time within it with a compute task running."),
+    integer("pure_communication_time", "Time within its ops with no compute running."),
+    integer("communication_time", "Sum of its ops' durations."),
+    integer("interval_of_communication_time", "From its first op's start to its last one's end, less that sum."),
+    integer("hccl_op_num", "Number of ops."),
+    integer("receive_time", "The part of `pure_communication_time` that lies in receives."),
+)
+parallel_strategy = CLUSTER.table(
+    "ClusterParallelStrategy",
+    "How the framework says that the job is split, with the official column names.",
+    text("ai_frame_type", "The framework.", null=True),
+    integer("stage_num", "Number of pipeline stages.", null=True),
+    integer("rankid", "The rank.", null=True),
+    integer("stageid", "Its pipeline stage.", null=True),
+    text("paralleltype", "The framework's name for the strategy.", null=True),
+    text("stagedevices", "The ranks of each stage, as a list of lists.", null=True),
+    text("parallel_mode", "As in `jobs`."),
+    _job(),
+)
+operators = CLUSTER.table(
+    "operators",
+    "The compute operators of each job.",
+    _job(),
+    integer("operator_id", "Number of the operator within the job."),
+    text("name", "Its type, or its name where the source gives no types."),
+    text("task_type", "Where it runs."),
+)
+rank_operators = CLUSTER.table(
+    "rank_operators",
+    "Device time by rank and operator. `operator_times` shows it with names.",
+    *_rank(),
+    integer("operator_id", "Row of `operators` in the same job."),
+    integer("count", "Number of tasks."),
+    integer("total_ns", "Sum of their durations."),
+)
+step_operators = CLUSTER.table(
+    "step_operators",
+    "Device time by rank, step and operator.",
+    *_rank(),
+    *_step(null=True),
+    integer("operator_id", "Row of `operators` in the same job."),
+    integer("count", "Number of tasks."),
+    integer("total_ns", "Sum of their durations."),
+)
+links = CLUSTER.table(
+    "links",
+    "The link matrix: traffic from rank to rank within each group, over the whole run.",
+    _job(),
+    integer("src_rank", "The rank that logged the transfers, numbered within the job."),
+    integer("dst_rank", "The other rank, numbered within the job; NULL if it is not among those read.", null=True),
+    text("group_id", "Identity of the group.", null=True),
+    integer("dst_group_rank", "The other rank, numbered within the group.", null=True),
+    text("transport", "`LOCAL`, `HCCS`, `PCIE`, `SIO`, `RDMA`, or `SDMA` for another link."),
+    integer("transfers", "Number of transfers."),
+    integer("bytes", "Sum of their sizes."),
+    integer("duration_ns", "Sum of their durations."),
+    real("bandwidth_gbps", "Gigabytes a second.", null=True),
+    real("typical_gbps", "Median of the job's links of this transport that move pieces of like size.", null=True),
+    integer("slow", "1 if the bandwidth is under 70% of the typical one."),
+)
+group_waits = CLUSTER.table(
+    "group_waits",
+    "Who waited in each group, before any blame is passed on.",
+    *_rank(),
+    text("group_id", "Identity of the group; NULL where ops were matched by their order alone.", null=True),
+    integer("collectives", "Number of its collectives that were matched with another rank's."),
+    integer("arrived_last", "In how many of them it came last."),
+    integer("wait_ns", "How long it waited for the last to arrive."),
+    integer("late_ns", "How long it kept another member waiting, on average over the members."),
+)
+step_delays = CLUSTER.table(
+    "step_delays",
+    "Waiting and blame for each step of each rank that has matched collectives. `stragglers` sums it up.",
+    *_rank(),
+    *_step(),
+    integer("period_ns", "Length of the step and of the gap before it."),
+    integer("wait_ns", "How long the rank waited in collectives for the last to arrive."),
+    integer("late_ns", "How long it kept the other members of its groups waiting, whoever was at fault."),
+    integer("root_rank", "Who made it late: itself, a rank that held it up, or NULL for a pipeline bubble.", null=True),
+    integer("delay_ns", "Waiting whose root is this rank, on average over its peers."),
+    integer("collectives", "Number of collectives in which it, or a rank that it held up, came last."),
+    *_excess(),
+)
+stragglers = CLUSTER.table(
+    "stragglers",
+    "Ranks that cost their peers 3% of the run or more, and at least twice what a typical peer does. Worst first.",
+    *_rank(),
+    integer("delay_ns", "How long it kept a peer waiting, itself or through others, on average over its peers."),
+    integer("collectives", "Number of collectives in which it, or a rank that it held up, came last."),
+    real("share", "`delay_ns` as a share of the run."),
+    text("hostname", "Machine that it ran on.", null=True),
+    text("cause", "`kernels`, `idle`, `link`, `transfers` (slow collectives, with no slow link known) or `unknown`."),
+    text("reason", "The cause in words, with its figures."),
+    *_excess(),
+    text("held_up", "Ranks that look late only because they waited for this one, such as `1,4-5`.", null=True),
+)
+hangs = CLUSTER.table(
+    "hangs",
+    "Where each rank stood, for a job in which some communication was launched and did not finish.",
+    *_rank(),
+    text("last_finished", "Name of its last communication op that finished.", null=True),
+    text("last_group_id", "That op's group.", null=True),
+    integer("last_sequence", "That op's position among its group's.", null=True),
+    integer("last_end_ns", "That op's end.", null=True),
+    text("first_unfinished", "Name of its first op that did not finish; NULL if it launched no further.", null=True),
+    text("unfinished_group_id", "That op's group.", null=True),
+    integer("unfinished_sequence", "That op's position among its group's.", null=True),
+    integer("unfinished_launch_ns", "When the host launched that op.", null=True),
+)
+
+CLUSTER.view(
+    "steps",
+    "The steps of each rank.",
+    *fields_of(step_breakdown, "s", "job_id", "rank_id", "device_id", "model_id", "index_id", "start_ns", "end_ns"),
+    source="step_breakdown s",
+)
+CLUSTER.view(
+    "operator_times",
+    "Device time by rank and operator.",
+    *fields_of(rank_operators, "t", "job_id", "rank_id"),
+    *fields_of(operators, "o", "name", "task_type"),
+    *fields_of(rank_operators, "t", "count", "total_ns"),
+    source="rank_operators t JOIN operators o USING (job_id, operator_id)",
+)
+CLUSTER.view(
+    "straggler_hosts",
+    "The stragglers, by machine.",
+    *fields_of(stragglers, "s", "job_id", "hostname"),
+    Field("stragglers", "count(*)", "Number of its ranks that are stragglers."),
+    Field(
+        "ranks",
+        "(SELECT count(*) FROM ranks r WHERE r.job_id = s.job_id AND r.hostname IS s.hostname AND r.status = 'ok')",
+        "Number of its ranks.",
+    ),
+    Field("delay_ns", "max(s.delay_ns)", "The largest of their delays; ranks that are late together do not add up."),
+    source="stragglers s\nGROUP BY s.job_id, s.hostname",
+)
+
+
+def _parallel_view(name: str, mode: str, *own: Field) -> None:
+    times = ("step_time", "computation_time", "pure_communication_time", "communication_time")
+    CLUSTER.view(
+        name,
+        f"The steps of `{mode}` jobs, with the official column names.",
+        *fields_of(step_communication, "s", "rank_id", "device_id", "model_id"),
+        Field("iteration_id", "s.index_id", "Number of the step."),
+        *fields_of(step_communication, "s", *times),
+        *own,
+        *fields_of(step_communication, "s", "job_id"),
+        source=f"step_communication s JOIN jobs j USING (job_id)\nWHERE j.parallel_mode = '{mode}'",
+    )
+
+
+_parallel_view(
+    "ClusterDataParallel",
+    "data_parallel",
+    *fields_of(step_communication, "s", "interval_of_communication_time", "hccl_op_num"),
+)
+_parallel_view("ClusterModelParallel", "model_parallel")
+_parallel_view(
+    "ClusterPipelineParallel",
+    "pipeline_parallel",
+    Field("pure_communication_time_only_revice", "s.receive_time", "The part in receives; the spelling is official."),
+    Field("pure_communication_time_except_revice", "s.pure_communication_time - s.receive_time", "The rest."),
+)
