@@ -1,0 +1,156 @@
+"""What a dialect is: a way to tell its traces, and to say what each form of event means."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from msprof_py.arrays import NULL
+from msprof_py.parsers.chrome.events import Form, whole
+from msprof_py.stages import ParseOptions
+
+Columns = dict[str, Any]
+
+
+class Span(NamedTuple):
+    kind: Columns
+    """Of `span_kinds`."""
+    step: int | None = None
+    collective: Columns | None = None
+    """Columns of `communication_ops`: for the span itself if its category is communication, else for the
+    communication kernels that are launched within it."""
+    hands_over: bool = False
+    """The span queues work for another thread's span, which has the same `correlation_id`."""
+
+
+class Task(NamedTuple):
+    device_id: int
+    stream_id: int
+    operator: Columns
+    """Of `operators`."""
+    model_id: int = NULL
+    collective: Columns | None = None
+    """Columns of `communication_ops`, if the task is an op by itself."""
+
+
+class Collective(NamedTuple):
+    device_id: int
+    columns: Columns
+    """Of `communication_ops`."""
+
+
+class Primitive(NamedTuple):
+    """Says what the task that starts at the same time on that stream does for its collective."""
+
+    device_id: int
+    stream_id: int
+    columns: Columns
+    """Of `primitives`."""
+
+
+class Iteration(NamedTuple):
+    device_id: int
+    kind: str
+    model_id: int
+    index_id: int
+
+
+class Allocation(NamedTuple):
+    """A block of memory is allocated or freed."""
+
+    device_id: int
+
+
+class MemorySample(NamedTuple):
+    device_id: int
+    kind: str
+    unit_bytes: int
+
+
+class Counter(NamedTuple):
+    device_id: int
+    kind: Columns
+    """Of `counter_kinds`."""
+
+
+class LeftOut(NamedTuple):
+    reason: str
+
+
+Role = Span | Task | Collective | Primitive | Iteration | Allocation | MemorySample | Counter | LeftOut | None
+"""None is for events that say nothing that the other events do not."""
+SPAN_PHASES = frozenset("XBEbe")
+INSTANT_PHASES = frozenset("iI")
+
+
+@dataclass
+class Trace:
+    """All that is known once the file has been read."""
+
+    forms: Sequence[Form]
+    header: dict[str, Any]
+    options: ParseOptions
+    has_layer_figures: bool
+    categories: set[str] = field(init=False)
+    metadata: dict[tuple[str, ...], str] = field(init=False)
+    """By (`process_name`, pid), (`process_labels`, pid) and (`thread_name`, pid, tid)."""
+
+    def __post_init__(self) -> None:
+        self.categories = {form.category for form in self.forms}
+        self.metadata = {
+            (form.name, form.process, *[form.thread] * (form.name == "thread_name")): text
+            for form in self.forms
+            if form.phase == "M" and (text := form.text("name") or form.text("labels"))
+        }
+
+    def section(self, key: str) -> dict[str, Any]:
+        value = self.header.get(key)
+        return value if isinstance(value, dict) else {}
+
+    @property
+    def rank(self) -> int:
+        return whole(self.section("distributedInfo").get("rank"))
+
+
+def objects_in(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+class Dialect(ABC):
+    producer: str
+    args: ClassVar[tuple[str, ...]] = ()
+    """The args that its forms need. One that differs in every event belongs in `events.FIGURES` instead."""
+    counts_from_start: ClassVar[bool] = False
+    """Time 0 is when profiling began, rather than an arbitrary moment long before."""
+    may_stay_open: ClassVar[bool] = False
+    """An array with no `]` is no sign of a cut."""
+    tasks_follow_launch: ClassVar[bool] = False
+    """A task has no correlation id, and is written after the span that launched it."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+
+    @staticmethod
+    @abstractmethod
+    def recognises(trace: Trace) -> bool: ...
+
+    @abstractmethod
+    def role(self, form: Form) -> Role:
+        """Metadata and flow events are not asked about."""
+
+    def thread_of(self, form: Form) -> tuple[str, str]:
+        """The pid and tid of the host thread."""
+        return form.process, form.thread
+
+
+def span(form: Form, layer: str, category: str | None = None, **more: Any) -> Span:
+    return Span({"name": form.name, "layer": layer, "kind": form.category or "span", "category": category} | more)
+
+
+def task(name: str, task_type: str, category: str, **more: Any) -> Columns:
+    flags = {"is_operator": int(category in ("compute", "communication")), "bounds_run": 1}
+    return {"name": name, "task_type": task_type, "category": category} | flags | more
+
+
+def not_understood(form: Form) -> LeftOut:
+    return LeftOut(f"Events of phase {form.phase[:8]!r} are not understood in this kind of trace, and were left out.")

@@ -1,0 +1,58 @@
+"""PyTorch's host events, which Kineto, the legacy profiler and torch_npu all write."""
+
+import math
+import re
+from typing import Any
+
+from msprof_py.parsers.chrome.dialect import Columns, Span, span
+from msprof_py.parsers.chrome.events import Form, whole
+
+ARGS = ("Input Dims", "Input dims", "Input type")
+_STEP = re.compile(r"ProfilerStep#(\d{1,18})")
+_BACKEND_CALL = re.compile(r"(nccl|rccl|hccl|xccl|gloo|ucc|mpi):(\w.*)")
+_NOT_COMPUTE = re.compile(r"c10d::|_?c10d_functional::|record_param_comms|profiler::|symm_mem::")
+_ELEMENT_BYTES = {
+    1: "bool byte char signedchar unsignedchar int8 uint8",
+    2: "half bfloat16 short shortint float16 fp16 bfp16 int16 uint16",
+    4: "int float unsignedint float32 fp32 int32 uint32",
+    8: "long longint longlong double complexfloat float64 fp64 int64 uint64",
+    16: "complexdouble",
+}
+_BYTES_OF = {name: size for size, names in _ELEMENT_BYTES.items() for name in names.split()}
+
+
+def host_span(form: Form, marks_annotations: bool = True) -> Span:
+    """Without `marks_annotations`, operators and annotations share a category, and only their names differ."""
+    if form.category == "python_function":
+        return span(form, "model" if form.name.startswith("nn.Module: ") else "python")
+    shape = form.shape or form.text("Input Dims") or form.text("Input dims")
+    facts = {"shape": shape, "attributes": form.attributes(["Input type"])}
+    if step := _STEP.fullmatch(form.name):
+        return span(form, "model")._replace(step=int(step[1]))
+    if call := _BACKEND_CALL.fullmatch(form.name):
+        category = "communication" if call[1] == "gloo" else None
+        return span(form, "library", category, **facts)._replace(collective={"op_type": call[2]} | _input_size(form))
+    looks_annotated = "#" in form.name or (" " in form.name and "::" not in form.name)
+    if form.category == "user_annotation" or (looks_annotated and not marks_annotations):
+        return span(form, "model", **facts)
+    return span(form, "framework", None if _NOT_COMPUTE.match(form.name) else "compute", **facts)
+
+
+def message_size(data_type: str | None, element_count: int) -> Columns:
+    """Those columns of `communication_ops` that follow from the two."""
+    name = re.sub(r"c10::|\W", "", (data_type or "").lower())
+    width = 1 if name.startswith("float8") else _BYTES_OF.get(name)
+    if not 0 <= element_count < 2**56:
+        return {}
+    return {"data_type": data_type, "element_count": element_count, "bytes": width and width * element_count}
+
+
+def _input_size(form: Form) -> Columns:
+    dimensions, data_type = _first(form.args.get("Input Dims")), _first(form.args.get("Input type"))
+    if not isinstance(dimensions, list) or not isinstance(data_type, str) or len(dimensions) > 64:
+        return {}
+    return message_size(data_type, math.prod(map(whole, dimensions))) if data_type else {}
+
+
+def _first(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and value else None

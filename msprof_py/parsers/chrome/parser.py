@@ -1,0 +1,212 @@
+"""A trace file into the common tables.
+
+Its clock and its dialect may be named only at its very end. So the events first go to a temporary file, as columns.
+"""
+
+import pickle
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from msprof_py.arrays import NULL, Frame
+from msprof_py.parsers.chrome.device_work import write_device_work
+from msprof_py.parsers.chrome.dialect import (
+    Collective,
+    Dialect,
+    Iteration,
+    LeftOut,
+    Primitive,
+    Span,
+    Task,
+    Trace,
+    objects_in,
+)
+from msprof_py.parsers.chrome.dialects import DIALECTS, Unknown
+from msprof_py.parsers.chrome.events import FIGURES, LATEST_NS, LAYER_FIGURES, EventDecoder, whole
+from msprof_py.parsers.chrome.meanings import Meanings
+from msprof_py.parsers.chrome.pairs import EDGE_PHASES, pair_up
+from msprof_py.parsers.chrome.reader import TraceReader
+from msprof_py.parsers.chrome.resources import Resources
+from msprof_py.parsers.chrome.spans import HostSpans
+from msprof_py.parsers.text_stream import EPOCH_LIKE_NS, open_text
+from msprof_py.stages import ParseOptions, Parser
+from msprof_py.store.schema import analysed, common, resources
+from msprof_py.store.writer import Writer
+
+_EVENTS_PER_WRITE = 50_000
+_DEVICE_COLUMNS = ("form", "start_ns", "end_ns", "link", "task_id", "context_id", "sequence")
+_FAR_FROM_ZERO_NS = 10**8
+
+
+class Clock(NamedTuple):
+    shift_ns: int
+    is_wall: bool
+    zero_is_unset: bool
+    """A ts of 0 is a time that the profiler failed to get."""
+
+
+class TraceParser(Parser):
+    writes = (
+        *(common.capture, common.devices, common.threads, common.host_steps, analysed.iterations),
+        *(common.span_kinds, common.span_records, common.span_details, common.span_causes),
+        *(common.operators, common.task_records),
+        *(common.communication_ops, common.communication_tasks, common.primitives),
+        *(resources.memory, resources.allocations, resources.counter_kinds, resources.counter_samples),
+    )
+
+    def __init__(self, path: Path, options: ParseOptions) -> None:
+        self._path, self._options = path, options
+
+    @property
+    def subject(self) -> str:
+        return str(self._path)
+
+    def parse(self, out: Writer) -> None:
+        decoder = EventDecoder(["name", "labels", *(key for dialect in DIALECTS for key in dialect.args)])
+        with tempfile.TemporaryFile() as spool, open_text(self._path) as stream:
+            reader = TraceReader(stream)
+            for events in reader.batches(decoder.decode, decoder.check):
+                pickle.dump(dict(events), spool, protocol=5)
+            stream.report(out)
+            trace = Trace(decoder.forms(), reader.header(), self._options, decoder.has_layer_figures)
+            dialect = next(dialect for dialect in DIALECTS if dialect.recognises(trace))(trace)
+            clock, meanings = self._clock(decoder, dialect, out), Meanings(dialect)
+            is_cut = self._report_damage(reader, dialect, stream.position, out) or stream.damage is not None
+            self._report_times(decoder, clock, out)
+            start_ns, end_ns = self._write_events(self._placed(_replay(spool), clock, meanings, out), meanings, out)
+        hostname = trace.header.get("host_name")
+        out.write(
+            common.capture,
+            producer=dialect.producer,
+            hostname=hostname if isinstance(hostname, str) else None,
+            process_id=meanings.process_id(),
+            rank_id=trace.rank,
+            world_size=whole(trace.section("distributedInfo").get("world_size")),
+            start_ns=start_ns,
+            end_ns=end_ns,
+            wall_clock=int(clock.is_wall),
+            partial=int(is_cut),
+        )
+        meanings.write_threads(out)
+        _write_devices(meanings, out)
+
+    def _clock(self, decoder: EventDecoder, dialect: Dialect, out: Writer) -> Clock:
+        earliest, start_ns = min(decoder.earliest_ns, decoder.latest_ns), self._options.start_ns
+        is_far = earliest > max(_FAR_FROM_ZERO_NS, 10 * (decoder.latest_ns - earliest))
+        zero_is_unset = earliest >= EPOCH_LIKE_NS or (is_far and not dialect.counts_from_start)
+        base = whole(dialect.trace.header.get("baseTimeNanoseconds"), 0)
+        base = base if 0 <= base < LATEST_NS and earliest < EPOCH_LIKE_NS else 0
+        if base + earliest >= EPOCH_LIKE_NS:
+            message = "--start-time was not used, since the trace has wall-clock times of its own."
+            out.warn("start_time_unused", self._path.name, start_ns is not None, message)
+            return Clock(base, True, zero_is_unset)
+        if start_ns is None:
+            message = "The trace has only relative times. Give --start-time to put it on the wall clock."
+            out.inform("relative_times", self._path.name, earliest > 0, message)
+            return Clock(base, False, zero_is_unset)
+        return Clock(start_ns - (earliest if zero_is_unset else 0), True, zero_is_unset)
+
+    def _report_damage(self, reader: TraceReader, dialect: Dialect, size: int, out: Writer) -> bool:
+        """Return whether the file is cut short."""
+        path, fault = self._path, reader.header_fault()
+        message = "These events are not valid JSON. They were mended and kept; a value that is no value was dropped."
+        reader.repaired.warn(out, "repaired_event", path, message)
+        message = "These stretches of the file cannot be read, so the events in them are missing from every figure."
+        reader.unreadable.warn(out, "unreadable_event", path, message)
+        is_open = not reader.is_closed and not (dialect.may_stay_open and reader.is_bare)
+        is_cut = is_open or reader.cut_at is not None or fault is EOFError
+        message = f"The trace breaks off at byte offset {reader.cut_at or size}. Figures cover the events before that."
+        out.warn("truncated_trace", path.name, is_cut, message)
+        message = "The text around the events is not valid JSON, so the rank, the devices or the clock may be missing."
+        out.warn("damaged_header", path.name, fault not in (None, EOFError), message)
+        return is_cut
+
+    def _report_times(self, decoder: EventDecoder, clock: Clock, out: Writer) -> None:
+        decoder.untimed.warn(out, "untimed_event", self._path, "These events have no usable ts, and were left out.")
+        message = "These events have a negative or unusable dur. They were kept, with no length."
+        decoder.no_duration.warn(out, "negative_duration", self._path, message)
+        if clock.zero_is_unset:
+            message = "These events have ts 0 or less, far from all others. They cannot be placed, and were left out."
+            decoder.at_zero.warn(out, "zero_timestamp", self._path, message)
+
+    def _placed(self, blocks: Iterator[Frame], clock: Clock, meanings: Meanings, out: Writer) -> Iterator[Frame]:
+        """Whole events on the final clock. Those written as two events come last."""
+        is_edge = np.array([form.phase in EDGE_PHASES for form in meanings.forms], bool)
+        is_span, spans_before, edges = meanings.mask(Span), 0, []
+        for events in blocks:
+            if clock.zero_is_unset and (events.start_ns <= 0).any():
+                events = events.take(events.start_ns > 0)
+            events["link"] = np.where(events.link == NULL, events.connection, events.link)
+            if meanings.dialect.tasks_follow_launch and meanings.mask(Task).any():
+                events["link"] = spans_before + np.cumsum(is_span[events.form])
+                spans_before += int(np.count_nonzero(is_span[events.form]))
+            edges.append(events.take(is_edge[events.form]))
+            yield _on_clock(events.take(~is_edge[events.form]) if edges[-1].length else events, clock)
+        all_edges = Frame.concatenate(edges)
+        paired = pair_up(all_edges, meanings.forms)
+        message = "These begin or end events have no partner, and were left out."
+        out.warn("unpaired_event", self._path.name, all_edges.length - 2 * paired.length, message)
+        yield _on_clock(paired, clock)
+
+    def _write_events(self, blocks: Iterator[Frame], meanings: Meanings, out: Writer) -> tuple[int, int]:
+        """Return the first and the last time."""
+        spans, samples = HostSpans(meanings, out), Resources(meanings, out)
+        on_device = np.any([meanings.mask(kind) for kind in (Task, Collective, Primitive, Iteration)], axis=0)
+        device_events, times, counts = [], [], np.zeros(len(meanings.forms), np.int64)
+        for events in blocks:
+            spans.write(events)
+            samples.write(events)
+            device_events.append(events.only(*_DEVICE_COLUMNS).take(on_device[events.form]))
+            counts += np.bincount(events.form, minlength=len(counts))
+            times += [int(events.start_ns.min()), int(events.end_ns.max())] if events.length else []
+        launches, marks, operators = spans.finish()
+        samples.finish(operators)
+        unlinked = write_device_work(Frame.concatenate(device_events), launches, marks, meanings, out)
+
+        name = self._path.name
+        message = "The calls that launched these tasks are not in the trace, so they belong to no operator."
+        out.inform("task_without_launch", name, unlinked, message)
+        for code in np.flatnonzero(meanings.mask(LeftOut)):
+            out.inform("events_left_out", name, counts[code], meanings.roles[code].reason)
+        out.warn("no_events", name, not times, "The trace holds no events that can be read.")
+        message = "The program that wrote this trace is not known. Its spans are kept, but none counts as compute."
+        out.warn("unknown_dialect", name, bool(times) and isinstance(meanings.dialect, Unknown), message)
+        return min(times, default=NULL), max(times, default=NULL)
+
+
+def _replay(spool: IO[bytes]) -> Iterator[Frame]:
+    """The spooled events in larger blocks, at least one, each with every column."""
+    size, blocks = spool.tell(), [Frame(dict.fromkeys(("form", "start_ns", "duration_ns"), np.empty(0, np.int64)))]
+    spool.seek(0)
+    while spool.tell() < size:
+        if sum(block.length for block in blocks) >= _EVENTS_PER_WRITE:
+            yield _joined(blocks)
+            blocks = []
+        blocks.append(Frame(pickle.load(spool)))  # written a moment ago, to a file that has no name
+    yield _joined(blocks)
+
+
+def _joined(blocks: list[Frame]) -> Frame:
+    for block in blocks:
+        absent = np.full(block.length, NULL)
+        block.update({name: absent for name in (*FIGURES, *LAYER_FIGURES, "async_id") if name not in block})
+        block.setdefault("value", np.full(block.length, np.nan))
+    return Frame.concatenate(blocks)
+
+
+def _on_clock(events: Frame, clock: Clock) -> Frame:
+    start_ns = np.minimum(events.start_ns + clock.shift_ns, LATEST_NS)
+    return Frame(events, start_ns=start_ns, end_ns=start_ns + np.minimum(events.duration_ns, LATEST_NS - start_ns))
+
+
+def _write_devices(meanings: Meanings, out: Writer) -> None:
+    """The header lists every device of the machine. Only those that the process used are the capture's."""
+    trace = meanings.dialect.trace
+    listed = objects_in(trace.header.get("deviceProperties") or trace.header.get("computeProperties"))
+    names = {whole(device.get("id")): str(device["name"]) for device in listed if "name" in device}
+    used = sorted({role.device_id for role in meanings.roles if isinstance(role, Task)})
+    rows = [{"device_id": device_id, "name": names.get(device_id), "rank_id": trace.rank} for device_id in used]
+    out.write_rows(common.devices, rows)
