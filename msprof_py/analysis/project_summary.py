@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from msprof_py.analysis.framework import FrameworkTime, framework_times
+from msprof_py.analysis.memory import MemoryPeak, memory_peaks
 from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.errors import UsageError
 from msprof_py.store.schema.analysed import breakdown_columns
@@ -89,7 +91,11 @@ class ProjectSummary(msgspec.Struct, tag_field="kind", tag="project"):
     devices: list[DeviceTime]
     collectives: list[CollectiveTime]
     operators: list[OperatorTime]
+    framework_operators: list[FrameworkTime]
+    modules: list[FrameworkTime]
+    annotations: list[FrameworkTime]
     host_calls: list[HostTime]
+    memory: list[MemoryPeak]
     diagnostics: list[Diagnostic]
 
 
@@ -108,7 +114,11 @@ def summarise_project(view: DatabaseView, database: Path, steps: StepRange | Non
         devices=device_times(view, steps),
         collectives=collective_times(view, steps, top),
         operators=operator_times(view, steps, top),
+        framework_operators=framework_times(view, steps, top, "operator"),
+        modules=framework_times(view, steps, top, "module"),
+        annotations=framework_times(view, steps, top, "annotation"),
         host_calls=host_times(view, steps, top),
+        memory=memory_peaks(view, steps, top),
         diagnostics=select(
             view, Diagnostic, "SELECT severity, code, source, count, message FROM diagnostics ORDER BY 1 DESC, 2, 3"
         ),

@@ -1,5 +1,7 @@
 """A project's summary in words."""
 
+from msprof_py.analysis.framework import FrameworkTime
+from msprof_py.analysis.memory import MemoryPeak
 from msprof_py.analysis.project_summary import DeviceTime, Diagnostic, ProjectSummary
 from msprof_py.analysis.units import counted, duration, percent, size
 from msprof_py.cli.terminal import paragraph, section, table
@@ -15,7 +17,7 @@ def brief(summary: ProjectSummary) -> list[str]:
 
 
 def full(summary: ProjectSummary) -> list[str]:
-    parts = (_heading, _breakdowns, _collectives, _operators, _host_calls)
+    parts = (_heading, _breakdowns, _collectives, _operators, _framework, _host_calls, _memory)
     return [*(line for part in parts for line in part(summary)), *_diagnostics(summary.diagnostics)]
 
 
@@ -98,6 +100,44 @@ def _operators(summary: ProjectSummary) -> list[str]:
         for op in summary.operators
     ]
     return section("Top operators", table(header, rows, "<<>>>>")) if rows else []
+
+
+def _framework(summary: ProjectSummary) -> list[str]:
+    scopes = ("module", summary.modules) if summary.modules else ("annotation", summary.annotations)
+    return [*_origins("framework operator", summary.framework_operators), *_origins(*scopes)]
+
+
+def _origins(role: str, times: list[FrameworkTime]) -> list[str]:
+    header = (role.split()[-1], "count", "self", "share", "communication", "backward", "with children")
+    rows = [
+        (
+            time.name.removeprefix("nn.Module: "),
+            f"{time.count:,}",
+            duration(time.self_ns),
+            percent(time.share),
+            *(duration(part or None) for part in (time.communication_ns, time.backward_ns, time.total_ns)),
+        )
+        for time in times
+    ]
+    return section(f"Device time by {role}", table(header, rows, "<>>>>>>")) if rows else []
+
+
+def _memory(summary: ProjectSummary) -> list[str]:
+    return [line for peak in summary.memory for line in _peak(peak)]
+
+
+def _peak(peak: MemoryPeak) -> list[str]:
+    where = "the host" if peak.device_id < 0 else f"device {peak.device_id}"
+    when = (
+        f"{duration(peak.elapsed_ns)} into the capture{'' if peak.index_id is None else f', in step {peak.index_id}'}"
+    )
+    held = [(holder.owner or "no operator", f"{holder.count:,}", holder.bytes) for holder in peak.holders]
+    held += [("from before the capture", "-", peak.untraced_bytes)] if peak.untraced_bytes else []
+    rows = [(owner, count, size(amount), percent(amount, peak.bytes)) for owner, count, amount in held]
+    lines = table(("held by", "blocks", "size", "share"), rows, "<>>>") if rows else []
+    others = ", ".join(f"{kind} {size(amount)}" for kind, amount in peak.peaks.items() if kind != peak.kind)
+    title = f"Peak memory on {where}: {size(peak.bytes)} ({peak.kind}), {when}"
+    return [*section(title, lines), *(paragraph(f"Other peaks: {others}") if others else [])]
 
 
 def _host_calls(summary: ProjectSummary) -> list[str]:

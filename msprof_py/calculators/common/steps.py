@@ -34,7 +34,7 @@ def _from_host_marks(work: DeviceWork, marks: Frame, out: Writer) -> Frame:
         windows = marks.only("start_ns", "end_ns")
     else:
         launched = work.bounding()
-        mark = np.where(launched.launch_ns == NULL, NULL, window_at(marks.start_ns, marks.end_ns, launched.launch_ns))
+        mark = np.where(launched.request_ns == NULL, NULL, window_at(marks.start_ns, marks.end_ns, launched.request_ns))
         launched, mark = launched.take(mark != NULL), mark[mark != NULL]
         groups = group_by(mark)
         message = f"These steps launched nothing on device {work.device_id}, so they have no window there."

@@ -1,0 +1,79 @@
+"""The peak of memory use, when it came, and what held it."""
+
+from itertools import groupby
+
+import msgspec
+from sqlalchemy import RowMapping
+
+from msprof_py.analysis.step_range import StepRange, condition
+from msprof_py.store.view_model import DatabaseView
+
+_LEADING_KINDS = ("allocated", "app", "device")
+"""What says most about the program comes first: its allocator, then its process, then the whole device."""
+_STEP_START, _STEP_END = "ifnull(host_start_ns, start_ns)", "ifnull(host_end_ns, end_ns)"
+
+
+class Holder(msgspec.Struct):
+    """The blocks of one owner that were in use at the peak."""
+
+    owner: str | None
+    count: int
+    bytes: int
+
+
+class MemoryPeak(msgspec.Struct):
+    """One device's highest use of its most telling kind. Device -1 is the host."""
+
+    device_id: int
+    kind: str
+    bytes: int
+    time_ns: int
+    elapsed_ns: int
+    """From the start of the capture."""
+    index_id: int | None
+    """The step in which it came."""
+    holders: list[Holder]
+    untraced_bytes: int | None
+    """What no recorded block accounts for, mostly memory taken before the capture. None if no blocks were recorded."""
+    peaks: dict[str, int]
+    """The highest value of every kind, each at its own time."""
+
+
+def memory_peaks(view: DatabaseView, steps: StepRange | None, top: int) -> list[MemoryPeak]:
+    """With a range of steps, among the samples from the start of its first step to the end of its last."""
+    window = f"FROM steps WHERE {condition(steps)}"
+    within = f"time_ns BETWEEN (SELECT min({_STEP_START}) {window}) AND (SELECT max({_STEP_END}) {window})"
+    chosen = within if steps else "1"
+    peaks = view.query(
+        f"SELECT device_id, kind, max(bytes) AS bytes FROM memory WHERE {chosen} GROUP BY 1, 2 ORDER BY 1, 3 DESC"
+    )
+    by_device = [list(rows) for _, rows in groupby(peaks, lambda row: row["device_id"])]
+    return [_peak(view, rows, chosen, top) for rows in sorted(by_device, key=lambda rows: rows[0]["device_id"] < 0)]
+
+
+def _peak(view: DatabaseView, rows: list[RowMapping], chosen: str, top: int) -> MemoryPeak:
+    peaks = {row["kind"]: row["bytes"] for row in rows}
+    kind = next(kind for kind in (*_LEADING_KINDS, *peaks) if kind in peaks)
+    peak = {"device_id": rows[0]["device_id"], "kind": kind, "bytes": peaks[kind]}
+    [when] = view.query(
+        f"""SELECT time_ns,
+                time_ns - min(time_ns, coalesce((SELECT start_ns FROM capture), (SELECT min(start_ns) FROM span_records),
+                                                (SELECT min(time_ns) FROM memory))) AS elapsed_ns,
+                (SELECT index_id FROM steps WHERE time_ns BETWEEN {_STEP_START} AND {_STEP_END}
+                   AND (index_id != 0 OR host_start_ns IS NOT NULL) ORDER BY start_ns DESC LIMIT 1) AS index_id
+            FROM (SELECT min(time_ns) AS time_ns FROM memory
+                  WHERE device_id = :device_id AND kind = :kind AND bytes = :bytes AND {chosen})""",
+        **peak,
+    )
+    blocks = view.query(
+        """SELECT owner, count(*) AS count, sum(bytes) AS bytes FROM allocations
+           WHERE device_id = :device_id AND start_ns <= :time_ns AND (end_ns IS NULL OR end_ns > :time_ns)
+           GROUP BY owner ORDER BY 3 DESC, 1""",
+        device_id=peak["device_id"],
+        time_ns=when["time_ns"],
+    )
+    holders = [Holder(**row) for row in blocks]
+    untraced = max(peaks[kind] - sum(holder.bytes for holder in holders), 0) if holders else None
+    return MemoryPeak(
+        **peak, **when, holders=holders if top < 0 else holders[:top], untraced_bytes=untraced, peaks=peaks
+    )

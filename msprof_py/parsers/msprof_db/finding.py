@@ -1,0 +1,95 @@
+"""Where the official databases lie, how they are told from other files, and how they are opened."""
+
+import gzip
+import re
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from msprof_py.errors import ProfileError
+from msprof_py.parsers.torch_npu_folder import is_torch_npu_folder
+from msprof_py.store.database import driver, read_stamp, reading, writing
+
+TORCH_NPU_OUTPUT = "ASCEND_PROFILER_OUTPUT"
+_OFFICIAL_NAME = re.compile(r"(msprof(_\d+)?|ascend_(pytorch|mindspore)_profiler(_\d+)?)\.db(\.gz)?")
+_OFFICIAL_TABLES = {"STRING_IDS", "TASK", "CANN_API", "PYTORCH_API", "SESSION_TIME_INFO", "NPU_INFO", "META_DATA"}
+_OFFICIAL_TEXT = re.compile(rb"STRING_IDS|SESSION_TIME_INFO|globalTaskId|ENUM_HCCL_")
+_HEAD_BYTES = 2**18
+
+
+def databases_at(path: Path) -> list[Path]:
+    """The file itself, or a folder's databases with the one to read first: torch_npu's, else msprof's newest."""
+    if not path.is_dir():
+        return [path] if _is_official(path) else []
+    return framework_databases(path) or _named(path, "PROF_*/msprof*" if is_torch_npu_folder(path) else "msprof*")
+
+
+def framework_databases(folder: Path) -> list[Path]:
+    """Those that hold the framework's layer as well as the device's."""
+    return _named(folder, f"{TORCH_NPU_OUTPUT}/ascend_*")
+
+
+def _named(folder: Path, pattern: str) -> list[Path]:
+    # A plain folder may hold the databases of many ranks, each a project of its own.
+    if "/" not in pattern and not (folder.name.startswith("PROF_") or (folder / "host").is_dir()):
+        return []
+    files = [file for file in folder.glob(pattern) if _OFFICIAL_NAME.fullmatch(file.name) and file.is_file()]
+    return sorted(files, key=lambda file: (file.suffix == ".db", file), reverse=True)
+
+
+def side_files(database: Path) -> list[Path]:
+    """The write-ahead log or the journal that a killed or running writer left."""
+    files = (database.with_name(database.name + suffix) for suffix in ("-wal", "-journal"))
+    return [file for file in files if file.is_file() and file.stat().st_size]
+
+
+def _is_official(file: Path) -> bool:
+    if read_stamp(file):
+        try:
+            with opened(file) as connection:
+                names = {name for (name,) in driver(connection).execute("SELECT name FROM sqlite_master")}
+            return len(names & _OFFICIAL_TABLES) >= 2
+        except ProfileError:
+            pass  # a damaged one is claimed, so that the error names the damage
+    try:
+        with (gzip.open if file.suffix == ".gz" else open)(file, "rb") as stream:
+            head = stream.read(16)
+            head += stream.read(_HEAD_BYTES) if head.startswith(b"SQLite format 3") else b""
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        head = b""
+    return bool(_OFFICIAL_TEXT.search(head) or (_OFFICIAL_NAME.fullmatch(file.name) and file.stat().st_size))
+
+
+@contextmanager
+def opened(database: Path) -> Iterator[Connection]:
+    """Read a database. One that is compressed or has a log beside it is made whole in a temporary copy."""
+    readable = database
+    with ExitStack() as stack:
+        try:
+            if database.suffix == ".gz" or side_files(database):
+                readable = _whole_copy(database, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            with reading(readable) as connection:
+                driver(connection).text_factory = lambda text: text.decode(errors="replace")
+                yield connection
+        except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeDecodeError) as error:
+            raise ProfileError(f"{database}: cannot read the database: it is damaged ({error})") from error
+        except ProfileError as error:
+            if readable == database and not side_files(database) and database.suffix != ".gz":
+                raise
+            cause = getattr(error.__cause__, "orig", error.__cause__) or error
+            raise ProfileError(f"{database}: cannot read the database: {cause}") from error
+
+
+def _whole_copy(database: Path, folder: Path) -> Path:
+    copy = folder / "copy.db"
+    with (gzip.open if database.suffix == ".gz" else open)(database, "rb") as source, copy.open("wb") as target:
+        shutil.copyfileobj(source, target)
+    for file in side_files(database):
+        shutil.copyfile(file, copy.with_name(copy.name + file.name.removeprefix(database.name)))
+    with writing(copy):  # opening it for writing applies the log
+        return copy
