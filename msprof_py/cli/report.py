@@ -1,6 +1,26 @@
-from msprof_py.errors import UsageError
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import msprof_py
+from msprof_py.cli import terminal
+from msprof_py.cli.arguments import StepsOption, Target
 
 
-def command() -> None:
-    """Not built yet."""
-    raise UsageError("report is not built yet.")
+def command(
+    target: Target,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="[default: the database's name, ending in .html]"),
+    ] = None,
+    steps: StepsOption = None,
+) -> None:
+    """Write one HTML file, with findings, charts and tables, that opens offline.
+
+    \b
+    Examples:
+      msprof-py report ./PROF_xxx
+      msprof-py report ./dumps --steps 2- --output job.html
+    """
+    terminal.say(f"Wrote {msprof_py.report(target, output, steps=steps)}")
