@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, group_by, match, neighbours, pick
+from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, match, neighbours, pick
 from msprof_py.parsers.chrome.dialect import Collective, Columns, Iteration, Primitive, Span, Task
 from msprof_py.parsers.chrome.meanings import Meanings
 from msprof_py.store.schema import analysed, common
@@ -16,15 +16,14 @@ def write_device_work(events: Frame, launches: Frame, marks: Frame, meanings: Me
     """Return how many tasks have no launch call."""
     launch = match([launches.link], [events.link])
     events.update(
+        device_id=meanings.field("device_id")[events.form],
+        stream_id=meanings.field("stream_id")[events.form],
         span_id=pick(launches.id, launch),
         launch_thread=pick(launches.thread_id, launch),
         launch_ns=pick(launches.start_ns, launch),
     )
     events = events.take(np.argsort(events.start_ns, kind="stable"))
     tasks, primitives = (events.take(meanings.mask(kind)[events.form]) for kind in (Task, Primitive))
-    for frame, kind in ((tasks, Task), (primitives, Primitive)):
-        frame["device_id"] = meanings.column(kind, lambda role: role.device_id)[frame.form]
-        frame["stream_id"] = meanings.column(kind, lambda role: role.stream_id)[frame.form]
     place = ("device_id", "stream_id", "start_ns", "end_ns")
     primitive = match(list(primitives.only(*place).values()), list(tasks.only(*place).values()))
     tasks["id"] = _write_tasks(tasks, primitive != NULL, meanings, out)
@@ -39,7 +38,7 @@ def write_device_work(events: Frame, launches: Frame, marks: Frame, meanings: Me
     return int(np.count_nonzero(tasks.span_id == NULL))
 
 
-def _write_tasks(tasks: Frame, in_collective: np.ndarray, meanings: Meanings, out: Writer) -> Ints:
+def _write_tasks(tasks: Frame, in_collective: Mask, meanings: Meanings, out: Writer) -> Ints:
     def describe(row: int) -> Columns:
         operator: Columns = meanings.roles[tasks.form[row]].operator
         is_primitive = in_collective[row] and operator["category"] != "compute"
@@ -50,7 +49,7 @@ def _write_tasks(tasks: Frame, in_collective: np.ndarray, meanings: Meanings, ou
         **tasks.only("device_id", "stream_id", "start_ns", "end_ns", "span_id"),
         task_id=np.where(tasks.task_id == NULL, tasks.link, tasks.task_id),
         context_id=np.where(tasks.context_id == _NO_CONTEXT, NULL, tasks.context_id),
-        model_id=meanings.column(Task, lambda task: task.model_id)[tasks.form],
+        model_id=meanings.field("model_id")[tasks.form],
         operator_id=out.intern_each(common.operators, [tasks.form, in_collective.astype(np.int64)], describe),
     )
 

@@ -144,7 +144,8 @@ class Dialect(ABC):
 
 
 def span(form: Form, layer: str, category: str | None = None, **more: Any) -> Span:
-    return Span({"name": form.name, "layer": layer, "kind": form.category or "span", "category": category} | more)
+    kind = {"name": form.name, "layer": layer, "kind": form.category or "span", "category": category}
+    return Span(kind | {"attributes": form.attributes(())} | more)
 
 
 def task(name: str, task_type: str, category: str, **more: Any) -> Columns:

@@ -54,8 +54,9 @@ class Form(NamedTuple):
         return whole(self.args.get(key), default)
 
     def attributes(self, keys: Iterable[str]) -> str | None:
-        """These args as a JSON object."""
+        """These args as a JSON object, with the phase if that is not the usual one."""
         chosen = {key: self.args[key] for key in keys if key in self.args}
+        chosen |= {} if self.phase == "X" else {"phase": self.phase}
         return msgspec.json.encode(chosen).decode() if chosen else None
 
 
@@ -124,7 +125,7 @@ class EventDecoder:
     def check(text: bytes) -> None:
         text.decode()
         event = _EVENT.decode(text)
-        _nanoseconds([event.ts, event.dur])
+        _FLOATS.decode(_array_of([event.ts, event.dur]))
         _OBJECTS.decode(_array_of([event.args]))
 
     def decode(self, block: bytes, locate: Locate) -> Frame:

@@ -44,7 +44,7 @@ def mend(text: bytes) -> tuple[bytes, int]:
 
 
 def _object(text: bytes, position: int, closes: re.Pattern[bytes]) -> tuple[bytes, int]:
-    members = []
+    members: list[bytes] = []
     while found := _MEMBER.match(text, position):
         if found[1] is None:
             return b"{%b}" % b",".join(members), found.end()

@@ -32,6 +32,10 @@ class Meanings:
     def column(self, kind: type[Kind], value: Callable[[Kind], int]) -> Ints:
         return np.array([value(role) if isinstance(role, kind) else NULL for role in self.roles], np.int64)
 
+    def field(self, name: str) -> Ints:
+        """An integer that several kinds of role have."""
+        return np.array([getattr(role, name, NULL) for role in self.roles], np.int64)
+
     def write_threads(self, out: Writer) -> None:
         names = self.dialect.trace.metadata
         rows = [

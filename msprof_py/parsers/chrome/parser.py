@@ -7,7 +7,7 @@ import pickle
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,8 @@ from msprof_py.parsers.chrome.dialect import (
     Trace,
     objects_in,
 )
-from msprof_py.parsers.chrome.dialects import DIALECTS, Unknown
+from msprof_py.parsers.chrome.dialects import DIALECTS
+from msprof_py.parsers.chrome.dialects.unknown import Unknown
 from msprof_py.parsers.chrome.events import FIGURES, LATEST_NS, LAYER_FIGURES, EventDecoder, whole
 from msprof_py.parsers.chrome.meanings import Meanings
 from msprof_py.parsers.chrome.pairs import EDGE_PHASES, pair_up
@@ -57,8 +58,9 @@ class TraceParser(Parser):
         *(resources.memory, resources.allocations, resources.counter_kinds, resources.counter_samples),
     )
 
-    def __init__(self, path: Path, options: ParseOptions) -> None:
-        self._path, self._options = path, options
+    def __init__(self, path: Path, options: ParseOptions, header: dict[str, Any] | None = None) -> None:
+        """`header` holds top-level keys that are known from elsewhere, and take the place of the file's."""
+        self._path, self._options, self._header = path, options, header or {}
 
     @property
     def subject(self) -> str:
@@ -71,7 +73,7 @@ class TraceParser(Parser):
             for events in reader.batches(decoder.decode, decoder.check):
                 pickle.dump(dict(events), spool, protocol=5)
             stream.report(out)
-            trace = Trace(decoder.forms(), reader.header(), self._options, decoder.has_layer_figures)
+            trace = Trace(decoder.forms(), reader.header() | self._header, self._options, decoder.has_layer_figures)
             dialect = next(dialect for dialect in DIALECTS if dialect.recognises(trace))(trace)
             clock, meanings = self._clock(decoder, dialect, out), Meanings(dialect)
             is_cut = self._report_damage(reader, dialect, stream.position, out) or stream.damage is not None

@@ -18,6 +18,7 @@ Locate = Callable[[int], int]
 """The byte offset of a block's n-th event."""
 UNDECODABLE = (ValueError, msgspec.DecodeError)
 BLOCK_BYTES = 2**19
+_LAST_EVENTS_BYTES = 2**13
 _HEADER_KEYS = rb'"(baseTimeNanoseconds|distributedInfo|deviceProperties|computeProperties|host_name|msprof_py)"\s*:\s*'
 _SEPARATORS = re.compile(rb"[\s,]*")
 # A guess: it may also match inside an event, and then the block before it fails to decode.
@@ -50,7 +51,8 @@ class TraceReader:
         try:
             while self._find_more():
                 offset = self._offset
-                boundary = _BETWEEN_EVENTS.search(self._text, self._at + BLOCK_BYTES, self._at + 2 * BLOCK_BYTES)
+                goal = max(self._at, min(self._at + BLOCK_BYTES, len(self._text) - _LAST_EVENTS_BYTES))
+                boundary = _BETWEEN_EVENTS.search(self._text, goal, goal + BLOCK_BYTES)
                 end = boundary.end() if boundary else self._at + BLOCK_BYTES
                 if boundary and (batch := self._whole_block(decode, end)) is not None:
                     yield batch
@@ -63,7 +65,7 @@ class TraceReader:
             ) from None
 
     def _whole_block(self, decode: Callable[[bytes, Locate], Batch], end: int) -> Batch | None:
-        block, offset = b"[%b]" % memoryview(self._text)[self._at : end], self._offset - 1
+        block, offset = b"[%b]" % self._text[self._at : end], self._offset - 1
 
         def locate(index: int) -> int:
             return offset + block.find(msgspec.json.decode(block, type=list[msgspec.Raw])[index])
@@ -112,8 +114,11 @@ class TraceReader:
                 self._check_size(len(event))
                 check(event)
             except EOFError:
-                self._check_size(len(self._text) - self._at)
-                if not self._read(len(self._text) - self._at):
+                size = len(self._text) - self._at
+                if size > MOST_BYTES and _NEXT_EVENT.search(self._text, self._at):
+                    break  # it lost its end, and seems to hold the events that follow
+                self._check_size(size)
+                if not self._read(size):
                     break
             except UNDECODABLE:
                 break
@@ -152,7 +157,8 @@ class TraceReader:
 
     def header(self) -> dict[str, Any]:
         """The top-level keys that we use, from either side of the events. Damage to one does not lose the others."""
-        text, found = self._head + self._tail, {}
+        text = self._head + self._tail
+        found: dict[str, Any] = {}
         for key in re.finditer(_HEADER_KEYS, text):
             with suppress(EOFError, RecursionError, *UNDECODABLE):
                 if (name := key[1].decode()) not in found:

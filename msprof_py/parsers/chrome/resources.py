@@ -15,7 +15,7 @@ class Resources:
     def __init__(self, meanings: Meanings, out: Writer) -> None:
         self._meanings, self._out = meanings, out
         self._is_allocation, self._is_sample, self._is_counter = map(meanings.mask, (Allocation, MemorySample, Counter))
-        self._device_id = np.array([getattr(role, "device_id", NULL) for role in meanings.roles], np.int64)
+        self._device_id = meanings.field("device_id")
         self._counter_id = meanings.column(Counter, lambda counter: out.intern(resources.counter_kinds, **counter.kind))
         self._changes: list[Frame] = []
 

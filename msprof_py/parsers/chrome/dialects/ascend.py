@@ -140,7 +140,7 @@ class Ascend(Dialect):
     def _counter(self, form: Form, lane: str) -> MemorySample | Counter:
         series = form.text("series") or ""
         if lane == "NPU MEM" and series == "KB":
-            return MemorySample(self._device(form), form.name.lower().replace("/", "_"), 1024)
+            return MemorySample(self._device(form), form.name.lower().removesuffix("/memory").replace("/", "_"), 1024)
         unit = found[1] if (found := _UNIT.fullmatch(series)) else "" if series in ("value", form.name) else series
         name = " ".join(filter(None, (form.name, form.text("unit_id"))))
         return Counter(self._device(form), {"component": lane, "name": name, "unit": unit})

@@ -32,7 +32,7 @@ def host_span(form: Form, marks_annotations: bool = True) -> Span:
     if call := _BACKEND_CALL.fullmatch(form.name):
         category = "communication" if call[1] == "gloo" else None
         return span(form, "library", category, **facts)._replace(collective={"op_type": call[2]} | _input_size(form))
-    looks_annotated = "#" in form.name or (" " in form.name and "::" not in form.name)
+    looks_annotated = "#" in form.name or ("::" not in form.name and any(mark in form.name for mark in " ./"))
     if form.category == "user_annotation" or (looks_annotated and not marks_annotations):
         return span(form, "model", **facts)
     return span(form, "framework", None if _NOT_COMPUTE.match(form.name) else "compute", **facts)

@@ -1,0 +1,12 @@
+"""Spans for tracing back ends, through OpenTelemetry's own encoders and exporters."""
+
+from msprof_py.errors import UsageError
+
+try:
+    import opentelemetry.exporter.otlp.proto.http
+    import opentelemetry.exporter.zipkin.json
+    import opentelemetry.sdk.trace  # noqa: F401
+except ImportError as error:
+    raise UsageError(
+        f"the formats otlp and zipkin need OpenTelemetry ({error}). Install it with: pip install 'msprof-py[tracing]'"
+    ) from error
