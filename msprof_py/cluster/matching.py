@@ -1,0 +1,108 @@
+"""Matching a group's collectives across its ranks. The rank whose op is shortest arrived last."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from msprof_py.arrays import NULL, Frame, Ints
+from msprof_py.cluster.alignment import align, disagree
+from msprof_py.cluster.traffic import Group, GroupKey, Lane
+from msprof_py.store.writer import Writer
+
+_CELLS_AT_ONCE = 2**18
+
+
+@dataclass
+class Matched:
+    """A group whose lanes now hold column (the collective), period, exposed_ns, duration_ns and cost_ns.
+
+    An op's cost is how long it kept the other members waiting, summed over them.
+    """
+
+    key: GroupKey
+    lanes: list[Lane]
+    present: Ints
+    """How many ranks have each collective."""
+    shortest_ns: Ints
+    last_lane: Ints
+
+    @property
+    def ranks(self) -> list[int]:
+        return [lane.rank for lane in self.lanes]
+
+    def wait_ns(self, lane: Lane) -> Ints:
+        wait: Ints = lane.ops.duration_ns - self.shortest_ns[lane.ops.column]
+        return wait
+
+    def late_ns(self, lane: Lane) -> Ints:
+        return (lane.ops.cost_ns / (self.present[lane.ops.column] - 1)).astype(np.int64)
+
+
+def match_group(key: GroupKey, group: Group, out: Writer) -> Matched | None:
+    name, lanes = key.group_id or "no group", group.lanes
+    if 0 < group.size < len(lanes):
+        message = f"{len(lanes)} ranks claim a group of {group.size}, so their collectives cannot be matched."
+        out.warn("ambiguous_group", name, sum(lane.ops.length for lane in lanes), message)
+        return None
+    if len(lanes) < 2:
+        return None
+    if key.group_id is None:
+        message = "These collectives name no group, so they were matched across ranks by their order."
+        out.inform("matched_by_order", name, max(lane.ops.length for lane in lanes), message)
+    reference = max(lanes, key=lambda lane: lane.ops.length).ops
+    present = np.zeros(reference.length, np.int64)
+    for lane in lanes:
+        rows = align(lane.ops, reference)
+        differs = disagree(lane.ops, reference, rows)
+        message = "These ops differ in type or size from their counterparts on another rank, and are left out."
+        out.warn("collective_mismatch", name, np.count_nonzero(differs), message)
+        message = "These captures begin at another op of the group than its longest capture, and were lined up with it."
+        out.inform("capture_shifted", name, rows[0] != 0, message)
+        rows[differs] = NULL
+        present[rows[rows != NULL]] += 1
+        lane.ops = Frame(lane.ops.only("period", "exposed_ns", "duration_ns"), column=rows.astype(np.int32))
+    for lane in lanes:
+        shared = (lane.ops.column != NULL) & (present[lane.ops.column] > 1)
+        message = "These ops have no counterpart in another rank's capture, so they say nothing of who was late."
+        out.inform("unmatched_collective", name, np.count_nonzero(~shared), message)
+        lane.ops = lane.ops if shared.all() else lane.ops.take(shared)
+    lanes = [lane for lane in lanes if lane.ops.length]
+    if not lanes:
+        return None
+    _forgive_late_starts([lane for lane in lanes if lane.ops.column[0] == 0])
+    return Matched(key, lanes, present, *_compare(lanes, len(present)))
+
+
+def _forgive_late_starts(lanes: list[Lane]) -> None:
+    """Ranks start profiling at different times. Lateness for the first collective counts only if it was captured."""
+    longest = max((lane.ops.duration_ns[0] for lane in lanes), default=0)
+    shortest = min((lane.ops.duration_ns[0] for lane in lanes), default=0)
+    soonest = min((lane.lead_ns for lane in lanes), default=0)
+    lateness = [min(longest - lane.ops.duration_ns[0], lane.lead_ns - soonest) for lane in lanes]
+    latest = max(lateness, default=0)
+    for lane, late in zip(lanes, lateness, strict=True):
+        lane.ops.duration_ns[0] = shortest + latest - late
+
+
+def _compare(lanes: list[Lane], count: int) -> tuple[Ints, Ints]:
+    """Give each op its cost. Return each collective's shortest duration, and the lane that has it."""
+    shortest, last_lane = np.zeros(count, np.int64), np.zeros(count, np.int64)
+    for lane in lanes:
+        lane.ops["cost_ns"] = np.zeros(lane.ops.length, np.float32)
+    width = max(_CELLS_AT_ONCE // len(lanes), 1)
+    for low in range(0, count, width):
+        block = slice(low, min(low + width, count))
+        pieces = [slice(*np.searchsorted(lane.ops.column, [block.start, block.stop])) for lane in lanes]
+        durations = np.full((block.stop - low, len(lanes)), NULL)
+        for index, (lane, piece) in enumerate(zip(lanes, pieces, strict=True)):
+            durations[lane.ops.column[piece] - low, index] = lane.ops.duration_ns[piece]
+        order = np.argsort(durations, axis=1, kind="stable")
+        rising = np.take_along_axis(durations, order, axis=1)
+        from_here_on = np.cumsum(rising[:, ::-1], axis=1)[:, ::-1]
+        costs = np.empty_like(durations)
+        np.put_along_axis(costs, order, from_here_on - rising * np.arange(len(lanes), 0, -1), axis=1)
+        for index, (lane, piece) in enumerate(zip(lanes, pieces, strict=True)):
+            lane.ops.cost_ns[piece] = costs[lane.ops.column[piece] - low, index]
+        first = np.arange(len(rising)), np.argmax(rising != NULL, axis=1)
+        shortest[block], last_lane[block] = rising[first], order[first]
+    return shortest, last_lane

@@ -1,0 +1,94 @@
+"""Finding every project under a root."""
+
+import os
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msprof_py.errors import ProfileError, explain
+from msprof_py.parsers.chrome.dialects.own import is_export
+from msprof_py.pipeline.discovery import DATABASE_NAME, Project, identify, not_a_profile
+from msprof_py.store.schema.cluster import CLUSTER_DATABASE_NAME
+from msprof_py.store.writer import Diagnostic, storable
+
+_PROJECT_NAMES = ("PROF_*", "*_ascend_pt", "*.trace.json", "*.json.gz", "*rank*.json")
+"""What goes by such a name and cannot be read is a failed project. Anything else may never have been a project."""
+
+
+@dataclass
+class Tree:
+    """What lies under a root. Paths are relative to it."""
+
+    projects: dict[Path, Project] = field(default_factory=dict)
+    broken: dict[Path, str] = field(default_factory=dict)
+    notes: list[Diagnostic] = field(default_factory=list)
+    other_files: int = 0
+
+
+def walk(root: Path) -> Tree:
+    """Links are followed last, so a project that can be reached in two ways is listed once, under its real path."""
+    tree, seen = Tree(), {str(folder) for folder in root.resolve().parents}
+    waiting = deque([(root, str(root.resolve()))])
+    while waiting:
+        path, real = waiting.popleft()
+        if real in seen:
+            message = "It leads to a place that was already searched, or to above the root, so it was not followed."
+            tree.notes.append(Diagnostic("info", "repeated_path", storable(str(path.relative_to(root))), 1, message))
+            continue
+        seen.add(real)
+        try:
+            entries = _visit(path, path.relative_to(root), tree)
+        except (OSError, ProfileError) as error:
+            _note_unreadable(path, path.relative_to(root), error, tree)
+            continue
+        for entry in entries:
+            if entry.is_symlink():
+                waiting.append((path / entry.name, os.path.realpath(entry)))
+            else:
+                waiting.appendleft((path / entry.name, f"{real.rstrip(os.sep)}{os.sep}{entry.name}"))
+    tree.notes.sort()
+    return tree
+
+
+def _visit(path: Path, relative: Path, tree: Tree) -> list[os.DirEntry[str]]:
+    """Record what `path` is, and return what lies in it if the search goes on there."""
+    path.stat()  # a link that dangles or loops says so here
+    if path.is_file():
+        path.open("rb").close()
+    if not is_export(path) and (project := identify(path)):
+        tree.projects[relative] = project
+    elif not path.is_dir():
+        tree.other_files += 1
+    else:
+        with os.scandir(path) as entries:
+            names = sorted((entry for entry in entries if not _is_ignored(entry.name)), key=lambda entry: entry.name)
+        if not (path.match("PROF_*") and relative.parts and _lacks_projects(names)):
+            return names
+        tree.broken[relative] = str(not_a_profile(path)).partition(" Looked for")[0]
+    return []
+
+
+def _lacks_projects(entries: list[os.DirEntry[str]]) -> bool:
+    return all(entry.name == "host" or entry.name.startswith("device_") for entry in entries)
+
+
+def _is_ignored(name: str) -> bool:
+    """Hidden names are scratch folders, snapshots and rsync's partial files."""
+    return name.startswith(".") or name.endswith(DATABASE_NAME) or name == CLUSTER_DATABASE_NAME
+
+
+def _note_unreadable(path: Path, relative: Path, error: Exception, tree: Tree) -> None:
+    failure = explain(str(path), error) if isinstance(error, ProfileError) else _in_words(path, error)
+    if not relative.parts:
+        raise failure
+    if isinstance(error, FileNotFoundError) and not path.is_symlink():
+        return  # it went, or is being renamed, while we looked
+    if isinstance(error, ProfileError) or any(map(path.match, _PROJECT_NAMES)):
+        tree.broken[relative] = str(failure)
+    else:
+        message = f"It cannot be read ({getattr(error, 'strerror', error)}), so any project there is left out."
+        tree.notes.append(Diagnostic("warning", "unreadable_path", storable(str(relative)), 1, message))
+
+
+def _in_words(path: Path, error: Exception) -> ProfileError:
+    return ProfileError(f"{getattr(error, 'filename', None) or path}: {getattr(error, 'strerror', error)}")
