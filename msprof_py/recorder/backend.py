@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msprof_py.recorder.callbacks import local, log
 from msprof_py.recorder.record import report
-from msprof_py.recorder.scope import Scope, innermost
+from msprof_py.recorder.scope import BackendEvent
 from msprof_py.recorder.stream import wall_offset_ns
 
 _ROUNDING_NS = 2000
@@ -40,20 +40,17 @@ class Run:
             return
         events = sorted(events, key=lambda event: (event.start_ns, -event.end_ns))
         shift = self._shift(events[0].start_ns, max(event.end_ns for event in events))
-        lanes, outer = local.thread.lanes, innermost.get()
+        lanes = local.thread.lanes
         own_lane = lanes.current()
-        # Runs of several tasks never overlap, since a run blocks its thread. So the thread's lanes will do.
+        cause = lanes.cause(own_lane)
         beside = {thread: lanes.branch(f"backend {thread}") for thread in _concurrent_threads(events)}
         scopes = []
         for position, event in enumerate(events):
-            scope = Scope()
-            scope.name, scope.kind, scope.position = event.name, "backend", position
-            scope.attributes, scope.shape = event.attributes, event.shape
+            scope = BackendEvent(event.name, "backend", beside.get(event.thread, own_lane), None, None)
+            scope.attributes, scope.shape, scope.position = tuple(event.attributes.items()), event.shape, position
             scope.start_ns = min(event.start_ns + shift, self._end_ns)
             scope.end_ns = min(event.end_ns + shift, self._end_ns)
-            scope.lane, scope.outer = beside.get(event.thread, own_lane), outer
-            if outer and outer.lane is not scope.lane:
-                scope.cause = (outer.lane, outer.start_ns)
+            scope.cause = cause if cause and cause[0] is not scope.lane else None
             scopes.append(scope)
         report(sorted(scopes, key=lambda scope: (scope.end_ns, -(scope.position or 0))))  # as live scopes would end
 

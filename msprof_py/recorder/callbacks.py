@@ -13,8 +13,8 @@ from random import Random
 from typing import Any
 from weakref import WeakSet
 
-from msprof_py.recorder.lanes import ThreadLanes
-from msprof_py.recorder.scope import Scope, innermost
+from msprof_py.recorder.lanes import Cause, ThreadLanes, inherited
+from msprof_py.recorder.scope import Scope
 
 log = logging.getLogger("msprof_py.recorder")
 watched = False
@@ -26,8 +26,8 @@ _NEVER = sys.maxsize
 class Callback:
     """An observer, and the handle by which it is removed."""
 
-    start: Callable[[Scope], Any] | None
-    end: Callable[[Scope, Any], object] | None
+    start: Callable[[Scope], Any]
+    end: Callable[[Scope, Any], object]
     kinds: frozenset[str] | None = None
     predicate: Callable[[Scope], object] | None = None
     needs_inputs: bool = False
@@ -76,9 +76,13 @@ class Observed:
         self.active: tuple[Callback, ...] = ()
         self.skips: Iterator[bool] = iter(())
         """The shared countdown: an item for each coming scope that no callback is due for."""
+        self.always: tuple[Callback, ...] = ()
+        """The active callbacks, if none of them samples."""
         self.is_stale = True
         self.is_plain = True
         """No active callback filters or asks for anything."""
+        self.only_recording: Callback | None = None
+        """The one active callback, if it is a plain `profile`. That is our own code, and is called unguarded."""
         self._gaps: list[int] | None = None
 
     def due(self) -> Sequence[Callback]:
@@ -87,11 +91,12 @@ class Observed:
             self.refresh()
             if next(self.skips, False):
                 return ()
-        gaps = self._gaps
+        active, gaps = self.active, self._gaps
         if gaps is None:
-            return self.active
-        due = [callback for callback, gap in zip(self.active, gaps, strict=True) if not gap]
-        self._wind([gap - 1 if gap else callback.draw_gap() for callback, gap in zip(self.active, gaps, strict=True)])
+            return active
+        countdowns = list(zip(active, gaps, strict=False))
+        due = [callback for callback, gap in countdowns if not gap]
+        self._wind([gap - 1 if gap else callback.draw_gap() for callback, gap in countdowns])
         return due
 
     def refresh(self) -> None:
@@ -99,9 +104,15 @@ class Observed:
         self.is_stale = False
         self.active = tuple(c for c in (*_global, *self.own) if self.is_enabled and not c.is_removed)
         self.is_plain = all(callback.is_plain for callback in self.active)
-        self._gaps = None
+        is_alone = len(self.active) == 1 and self.is_plain and self.active[0].is_recording
+        self.only_recording = self.active[0] if is_alone else None
+        self.always, self._gaps = (), None
         if not self.active or any(callback.sample_rate < 1 for callback in self.active):
             self._wind([callback.draw_gap() for callback in self.active])
+        else:
+            self.always = self.active
+            if self.is_stale:
+                self.invalidate()
 
     def _wind(self, gaps: list[int]) -> None:
         shared = min(gaps, default=_NEVER)
@@ -112,7 +123,7 @@ class Observed:
 
     def invalidate(self) -> None:
         self.is_stale = True
-        self.skips = iter(())
+        self.always, self.skips = (), iter(())
 
 
 class _Local(threading.local):
@@ -152,7 +163,12 @@ def add_callback(
 ) -> Callback:
     """Call `start(scope)` as scopes open, and `end(scope, what_start_returned)` as they close. Returns a handle."""
     chosen = None if kinds is None else frozenset([kinds] if isinstance(kinds, str) else kinds)
-    return install(Callback(start, end, chosen, predicate, needs_inputs, needs_ids, sample_rate, seed), thread_local)
+    calls = (start or _ignore, end or _ignore)
+    return install(Callback(*calls, chosen, predicate, needs_inputs, needs_ids, sample_rate, seed), thread_local)
+
+
+def _ignore(scope: Scope, context: object = None) -> None:
+    pass
 
 
 def install(callback: Callback, thread_local: bool = False) -> Callback:
@@ -217,12 +233,12 @@ class ThreadState:
 
     _callbacks: tuple[Callback, ...]
     _is_enabled: bool
-    _scope: Scope | None
+    _cause: Cause | None
 
     @contextmanager
     def applied(self) -> Iterator[None]:
         """Take the place of the calling thread's state, in a `with` block or a decorated function."""
-        before = thread_state()
+        before = ThreadState(_own_callbacks(), is_enabled(), inherited.get())
         self._apply()
         try:
             yield
@@ -236,11 +252,12 @@ class ThreadState:
             thread.own, thread.is_enabled = self._callbacks, self._is_enabled
             watched = watched or bool(_own_callbacks())
         thread.invalidate()
-        innermost.set(self._scope)
+        inherited.set(self._cause)
 
 
 def thread_state() -> ThreadState:
-    return ThreadState(_own_callbacks(), is_enabled(), innermost.get())
+    lanes = local.thread.lanes
+    return ThreadState(_own_callbacks(), is_enabled(), lanes.cause(lanes.current()))
 
 
 def _after_fork() -> None:
@@ -248,7 +265,7 @@ def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
     local.thread.lanes = ThreadLanes()
-    innermost.set(None)
+    inherited.set(None)
     for callback in _group(None):
         callback.random.seed()
     _publish()

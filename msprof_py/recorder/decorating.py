@@ -6,6 +6,8 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import AbstractContextManager
 from typing import Any
 
+from msprof_py.recorder import callbacks
+
 ScopeFor = Callable[[tuple[Any, ...], dict[str, Any]], AbstractContextManager[None]]
 
 
@@ -15,6 +17,8 @@ def wrap(function: Callable[..., Any], scope_for: ScopeFor) -> Callable[..., Any
         return type(function)(wrap(function.__func__, scope_for))
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if not callbacks.watched:
+            return function(*args, **kwargs)
         with scope_for(args, kwargs):
             return function(*args, **kwargs)
 

@@ -3,6 +3,7 @@
 import itertools
 import sys
 import threading
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,7 +11,7 @@ from weakref import WeakKeyDictionary
 _thread_ids = itertools.count(1)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Lane:
     thread_id: int
     """Logical id of the thread. Unlike the system's, it is never used again in this process."""
@@ -18,6 +19,14 @@ class Lane:
     thread_name: str
     branch: str = ""
     """What runs beside the thread's own code, such as `task 2`."""
+    open_since: int | None = None
+    """Start of the innermost observed scope that is open here."""
+
+
+Cause = tuple[Lane, int]
+"""Lane and start of the scope that another lane works for."""
+inherited: ContextVar[Cause | None] = ContextVar("msprof_py.recorder.inherited", default=None)
+"""Follows the scopes of asyncio tasks, so that what they start knows its cause. Threads are spared the cost."""
 
 
 class ThreadLanes:
@@ -32,13 +41,18 @@ class ThreadLanes:
     def current(self) -> Lane:
         asyncio = sys.modules.get("asyncio")  # slow to import, and there are no tasks without it
         try:
-            loop = asyncio and asyncio._get_running_loop()
+            if asyncio is None or asyncio._get_running_loop() is None:
+                return self.own
+            task = asyncio.current_task()
         except AttributeError:  # it is being imported
-            loop = None
-        task = asyncio.current_task(loop) if asyncio and loop else None
-        if task is None:
             return self.own
-        return self._of_task.get(task) or self._lend(task)
+        return self.own if task is None else self._of_task.get(task) or self._lend(task)
+
+    def cause(self, lane: Lane) -> Cause | None:
+        """What work that begins now on `lane`, or on its behalf, is done for."""
+        if lane.open_since is not None:
+            return lane, lane.open_since
+        return inherited.get() or (None if lane is self.own else self.cause(self.own))
 
     def branch(self, name: str) -> Lane:
         return Lane(self.own.thread_id, self.own.native_id, self.own.thread_name, name)

@@ -1,39 +1,47 @@
 """What observers are shown."""
 
-from collections.abc import Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Sequence
 from typing import Any
 
-from msprof_py.recorder.lanes import Lane
+from msprof_py.recorder.lanes import Cause, Lane
 
 _MOST_INPUTS = 64
 _DEEPEST_INPUT = 2
 
 
 class Scope:
-    """One observed run of a scope, or one event of a backend. Times are those of `time.perf_counter_ns`."""
+    """One observed run of a scope. Times are those of `time.perf_counter_ns`."""
 
-    # There is no __init__: what is not set costs nothing.
-    name: str
-    kind: str
-    start_ns: int
-    end_ns: int | None = None
-    inputs: Sequence[Any] | None = None
-    """Only if an observer of this scope asked for them, and only until it ends."""
-    id: int | None = None
-    """Unique in the process; only if an observer of this scope asked for it."""
-    sequence_number: int | None = None
-    node_id: int | None = None
-    attributes: Mapping[str, str] | None = None
-    """For an event of a backend, what the backend said about it."""
-
-    lane: Lane
-    cause: tuple[Lane, int] | None = None
-    """Lane and start of the scope that this one runs for, if that is on another lane."""
-    outer: "Scope | None" = None
-    shape: str | None = None
+    __slots__ = (
+        "cause",
+        "end_ns",
+        "id",
+        "inputs",
+        "kind",
+        "lane",
+        "name",
+        "node_id",
+        "sequence_number",
+        "shape",
+        "start_ns",
+    )
+    attributes: tuple[tuple[str, str], ...] = ()
     position: int | None = None
-    """Of a backend's event in its run."""
+    start_ns: int
+
+    def __init__(self, name: str, kind: str, lane: Lane, sequence_number: int | None, node_id: int | None) -> None:
+        self.name = name
+        self.kind = kind
+        self.lane = lane
+        self.sequence_number = sequence_number
+        self.node_id = node_id
+        self.end_ns: int | None = None
+        self.inputs: Sequence[Any] | None = None
+        """Only if an observer of this scope asked for them, and only until it ends."""
+        self.id: int | None = None
+        """Unique in the process; only if an observer of this scope asked for it."""
+        self.shape: str | None = None
+        self.cause: Cause | None = None
 
     @property
     def thread_id(self) -> int:
@@ -43,8 +51,8 @@ class Scope:
         return f"<Scope {self.name!r} ({self.kind}) on thread {self.thread_id}>"
 
 
-innermost: ContextVar[Scope | None] = ContextVar("msprof_py.recorder.innermost", default=None)
-"""The observed scope that was opened last. A new asyncio task inherits it."""
+class BackendEvent(Scope):
+    """Has `attributes`, the pairs of what the backend said about it, and its `position` in the run."""
 
 
 def shapes_of(inputs: Sequence[Any]) -> str:

@@ -96,7 +96,7 @@ class Stream:
             try:
                 if not self._closed.is_set():
                     self._write_buffered(is_last)
-            except OSError as error:
+            except Exception as error:  # nothing that goes wrong here may reach the program
                 self.give_up(error)
             finally:
                 self._is_flushing = False
@@ -107,9 +107,10 @@ class Stream:
             self.flush(is_last=True)
             self._shut()
 
-    def give_up(self, error: OSError) -> None:
+    def give_up(self, error: Exception) -> None:
         self._shut()
-        log.warning("%s: the recording stops here (%s). The program goes on.", self.settings.folder, error.strerror)
+        cause = getattr(error, "strerror", None) or repr(error)
+        log.warning("%s: the recording stops here (%s). The program goes on.", self.settings.folder, cause)
 
     def disown(self) -> None:
         """In a forked child: the file and the buffers are the parent's, and its locks may be held for ever."""
@@ -140,7 +141,7 @@ class Stream:
     def _end_in_child(self, scope: Scope, _: object) -> None:
         """Workers are killed between jobs, or leave through `os._exit`, so nothing may wait for their end."""
         self._ended.append(scope)
-        if scope.outer is None or scope.cause or len(self._ended) >= MOST_SPANS:
+        if scope.lane.open_since is None or len(self._ended) >= MOST_SPANS:
             self.flush()
 
     def _flush_regularly(self) -> None:
@@ -152,20 +153,21 @@ class Stream:
             self._shut()
             return
         opened = [scope for scope in _drain(self._started) if scope.end_ns is None]
-        scopes, steps = opened + _drain(self._ended), _drain(self._steps)
-        if self._file is None and (scopes or steps):
+        ended, steps = _drain(self._ended), _drain(self._steps)
+        if self._file is None and (opened or ended or steps):
             self.open()
-        for low in range(0, len(scopes), MOST_SPANS):
-            self._write_block(scopes[low : low + MOST_SPANS], len(opened) - low)
+        for scopes in (opened, ended):
+            for low in range(0, len(scopes), MOST_SPANS):
+                self._write_block(scopes[low : low + MOST_SPANS], are_open=scopes is opened)
         if steps:
             self._write_block([], steps=steps)
         if is_last and self._file:
             self._write_block([], is_last=True)
 
-    def _write_block(self, scopes: list[Scope], opened: int = 0, **facts: Any) -> None:
+    def _write_block(self, scopes: list[Scope], are_open: bool = False, **facts: Any) -> None:
         self._blocks += 1  # first, so that a block lost to Ctrl-C leaves a gap in the numbers
         facts.update(time_ns=time.perf_counter_ns(), wall_offset_ns=self._wall_offset_ns)
-        content = payload(scopes, opened, facts, self.settings.sample_rate, self.settings.shapes)
+        content = payload(scopes, are_open, facts, self.settings.sample_rate, self.settings.shapes)
         self._write(layout.framed(self._blocks - 1, content))
 
     def _write(self, data: bytes) -> None:
