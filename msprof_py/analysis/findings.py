@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from msprof_py.analysis.cluster_summary import RankTime
 from msprof_py.analysis.framework import FrameworkTime
 from msprof_py.analysis.memory import MemoryPeak
 from msprof_py.analysis.project_summary import DeviceTime, Diagnostic, HostTime, OperatorTime, ProjectSummary
@@ -28,6 +29,21 @@ class Finding(NamedTuple):
     """The share of the run at stake, by which findings of one level are ordered."""
 
 
+class MeanTime(NamedTuple):
+    """Over devices or ranks."""
+
+    launch_wait_ns: float
+    steps: float
+    mean_step_ns: float
+    span_ns: float
+    communication_ns: float
+    overlap_ns: float
+    exposed_communication_ns: float
+    free_ns: float
+    margin_ns: float
+    memory_ns: float
+
+
 def ranked(findings: Iterable[Finding | None]) -> list[Finding]:
     levels = ("problem", "note", "fine")
     return sorted(filter(None, findings), key=lambda finding: (levels.index(finding.level), -finding.share))
@@ -36,7 +52,7 @@ def ranked(findings: Iterable[Finding | None]) -> list[Finding]:
 def project_findings(view: DatabaseView, summary: ProjectSummary, steps: StepRange | None) -> list[Finding]:
     findings = [lost_data(summary.diagnostics, summary.partial), _unfinished(view), warm_up(view, condition(steps))]
     if summary.devices:
-        time = mean_time(summary.devices)
+        time = mean_time(summary.devices, sum(device.launch_wait_ns for device in summary.devices))
         subject = "The device" if len(summary.devices) == 1 else f"The average of the {len(summary.devices)} devices"
         worst = summary.collectives[0] if summary.collectives and summary.collectives[0].exposed_ns else None
         culprit = (
@@ -48,7 +64,7 @@ def project_findings(view: DatabaseView, summary: ProjectSummary, steps: StepRan
         )
         findings += [
             exposed_communication(time, culprit),
-            idle_time(time, subject, knows_launches(view)) if time.device_id >= 0 else None,
+            idle_time(time, subject, knows_launches(view)) if summary.devices[-1].device_id >= 0 else None,
             ai_cpu(
                 [(row["name"], row["time"]) for row in operators], sum(device.span_ns for device in summary.devices)
             ),
@@ -58,13 +74,12 @@ def project_findings(view: DatabaseView, summary: ProjectSummary, steps: StepRan
     return ranked([*findings, top, *map(memory_peak, summary.memory[:1])])
 
 
-def mean_time(devices: Sequence[DeviceTime]) -> DeviceTime:
-    names = [name for name in DeviceTime.__struct_fields__ if name not in ("device_id", "name")]
-    means = {name: round(sum(getattr(device, name) for device in devices) / len(devices)) for name in names}
-    return DeviceTime(device_id=max(device.device_id for device in devices), name=None, **means)
+def mean_time(devices: Sequence[DeviceTime | RankTime], total_launch_wait_ns: float) -> MeanTime:
+    sums = (sum(getattr(device, name) for device in devices) for name in MeanTime._fields[1:])
+    return MeanTime(*(total / len(devices) for total in (total_launch_wait_ns, *sums)))
 
 
-def exposed_communication(time: DeviceTime, culprit: str = "") -> Finding | None:
+def exposed_communication(time: MeanTime, culprit: str = "") -> Finding | None:
     if not time.communication_ns:
         return None
     exposed, share = time.exposed_communication_ns, time.exposed_communication_ns / time.span_ns
@@ -78,7 +93,7 @@ def knows_launches(view: DatabaseView) -> bool:
     return bool(view.query("SELECT 1 FROM task_records WHERE span_id IS NOT NULL LIMIT 1"))
 
 
-def idle_time(time: DeviceTime, subject: str, launches_known: bool) -> Finding:
+def idle_time(time: MeanTime, subject: str, launches_known: bool) -> Finding:
     share, waiting = time.free_ns / (time.span_ns or 1), time.launch_wait_ns
     headline = f"{subject} is idle for {percent(share)} of the time ({duration(time.free_ns)})."
     wait = f"{duration(waiting)} ({percent(waiting, time.free_ns)} of the idle time)"

@@ -5,6 +5,7 @@ from pathlib import Path
 from msprof_py.analysis.results import PathArgument, is_cluster, locate, open_result
 from msprof_py.analysis.step_range import StepRange, Steps
 from msprof_py.exporters.formats import check_destination
+from msprof_py.exporters.html.cluster import cluster_page
 from msprof_py.exporters.html.project import project_page
 from msprof_py.files import replacing
 
@@ -15,7 +16,7 @@ def report(target: PathArgument, output: PathArgument | None = None, *, steps: S
     destination = Path(output) if output else database.with_name(f"{database.name.removesuffix('.db')}.html")
     check_destination(database, destination)
     with open_result(database) as view:
-        page = (project_page if is_cluster(database) else project_page)(view, database, chosen)
+        page = (cluster_page if is_cluster(database) else project_page)(view, database, chosen)
     with replacing(destination) as draft:
         draft.write_text(page, "utf-8", errors="replace")
     return destination

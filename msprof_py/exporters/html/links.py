@@ -10,10 +10,10 @@ from msprof_py.exporters.html.grids import Axis, Layer, binning_note, grid
 from msprof_py.exporters.html.page import Section, table_section, whole
 
 _COLUMNS = {
-    "Group": None,
     "From": str,
     "To": str,
     "Transport": None,
+    "Group": None,
     "Transfers": whole,
     "Size": size,
     "Time": duration,

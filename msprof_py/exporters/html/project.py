@@ -76,7 +76,7 @@ def _strip(view: DatabaseView, steps: Frame) -> Section | None:
 def _links(view: DatabaseView) -> Section | None:
     """One project knows only its own transfers, and numbers their ends within each group."""
     rows = view.query(
-        """SELECT ifnull(group_name, ifnull(l.group_id, '?')) AS "group", src_rank, dst_rank, transport,
+        """SELECT src_rank, dst_rank, transport, coalesce(group_name, l.group_id, '?') AS "group",
                transfers, bytes, duration_ns, bandwidth_gbps
            FROM links l LEFT JOIN (SELECT group_id, max(group_name) AS group_name FROM communication_ops GROUP BY 1)
                USING (group_id)

@@ -7,7 +7,7 @@ const COLOURS = {
   "Idle": [172, 180, 191],
 };
 const LINE_COLOURS = ["#2f6fbf", "#e26a2c", "#3a9a84", "#8a5cc2", "#b58a00", "#6b7685"];
-const RAMP = [[255, 244, 219], [247, 170, 84], [204, 66, 41], [96, 16, 44]];
+const RAMP = [[255, 236, 194], [247, 170, 84], [204, 66, 41], [96, 16, 44]];
 const UNITS = {
   ns: [["s", 1e9], ["ms", 1e6], ["us", 1e3], ["ns", 1]],
   B: [["TB", 1e12], ["GB", 1e9], ["MB", 1e6], ["kB", 1e3], ["B", 1]],
@@ -35,7 +35,7 @@ function rampColour(position) {
 }
 
 // Axes around a picture with a pixel for each cell: a chart element for each would be far too slow.
-function cells(figure, { width, height, pixelsPerRow, scales, colour, describe }) {
+function cells(figure, { width, height, pixelsPerRow, scales, colour, describe, inscribe }) {
   const picture = Object.assign(document.createElement("canvas"), { width, height });
   const paint = () => {
     const image = new ImageData(width, height);
@@ -53,6 +53,15 @@ function cells(figure, { width, height, pixelsPerRow, scales, colour, describe }
     }
     for (let column = 1; column < width && area.width > 12 * width; column++) {
       ctx.fillRect(area.left + (area.width * column) / width - 1, area.top, 2, area.height);
+    }
+    if (!inscribe || area.width < 80 * width || area.height < 16 * height) return;
+    Object.assign(ctx, { textAlign: "center", textBaseline: "middle", font: `12px ${Chart.defaults.font.family}` });
+    for (let row = 0; row < height; row++) {
+      for (let column = 0; column < width; column++) {
+        ctx.fillStyle = colour(row, column)[1] < 120 ? "#fff" : "#1c2430";
+        const [x, y] = [(area.width * (column + 0.5)) / width, (area.height * (row + 0.5)) / height];
+        ctx.fillText(inscribe(row, column), area.left + x, area.top + y);
+      }
     }
   };
   paint();
@@ -107,6 +116,7 @@ const CHARTS = {
       [low.textContent, high.textContent] = [layer.low, layer.high].map((end) => quantity(end, layer.unit));
       ramp.style.background = `linear-gradient(to right, ${RAMP.map((_, i) => rgb(shade(i / (RAMP.length - 1))))})`;
     };
+    const inscribe = (row, column) => (layer.values[row][column] === null ? "" : quantity(layer.values[row][column], layer.unit));
     const redraw = cells(figure, {
       width: columns.length,
       height: rows.length,
@@ -114,13 +124,11 @@ const CHARTS = {
       scales: { x: labelled(columns, column_title), y: labelled(rows, row_title) },
       colour(row, column) {
         const value = layer.values[row][column];
-        return value === null ? [240, 242, 245, 255] : [...shade((value - layer.low) / (layer.high - layer.low || 1)), 255];
+        return value === null ? [247, 248, 250, 255] : [...shade((value - layer.low) / (layer.high - layer.low || 1)), 255];
       },
-      describe(row, column) {
-        const value = layer.values[row][column];
-        const figures = value === null ? "nothing" : quantity(value, layer.unit);
-        return `${row_title} ${rows[row]}, ${column_title.toLowerCase()} ${columns[column]}: ${figures}`;
-      },
+      inscribe,
+      describe: (row, column) =>
+        `${row_title} ${rows[row]}, ${column_title.toLowerCase()} ${columns[column]}: ${inscribe(row, column) || "nothing"}`,
     });
     showScale();
     menu.addEventListener("change", () => { layer = layers[menu.selectedIndex]; showScale(); redraw(); });
@@ -153,7 +161,7 @@ const CHARTS = {
       type: "scatter",
       data: { datasets },
       options: {
-        scales: { x: measure("ns", { bounds: "data" }), y: measure("B", { beginAtZero: true, grace: "5%" }) },
+        scales: { x: measure("ns"), y: measure("B", { beginAtZero: true, grace: "5%" }) },
         interaction: { mode: "nearest", intersect: false },
         plugins: { tooltip: { callbacks: { label } } },
       },

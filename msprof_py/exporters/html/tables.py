@@ -19,7 +19,7 @@ def operators(rows: Iterable[OperatorTime], note: str = "") -> Section | None:
     )
 
 
-def framework(name: str, title: str, rows: Iterable[FrameworkTime]) -> Section | None:
+def framework(name: str, title: str, rows: Iterable[FrameworkTime], note: str = "") -> Section | None:
     times = dict.fromkeys(("Self", "Compute", "Communication", "Copying", "Backward", "With children"), duration)
 
     def cells(row: FrameworkTime) -> tuple[object, ...]:
@@ -27,7 +27,8 @@ def framework(name: str, title: str, rows: Iterable[FrameworkTime]) -> Section |
         return row.name, row.count, row.self_ns, *(part or None for part in parts), row.total_ns, row.share
 
     columns = {"Name": None, "Tasks": whole, **times, "Share": percent}
-    return table_section(name, title, columns, map(cells, rows), "By the device time that each one launched itself.")
+    note = f"{note} By the device time that each one launched itself.".strip()
+    return table_section(name, title, columns, map(cells, rows), note)
 
 
 def collectives(rows: Iterable[CollectiveTime], note: str = "") -> Section | None:
