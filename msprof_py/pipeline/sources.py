@@ -6,7 +6,7 @@ from msprof_py.parsers import chrome, msprof_db, onednn, recording, torch_npu
 from msprof_py.parsers.ascend import source as ascend
 from msprof_py.stages import Calculator
 
-SOURCES = (ascend.SOURCE, msprof_db.SOURCE, chrome.SOURCE, recording.SOURCE, onednn.SOURCE)
+SOURCES = (ascend.SOURCE, msprof_db.SOURCE, torch_npu.SOURCE, chrome.SOURCE, recording.SOURCE, onednn.SOURCE)
 """The first that finds inputs at a path reads it."""
 COMPANIONS = (torch_npu.COMPANION, recording.COMPANION)
 """Layers that may lie inside a project folder of another kind, and are parsed with it."""

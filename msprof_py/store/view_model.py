@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from itertools import chain
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ class ViewModel(ABC):
 
     def column(self, table: Table, name: str) -> Array:
         return self.columns(table, name)[name]
+
+    def by_id(self, table: Table) -> dict[int, SimpleNamespace]:
+        """For tables of descriptions, which are small."""
+        return {row.id: row for row in self.columns(table).rows()}
 
     def lookup(self, table: Table, ids: Array, *names: str) -> Frame:
         """The named columns of the rows with these ids; NULL where there is no such row."""

@@ -142,3 +142,10 @@ launches = PROJECT.table(
     integer("operator_id", "Row of `operators`."),
     ids="given",
 )
+announced_tasks = PROJECT.table(
+    "announced_tasks",
+    "The subtasks that an operator announced, and what HCCL said about each task of a collective.",
+    integer("span_id", "The operator's `launch` call, or the HCCL call."),
+    integer("context_id", "The FFTS+ subtask; NULL for a plain task.", null=True),
+    integer("primitive_id", "Row of `primitives`; NULL for an operator's subtask.", null=True),
+)

@@ -97,6 +97,7 @@ pmu_formulas = PROJECT.table(
         "ratio times the core time, in microseconds.",
     ),
     integer("divisor", "The counter that a `rate` is divided by.", null=True),
+    real("w_cycles", "Weight of the cycle count."),
     *(real(name, f"Weight of counter {index}.") for index, name in enumerate(WEIGHTS)),
 )
 operator_metrics = PROJECT.table(

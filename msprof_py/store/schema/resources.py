@@ -19,6 +19,7 @@ allocations = PROJECT.table(
     integer("end_ns", "When it was freed; NULL if it outlived the capture.", null=True),
     integer("bytes", "Its size."),
     text("owner", "Operator that allocated it.", null=True),
+    text("kind", "The kind in `memory` that it counts towards; NULL for `allocated`.", null=True),
 )
 counter_kinds = PROJECT.table(
     "counter_kinds",

@@ -13,7 +13,9 @@ _TOTALS = (
     Field("mean_ns", "sum(t.total_ns) / sum(t.count)", "The mean."),
     Field("max_ns", "max(t.max_ns)", "The longest."),
 )
-_WEIGHTED = " + ".join(f"f.{weight} * r.{counter}" for weight, counter in zip(WEIGHTS, COUNTERS, strict=True))
+_WEIGHTED = " + ".join(
+    f"f.{weight} * r.{counter}" for weight, counter in zip(("w_cycles", *WEIGHTS), ("cycles", *COUNTERS), strict=True)
+)
 _DIVISOR = "CASE f.divisor " + " ".join(f"WHEN {index} THEN r.{name}" for index, name in enumerate(COUNTERS)) + " END"
 
 PROJECT.view(

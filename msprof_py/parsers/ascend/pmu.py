@@ -1,0 +1,154 @@
+"""Task-based performance counters, and the core frequencies that turn their cycles into time."""
+
+import numpy as np
+
+from msprof_py.arrays import NULL, Array, Frame, Mask, nearest
+from msprof_py.parsers.ascend import layouts
+from msprof_py.parsers.ascend.base import StreamParser
+from msprof_py.parsers.ascend.dump import Side
+from msprof_py.parsers.ascend.slices import select
+from msprof_py.parsers.ascend.stars_ids import decode_ids, has_expanded_streams
+from msprof_py.store.schema import hardware
+from msprof_py.store.writer import Writer
+
+_CONTEXT, _BLOCK = 40, 41
+_OVERFLOW = 1 << 10
+_CUBE_ONLY, _FFTS_PLUS, _SINGLE_CORE = 0, 4, 5
+_AIC, _MIX_AIC, _MIX_AIV = 0, 6, 7
+_KEY = ("stream_id", "task_id", "context_id")
+
+
+class TaskBasedParser(StreamParser):
+    writes = (hardware.pmu_records,)
+
+    @classmethod
+    def partitions(cls, side: Side, host: Side | None) -> list[StreamParser]:
+        """Sample-based counters come in files of the same names, with another layout."""
+        is_sampled = side.metadata.sample.get("ai_core_profiling_mode") == "sample-based"
+        return [] if is_sampled else super().partitions(side, host)
+
+    def write(self, columns: Frame, counts: Array, out: Writer) -> None:
+        """`counts` has a row for each record: its cycles, then its counters."""
+        counters = dict.fromkeys(hardware.COUNTERS, 0) | dict(
+            zip(("cycles", *hardware.COUNTERS), counts.T, strict=False)
+        )
+        out.write(hardware.pmu_records, device_id=self.side.device_id, **columns, **counters)
+
+
+class AiCorePmuParser(TaskBasedParser):
+    """The 910A and 310P. Their records carry no time."""
+
+    kinds = ("aicore.data", "aiVectorCore.data")
+
+    def decode(self, out: Writer) -> None:
+        for stream in self.streams:
+            for records in stream.records(layouts.AI_CORE_PMU, out):
+                columns = Frame(
+                    stream_id=records["stream"] % 2048,
+                    task_id=records["task"],
+                    is_vector=np.full(len(records), "aiVectorCore" in stream.label),
+                    is_leading=np.ones(len(records), bool),
+                )
+                self.write(columns, _counts(records), out)
+
+
+class FftsPmuParser(TaskBasedParser):
+    """A kernel has one context record. The other core of a mix kernel reports block by block, and is added up here."""
+
+    kinds = ("ffts_profile.data",)
+
+    def decode(self, out: Writer) -> None:
+        expanded, label = has_expanded_streams(self.host), self.streams[0].label
+        mixes, block_count = [], 0
+        for records in self.records(layouts.FFTS_PMU, out):
+            function = records["head"] & 0x3F
+            block_count += int(np.count_nonzero(function == _BLOCK))
+            overflowed = (function == _CONTEXT) & (records["subtask"] & _OVERFLOW != 0)
+            message = "The counters of these kernels overflowed, so they have no PMU figures."
+            out.warn("pmu_overflow", label, np.count_nonzero(overflowed), message)
+            unknown = np.count_nonzero((function != _CONTEXT) & (function != _BLOCK))
+            out.inform("not_parsed", label, unknown, "These records are of a kind that is not parsed.")
+            contexts = select(records, (function == _CONTEXT) & ~overflowed)
+            columns = self._identify(contexts, expanded)
+            columns.update(is_vector=~_is_cube(contexts), is_leading=np.ones(len(contexts), bool))
+            self.write(columns, _counts(contexts), out)
+            mixes.append(Frame(columns, start_ns=self.clock.ns(contexts["start"])).take(_is_mix(contexts)))
+        if block_count:
+            self._fold_blocks(Frame.concatenate(mixes), expanded, out)
+
+    def _identify(self, records: Array, expanded: bool) -> Frame:
+        return Frame(
+            decode_ids(records["stream"], records["task"], expanded),
+            context_id=np.where(records["ffts"] >> 13 == _FFTS_PLUS, records["context"].astype(np.int32), NULL),
+            end_ns=self.clock.ns(records["end"]),
+        )
+
+    def _fold_blocks(self, mixes: Frame, expanded: bool, out: Writer) -> None:
+        sums, blocks_seen = np.zeros((mixes.length, 9), np.int64), np.zeros(mixes.length, bool)
+        for records in self.records(layouts.FFTS_PMU, None):
+            blocks = select(records, (records["head"] & 0x3F == _BLOCK) & _is_mix(records))
+            blocks = select(blocks, (blocks["ffts"] & 1 == 1) == _is_cube(blocks))  # of the core that does not lead
+            ids = self._identify(blocks, expanded)
+            near = _around(mixes, ids.end_ns)
+            found = nearest(
+                [mixes[key][near] for key in _KEY],
+                mixes.start_ns[near],
+                mixes.end_ns[near],
+                [ids[key] for key in _KEY],
+                ids.end_ns,
+            )
+            message = "These blocks of mix kernels have no record of their kernel, and were skipped."
+            out.warn("pmu_unmatched", self.streams[0].label, np.count_nonzero(found == NULL), message)
+            owner = near[found[found != NULL]]
+            for total, counts in zip(sums.T, _counts(blocks)[found != NULL].T, strict=True):
+                np.add.at(total, owner, counts)
+            blocks_seen[owner] = True
+        mixes = mixes.only(*_KEY, "end_ns", "is_vector", "is_leading").take(blocks_seen)
+        self.write(Frame(mixes, is_vector=~mixes.is_vector, is_leading=~mixes.is_leading), sums[blocks_seen], out)
+
+
+def _around(mixes: Frame, times: Array) -> Array:
+    """The kernels that ran within a millisecond of a window's blocks."""
+    low, high = times.min(initial=2**62) - 10**6, times.max(initial=0) + 10**6
+    return np.flatnonzero((mixes.end_ns >= low) & (mixes.start_ns <= high))
+
+
+def _counts(records: Array) -> Array:
+    return np.column_stack([records["cycles"], records["counters"]]).view(np.int64)
+
+
+def _is_mix(records: Array) -> Mask:
+    subtask = records["subtask"] & 0xFF
+    is_mix: Mask = (records["ffts"] >> 13 == _FFTS_PLUS) & ((subtask == _MIX_AIC) | (subtask == _MIX_AIV))
+    return is_mix
+
+
+def _is_cube(records: Array) -> Mask:
+    """Whether the AI Core leads the kernel."""
+    mode, subtask = records["ffts"] >> 13, records["subtask"] & 0xFF
+    leads: Mask = (
+        (mode == _CUBE_ONLY) | (mode == _SINGLE_CORE) | ((mode == _FFTS_PLUS) & np.isin(subtask, (_AIC, _MIX_AIC)))
+    )
+    return leads
+
+
+class FrequencyParser(StreamParser):
+    kinds = ("lpmFreqConv.data", "lpmInfoConv.data")
+    writes = (hardware.frequencies,)
+
+    def decode(self, out: Writer) -> None:
+        for stream in self.streams:
+            for records in stream.records(layouts.FREQUENCIES, out):
+                if "lpmInfoConv" in stream.label:  # it holds voltages too
+                    records = records[records["type"] == 0]
+                slots = records["slots"]
+                too_many = records["count"] > slots.shape[1]
+                message = "These records claim more entries than they have room for, and were skipped."
+                out.warn("bad_record", stream.label, np.count_nonzero(too_many), message)
+                ticks, mhz = slots[np.arange(slots.shape[1]) < (records["count"] * ~too_many)[:, None]].T
+                out.write(
+                    hardware.frequencies,
+                    device_id=self.side.device_id,
+                    time_ns=self.clock.ns(ticks),
+                    mhz=mhz.astype(np.uint32),
+                )

@@ -1,0 +1,124 @@
+"""The devices' task logs: a record when a task starts, and one when it ends."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, group_by, pair_edges
+from msprof_py.parsers.ascend import enums, layouts
+from msprof_py.parsers.ascend.base import StreamParser
+from msprof_py.parsers.ascend.slices import Stream
+from msprof_py.parsers.ascend.stars_ids import decode_ids, has_expanded_streams
+from msprof_py.store.schema import ascend, hardware
+from msprof_py.store.writer import Writer
+
+_KEY = ("stream_id", "task_id", "context_id", "thread")
+
+
+class TaskLogParser(StreamParser):
+    writes = (hardware.device_tasks, ascend.names)
+    layout: ClassVar[layouts.Layout]
+
+    @abstractmethod
+    def type_name(self, number: int) -> str: ...
+
+    @abstractmethod
+    def edges(self, records: Array) -> tuple[Frame, Mask]:
+        """The columns of _KEY with `type` and `is_end`; and which records are starts or ends at all."""
+
+    def decode(self, out: Writer) -> None:
+        for stream in self.streams:
+            if parts := self._read(stream, out):
+                self._write(Frame.concatenate(parts), stream.label, out)
+
+    def _read(self, stream: Stream, out: Writer) -> list[Frame]:
+        parts = []
+        for records, lost in stream.windows(self.layout, out):
+            edges, known = self.edges(records)
+            edges.update(time_ns=self.clock.ns(records["time"]), lost=lost.astype(np.int32))
+            parts.append(edges if known.all() else edges.take(known))
+            message = "These records are neither the start nor the end of a task, and were skipped."
+            out.inform("not_parsed", stream.label, np.count_nonzero(~known), message)
+        return parts
+
+    def _write(self, edges: Frame, label: str, out: Writer) -> None:
+        starts, ends = pair_edges([edges[name] for name in _KEY], edges.time_ns, edges.is_end)
+        certain = ~_may_be_two_runs(edges, starts, ends)
+        starts, ends = starts[certain], ends[certain]
+        end_count = np.count_nonzero(edges.is_end)
+        message = "These tasks started and have no end, so they are left out."
+        out.warn("start_without_end", label, edges.length - end_count - len(starts), message)
+        out.warn(
+            "end_without_start",
+            label,
+            end_count - len(ends),
+            "These tasks ended and have no start, so they are left out.",
+        )
+        types = edges.type[starts]
+        out.write(
+            hardware.device_tasks,
+            device_id=self.side.device_id,
+            **edges.only("stream_id", "task_id", "context_id").take(starts),
+            type_id=out.intern_each(ascend.names, [types], lambda row: {"text": self.type_name(int(types[row]))}),
+            start_ns=edges.time_ns[starts],
+            end_ns=edges.time_ns[ends],
+        )
+
+
+def _may_be_two_runs(edges: Frame, starts: Ints, ends: Ints) -> Mask:
+    """Across a hole in the log, the start of one run of a task could meet the end of a later one."""
+    spans_hole: Mask = np.abs(edges.lost[ends] - edges.lost[starts]) >= 2
+    if spans_hole.any():
+        tasks = group_by(*(edges[name] for name in _KEY))
+        spans_hole &= tasks.sizes()[tasks.of_row[starts]] > 2
+    return spans_hole
+
+
+class HwtsParser(TaskLogParser):
+    """The 910A and 310P."""
+
+    kinds = ("hwts.data", "hwts.aiv_data")
+    layout = layouts.HWTS_LOG
+
+    def type_name(self, number: int) -> str:
+        return enums.HWTS_TYPES(number)
+
+    def edges(self, records: Array) -> tuple[Frame, Mask]:
+        kind = records["head"] & 0b111
+        none = np.full(len(records), NULL, np.int8)
+        ids = Frame(stream_id=records["stream"] % 2048, task_id=records["task"].copy(), context_id=none, thread=none)
+        return Frame(ids, type=records["type"].copy(), is_end=kind == 1), kind <= 1
+
+
+class StarsParser(TaskLogParser):
+    """The 910B and 310B."""
+
+    kinds = ("stars_soc.data",)
+    layout = layouts.STARS_LOG
+    _TASK, _SUBTASK = 0, 34
+    _PLACE_HOLDER, _EVENT_RECORD = 3, 4
+    _FIRST_SUBTASK_TYPE = 64
+
+    @cached_property
+    def _expanded(self) -> bool:
+        return has_expanded_streams(self.host)
+
+    def edges(self, records: Array) -> tuple[Frame, Mask]:
+        head = records["head"].copy()
+        function, entry = head & 0b111110, head >> 10
+        is_subtask = function == self._SUBTASK
+        never_swapped = (entry == self._PLACE_HOLDER) | (entry == self._EVENT_RECORD)
+        edges = Frame(
+            decode_ids(records["stream"].copy(), records["task"].copy(), self._expanded, never_swapped),
+            context_id=np.where(is_subtask, records["context"].astype(np.int32), NULL),
+            thread=records["thread"] * is_subtask,
+            type=np.where(is_subtask, records["subtask_type"].astype(np.uint16) + self._FIRST_SUBTASK_TYPE, entry),
+            is_end=head & 1 == 1,
+        )
+        return edges, is_subtask | (function == self._TASK)
+
+    def type_name(self, number: int) -> str:
+        subtask = number - self._FIRST_SUBTASK_TYPE
+        return enums.STARS_TYPES(number) if subtask < 0 else enums.SUBTASK_TYPES(subtask)
