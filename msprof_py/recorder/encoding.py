@@ -27,7 +27,7 @@ def _payload(scopes: Sequence[Scope], are_open: bool, facts: dict[str, Any], sam
     pack = SPAN.pack
     spans = [
         pack(
-            kinds[s.name, s.kind, s.shape, s.node_id, s.attributes, s.position is None],
+            kinds[s.name, s.kind, s.shape, s.node_id, s.attributes],
             lanes[s.lane],
             s.start_ns,
             ABSENT if are_open else s.end_ns,
@@ -37,7 +37,7 @@ def _payload(scopes: Sequence[Scope], are_open: bool, facts: dict[str, Any], sam
     links = [
         LINK.pack(row, *_cause(s, lanes), _whole(s.sequence_number), _whole(s.position))
         for row, s in enumerate(scopes)
-        if s.cause or s.sequence_number is not None or s.position is not None
+        if s.cause or s.sequence_number is not None or s.attributes is not None
     ]
     tables = {
         "kinds": [_kind(key, sample_rate, shapes) for key in kinds],
@@ -58,15 +58,16 @@ def _cause(scope: Scope, lanes: _Numbering) -> tuple[int, int]:
 
 
 def _kind(key: tuple[Any, ...], sample_rate: float, shapes: bool) -> list[Any]:
-    name, kind, shape, node_id, said, is_sampled = key
-    attributes: dict[str, str | int] = {label: _cut(value) for label, value in said}
+    """`said` is None unless a backend reported the scope, and what a backend reports is never sampled."""
+    name, kind, shape, node_id, said = key
+    attributes: dict[str, str | int] = {label: _cut(value) for label, value in said or ()}
     if node_id is not None:
         attributes["node_id"] = _whole(node_id)
     return [
         _cut(name),
         _cut(kind),
         _cut(shape) if shapes and shape else None,
-        sample_rate if is_sampled else 1,
+        sample_rate if said is None else 1,
         attributes,
     ]
 

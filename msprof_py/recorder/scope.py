@@ -13,6 +13,7 @@ class Scope:
     """One observed run of a scope. Times are those of `time.perf_counter_ns`."""
 
     __slots__ = (
+        "attributes",
         "cause",
         "end_ns",
         "id",
@@ -25,7 +26,6 @@ class Scope:
         "shape",
         "start_ns",
     )
-    attributes: tuple[tuple[str, str], ...] = ()
     position: int | None = None
     start_ns: int
 
@@ -42,6 +42,7 @@ class Scope:
         """Unique in the process; only if an observer of this scope asked for it."""
         self.shape: str | None = None
         self.cause: Cause | None = None
+        self.attributes: tuple[tuple[str, str], ...] | None = None
 
     @property
     def thread_id(self) -> int:

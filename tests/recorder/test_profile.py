@@ -78,6 +78,7 @@ def test_summaries_scale_sampled_counts(tmp_path):
     ((count, rate),) = rows(database, "SELECT count(*), sample_rate FROM spans")
     (host,) = msprof_py.summary(database.database).host_calls
     assert 880 < count < 1120 and rate == host.sample_rate == 0.01 and host.count == count * 100
+    assert notes(database) == {"sampled_scopes": 1}
 
 
 def test_threads_lose_nothing_while_blocks_are_written(tmp_path):
@@ -243,6 +244,22 @@ if __name__ == "__main__":
     assert [pair for pair in rows(database, PARENTS) if pair[1]] == [("buffered at the fork", "parent")]
     assert rows(database, "SELECT count(DISTINCT process_id) = count(*), count(*) >= 6 FROM threads") == [(1, 1)]
     assert notes(database) == {}
+
+
+@posix
+def test_a_child_that_records_into_the_same_folder_is_there_once(tmp_path):
+    _, database = program(
+        tmp_path,
+        """
+with recorder.profile("run"):
+    if not os.fork():
+        with recorder.profile("run"), recorder.record_function("own"):
+            pass
+        sys.exit()
+    os.wait()
+""",
+    )
+    assert (rows(database, COUNTS), notes(database)) == ([("own", 1)], {})
 
 
 @posix

@@ -63,6 +63,7 @@ def read_file(path: Path, source: str, out: Writer) -> ProcessFile | None:
     kind_ids, lane_ids = _Tables(), _Tables()
     span_bytes, link_bytes, span_bounds, link_bounds = bytearray(), bytearray(), [0], [0]
     steps, process, last, expected, missing, trusted_from = [], None, None, 0, 0, 0
+    is_sampled = False
     for block in whole_blocks(data):
         if block.number < expected:  # a stretch of the file is there twice
             continue
@@ -73,6 +74,7 @@ def read_file(path: Path, source: str, out: Writer) -> ProcessFile | None:
         steps += last.steps
         kind_ids.add([_kind_id(kind, out) for kind in last.kinds])
         lane_ids.add([lanes.setdefault(lane, len(lanes)) for lane in last.lanes])
+        is_sampled = is_sampled or any(kind.sample_rate < 1 for kind in last.kinds)
         span_bytes += block.spans
         link_bytes += block.links
         span_bounds.append(len(span_bytes) // SPAN.size)
@@ -82,6 +84,8 @@ def read_file(path: Path, source: str, out: Writer) -> ProcessFile | None:
     if last is None:
         out.warn("recording_empty", source, 1, "Nothing in this file can be read, so its process is left out.")
         return None
+    message = "Scopes were sampled. The breakdown covers the samples alone, and self times include unsampled children."
+    out.inform("sampled_scopes", "span_records", is_sampled, message)
     # Children write as they go and are often killed when idle, which loses nothing.
     is_cut = not last.is_last and not (process and process.is_child)
     message = "The recording has no end: the program was killed or still runs, the disk filled, or the file was cut."

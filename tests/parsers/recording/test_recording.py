@@ -16,7 +16,7 @@ from msprof_py.pipeline.sources import calculators_for
 from msprof_py.recorder import layout
 from msprof_py.stages import ParseOptions
 from msprof_py.store.schema import common
-from tests.support import Planted, diagnostics, plant_tasks, rows, run
+from tests.support import CORPUS, Planted, copy_of, diagnostics, needs_corpus, plant_tasks, rows, run
 
 STORED = Path(__file__).with_name("version1")
 WHOLE = (STORED / "train.msprec").read_bytes()
@@ -54,6 +54,9 @@ class Notes:
 
     def warn(self, code, source, count, message):
         self.warnings |= {code} if count else set()
+
+    def inform(self, *note):
+        pass
 
     def intern(self, table, name, **rest):
         self.names += [name] * (name not in self.names)
@@ -212,3 +215,20 @@ def test_a_companion_adopts_the_projects_calls_and_yields_to_its_steps(tmp_path,
     assert rows(database, parents) == [("linear",), ("grad",)]
     assert rows(database, f"SELECT index_id, start_ns - {EPOCH} FROM steps") == steps
     assert rows(database, "SELECT (SELECT count(*) FROM capture), (SELECT count(*) FROM threads)") == [(1, 2)]
+
+
+@needs_corpus
+@pytest.mark.parametrize("place", [".", "notes/run1"])
+def test_a_recording_inside_a_real_dump_is_parsed_with_it(tmp_path, place):
+    dump = copy_of(next((CORPUS / "ascend/910b-torch-div").glob("PROF_*")), tmp_path)
+    outermost = "FROM spans WHERE parent_id IS NULL GROUP BY thread_id ORDER BY count(*) DESC LIMIT 1"
+    query = f"SELECT thread_id, min(start_ns) - 1, max(end_ns) + 1, count(*) {outermost}"
+    ((thread, start, end, calls),) = rows(msprof_py.parse(dump), query)
+    facts = {"lanes": [[1, thread, "main", ""]], "steps": [[1, start, end]], "wall_offset_ns": 0, "is_last": True}
+    (dump / place).mkdir(parents=True, exist_ok=True)
+    (dump / place / "a.msprec").write_bytes(layout.first_line() + block(0, [(0, 0, start, end)], **facts))
+    database = msprof_py.parse(dump)
+    assert database.source == "ascend"
+    children = "SELECT count(*) FROM spans WHERE parent_id = (SELECT id FROM spans WHERE kind = 'user')"
+    assert rows(database, children) == [(calls,)]
+    assert rows(database, "SELECT index_id, host_start_ns FROM steps") == [(1, start)]
