@@ -57,8 +57,9 @@ def _peak(view: DatabaseView, rows: list[RowMapping], chosen: str, top: int) -> 
     peak = {"device_id": rows[0]["device_id"], "kind": kind, "bytes": peaks[kind]}
     [when] = view.query(
         f"""SELECT time_ns,
-                time_ns - min(time_ns, coalesce((SELECT start_ns FROM capture), (SELECT min(start_ns) FROM span_records),
-                                                (SELECT min(time_ns) FROM memory))) AS elapsed_ns,
+                time_ns - min(time_ns, coalesce(
+                    (SELECT start_ns FROM capture), (SELECT min(start_ns) FROM span_records),
+                    (SELECT min(time_ns) FROM memory))) AS elapsed_ns,
                 (SELECT index_id FROM steps WHERE time_ns BETWEEN {_STEP_START} AND {_STEP_END}
                    AND (index_id != 0 OR host_start_ns IS NOT NULL) ORDER BY start_ns DESC LIMIT 1) AS index_id
             FROM (SELECT min(time_ns) AS time_ns FROM memory
@@ -68,8 +69,9 @@ def _peak(view: DatabaseView, rows: list[RowMapping], chosen: str, top: int) -> 
     blocks = view.query(
         """SELECT owner, count(*) AS count, sum(bytes) AS bytes FROM allocations
            WHERE device_id = :device_id AND start_ns <= :time_ns AND (end_ns IS NULL OR end_ns > :time_ns)
+             AND (ifnull(kind, 'allocated') = :kind OR :kind IN ('app', 'device'))
            GROUP BY owner ORDER BY 3 DESC, 1""",
-        device_id=peak["device_id"],
+        **peak,
         time_ns=when["time_ns"],
     )
     holders = [Holder(**row) for row in blocks]

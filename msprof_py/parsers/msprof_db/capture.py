@@ -13,6 +13,8 @@ from msprof_py.store.schema import common
 from msprof_py.store.writer import Writer
 
 _PLATFORMS = {chip.name: platform for platform, chip in CHIPS.items()}
+UNFINISHED_SESSION_NS = 30 * 60 * 10**9
+"""The length that the official tool gives a capture with no recorded end."""
 _NEWEST_MINOR = 2
 _METADATA = ("META_DATA", "STRING_IDS", "SESSION_TIME_INFO", "NPU_INFO", "HOST_INFO", "RANK_DEVICE_MAP")
 _READ = {*_METADATA, *tasks.TABLES, *pytorch.TABLES, *resources.TABLES}
@@ -33,7 +35,8 @@ class DatabaseCapture(DatabaseParser):
         version = self._version(tables, out)
         session = tables.read("SESSION_TIME_INFO", "startTimeNs", "endTimeNs")
         starts = session.startTimeNs[plausible(session.startTimeNs, session.startTimeNs)]
-        ends = session.endTimeNs[plausible(session.startTimeNs, session.endTimeNs)]
+        has_end = session.endTimeNs - session.startTimeNs != UNFINISHED_SESSION_NS
+        ends = session.endTimeNs[plausible(session.startTimeNs, session.endTimeNs) & has_end]
         start_ns = starts.min() if len(starts) else None
         rank_of = {row.deviceId: row.rankId for row in tables.read("RANK_DEVICE_MAP", "deviceId", "rankId").rows()}
         ranks = {rank for rank in rank_of.values() if rank >= 0}

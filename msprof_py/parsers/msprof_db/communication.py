@@ -132,7 +132,7 @@ class Communication:
 
 
 def _group_ids(names: list[str | None], suffixes: list[str | None]) -> list[str | None]:
-    """The database has a group's name, and three digits of its hash in op names. Where they disagree, the name serves."""
+    """The database has a group's name, and three digits of its hash in op names. If they disagree, use the name."""
     hashes = {name: str(name_hash(name)) for name in set(names) if name}
     return [
         hashes[name] if name and suffix and hashes[name].endswith(suffix) else name

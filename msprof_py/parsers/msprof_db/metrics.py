@@ -10,6 +10,8 @@ from msprof_py.store.schema import hardware
 from msprof_py.store.writer import Writer
 
 _TABLE = "TASK_PMU_INFO"
+UNITS = {"(us)": 1000, "(GB/s)": 2**30}
+"""The units of op_summary, in those of the database."""
 _CORE_TIMES = {"aic_total_time": "aicore_time(us)", "aiv_total_time": "aiv_time(us)", "total_time": "aicore_time(us)"}
 _CYCLES = {"aic_total_cycles": 0, "total_cycles": 0, "aiv_total_cycles": 1}
 _IS_MEAN = re.compile("ratio|_rate|_bw|utilization")
@@ -29,7 +31,10 @@ def write_operator_metrics(tables: Tables, tasks: Frame, out: Writer) -> None:
     parts = []
     for rows in tables.blocks(_TABLE, "globalTaskId", "name", reals=("value",)):
         rows["task"] = match([tasks.globalTaskId], [rows.pop("globalTaskId")])
-        rows = tables.keep(_TABLE, rows, (rows.task != NULL) & (np.abs(rows.value) < _LARGEST))
+        message = "These metrics name no row of TASK, and were left out."
+        out.inform("metric_without_task", tables.source(_TABLE), np.count_nonzero(rows.task == NULL), message)
+        rows = rows.take(rows.task != NULL)
+        rows = tables.keep(_TABLE, rows, np.abs(rows.value) < _LARGEST)
         metrics = group_by(rows.name)
         is_vector = np.array([tables.name(name).startswith("aiv") for name in rows.name[metrics.first].tolist()], int)
         weight = cycles[is_vector[metrics.of_row], rows.task]
@@ -38,25 +43,22 @@ def write_operator_metrics(tables: Tables, tasks: Frame, out: Writer) -> None:
     totals = _added_up(Frame.concatenate(parts))
     names = [name or "N/A" for name in tables.texts(totals.name).tolist()]
     is_mean = np.array([bool(_IS_MEAN.search(name)) for name in names], bool)
-    is_time = np.array([name.endswith("_time") for name in names], bool)
+    units = [_unit(name) for name in names]
+    values = np.where(is_mean, totals.weighted / np.maximum(totals.weight, 1), totals.value)
     task = pick(operators.first, totals.operator)
     out.write(
         hardware.operator_metrics,
         device_id=tasks.deviceId[task],
         operator_id=tasks.operator_id[task],
-        metric=[column_name(name) for name in names],
-        value=np.where(
-            is_mean, totals.weighted / np.maximum(totals.weight, 1), totals.value / np.where(is_time, 1000, 1)
-        ),
+        metric=[_CORE_TIMES.get(name, name + unit) for name, unit in zip(names, units, strict=True)],
+        value=values / [UNITS.get(unit, 1) for unit in units],
     )
     message = "PMU metrics are in operator_metrics. task_metrics is empty, since the database has no raw counters."
     out.inform("metrics_by_operator", tables.source(_TABLE), totals.length > 0, message)
 
 
-def column_name(metric: str) -> str:
-    """The metric's name in op_summary, where times are microseconds."""
-    unit = "(us)" if metric.endswith("_time") else "(GB/s)" if "_bw" in metric else "(KB)" * metric.endswith("_datas")
-    return _CORE_TIMES.get(metric, metric + unit)
+def _unit(metric: str) -> str:
+    return "(us)" if metric.endswith("_time") else "(GB/s)" if "_bw" in metric and "(" not in metric else ""
 
 
 def _added_up(rows: Frame) -> Frame:

@@ -121,6 +121,7 @@ def _write_operator_memory(tables: Tables, out: Writer) -> None:
         end_ns=rows.end_ns,
         bytes=rows["size"],
         owner=tables.texts(rows.operatorName),
+        kind="GE allocated",
     )
 
 

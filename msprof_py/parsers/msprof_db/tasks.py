@@ -125,7 +125,8 @@ def _intern_operators(tables: Tables, tasks: Frame, communication: Communication
     copy = match([copies.globalTaskId], [tasks.globalTaskId])
     size, direction = pick(copies["size"], copy), pick(copies.memcpyOperation, copy)
     directions = tables.enum("ENUM_MEMCPY_OPERATION")
-    in_op, primitive_name = communication.op_of_task != NULL, communication.primitive_name
+    in_op = communication.op_of_task != NULL
+    primitive_name = np.where(tasks.contextId == NULL, communication.primitive_name, NULL)  # as from a raw dump
 
     def describe(row: int) -> dict[str, Any]:
         runtime_type = tables.name(tasks.taskType[row])

@@ -77,6 +77,7 @@ def _write_blocks(rows: Frame, kind: str, spans: Frame, kinds: Sequence[SpanKind
             end_ns=blocks.end,
             bytes=np.abs(blocks["size"]),
             owner=_owners(blocks.tid, blocks.time, spans, kinds),
+            kind=None if kind == "allocated" else kind,
         )
 
 
