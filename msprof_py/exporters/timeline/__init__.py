@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
+from sqlalchemy import RowMapping
+
 from msprof_py import __version__
 from msprof_py.analysis.members import Member, members
 from msprof_py.analysis.project_summary import check_steps_exist
@@ -14,6 +16,7 @@ from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.analysis.units import duration
 from msprof_py.cluster.ranks import RankList
 from msprof_py.errors import UsageError
+from msprof_py.exporters.formats import check_destination
 from msprof_py.exporters.options import ExportOptions
 from msprof_py.exporters.timeline.counters import write_counters
 from msprof_py.exporters.timeline.cut import FOREVER, Cut, parse_window
@@ -33,11 +36,15 @@ _EXTENTS = " UNION ALL ".join(
 
 def export(database: Path, output: Path, options: ExportOptions) -> list[Path]:
     low, high = parse_window(options.window)
-    chosen = _with_steps(_of_ranks(database, options.ranks), options.steps)
+    chosen = _of_ranks(database, options.ranks)
+    for member in chosen:
+        check_destination(member.database, output)
     origin, last = _extent(chosen)
     if low > last - origin:
         raise UsageError(f"{database}: lasts {duration(last - origin)}, so nothing lies in {options.window}.")
     cut = Cut(origin, origin + low, min(origin + high, FOREVER))
+    if options.steps:
+        chosen = _with_steps(database, chosen, options.steps, cut)
     with replacing(output) as draft, _opened(draft, output.name.lower().endswith(".gz")) as file:
         file.write(f'{compact(_header(chosen, origin)).removesuffix("}")},"traceEvents":[\n'.encode())
         out = EventFile(file)
@@ -67,26 +74,24 @@ def _of_ranks(database: Path, ranks: str | None) -> list[Member]:
     return chosen
 
 
-def _with_steps(chosen: list[Member], steps: StepRange | None) -> list[Member]:
-    """A rank that ended before the chosen steps is left out."""
-    kept, refusals = [], []
-    for member in chosen if steps else ():
-        with open_result(member.database) as view:
-            try:
-                check_steps_exist(view, member.database, steps)
-                kept.append(member)
-            except UsageError as error:
-                refusals.append(error)
-    if refusals and not kept:
-        raise refusals[0]
-    return kept or chosen
+def _with_steps(database: Path, chosen: list[Member], steps: StepRange, cut: Cut) -> list[Member]:
+    """A rank that has none of the steps within the window is left out."""
+    sql = f"SELECT 1 FROM steps s WHERE {condition(steps)} AND {cut.holds('s')} LIMIT 1"
+    if kept := [member for member in chosen if _query(member, sql)]:
+        return kept
+    with open_result(database) as view:
+        check_steps_exist(view, database, steps)
+    raise UsageError(f"{database}: nothing lies in both steps {steps} and the chosen window or ranks.")
+
+
+def _query(member: Member, sql: str) -> list[RowMapping]:
+    with open_result(member.database) as view:
+        return view.query(sql)
 
 
 def _extent(chosen: list[Member]) -> tuple[int, int]:
-    times = []
-    for member in chosen:
-        with open_result(member.database) as view:
-            times += [edge for row in view.query(_EXTENTS) for edge in row.values() if edge is not None]
+    rows = (row for member in chosen for row in _query(member, _EXTENTS))
+    times = [row[edge] for row in rows for edge in ("first", "last") if row[edge] is not None]
     return min(times, default=0), max(times, default=0)
 
 
@@ -95,8 +100,7 @@ def _header(chosen: list[Member], origin: int) -> dict[str, Any]:
     header = {"msprof_py": {"version": __version__}, "baseTimeNanoseconds": origin, "displayTimeUnit": "ns"}
     if len(chosen) > 1:
         return header
-    with open_result(chosen[0].database) as view:
-        [row] = view.query("SELECT max(hostname) AS hostname, max(world_size) AS world_size FROM capture")
+    [row] = _query(chosen[0], "SELECT max(hostname) AS hostname, max(world_size) AS world_size FROM capture")
     job = {"rank": chosen[0].rank_id, "world_size": row["world_size"]}
     return header | {"host_name": row["hostname"], "distributedInfo": job}
 
