@@ -1,6 +1,25 @@
-from msprof_py.errors import UsageError
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import msprof_py
+from msprof_py.cli import summary, terminal
 
 
-def command() -> None:
-    """Not built yet."""
-    raise UsageError("demo is not built yet.")
+def command(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write it.")] = Path("msprof-py-demo"),
+) -> None:
+    """Write a small made-up cluster dump, parse it, and show the result.
+
+    \b
+    Example:
+      msprof-py demo /tmp/demo
+    """
+    database = msprof_py.demo(folder, progress=True)
+    terminal.say(f"Wrote the dumps of a made-up job to {folder}. Its rank 2 was made slow.", "")
+    summary.command(database)
+    cluster, rank = (shlex.quote(str(path)) for path in (folder, min(folder.glob("PROF_*DEMO"))))
+    tips = (f"summary {rank}", f'query {rank} "SELECT * FROM ComputationTime"', f"report {cluster}")
+    terminal.say(*terminal.section("Try next", [f"msprof-py {tip}" for tip in tips]))
