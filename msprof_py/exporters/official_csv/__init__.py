@@ -1,0 +1,33 @@
+"""The official tool's CSV files, with its column names. Times are in microseconds."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from msprof_py.analysis.results import open_result
+from msprof_py.errors import UsageError
+from msprof_py.exporters.official_csv import statistics, step_trace, tasks
+from msprof_py.exporters.official_csv.sheet import Sheet, write_sheet
+from msprof_py.exporters.options import ExportOptions
+
+
+def export(database: Path, output: Path, options: ExportOptions) -> list[Path]:
+    if output.exists() and not output.is_dir():
+        raise UsageError(f"{output}: is a file. For csv, --output names a folder.")
+    written = []
+    with open_result(database) as view:
+        runs = tasks.read_runs(view)
+        sheets: dict[str, Callable[[], Sheet]] = {
+            "op_summary": lambda: tasks.op_summary(view, runs),
+            "task_time": lambda: tasks.task_time(runs),
+            "op_statistic": lambda: statistics.op_statistic(view, runs),
+            "communication_statistic": lambda: statistics.communication_statistic(view),
+            "api_statistic": lambda: statistics.api_statistic(view),
+            "step_trace": lambda: step_trace.step_trace(view),
+        }
+        for name, make in sheets.items():
+            path, sheet = output / f"{name}.csv", make()
+            # As the official tool does, write no file for no rows; but leave no other run's rows in the folder.
+            if sheet.length or path.exists():
+                write_sheet(path, sheet)
+                written.append(path)
+    return written
