@@ -67,7 +67,7 @@ def _peak(view: DatabaseView, rows: list[RowMapping], chosen: str, top: int) -> 
         **peak,
     )
     blocks = view.query(
-        """SELECT owner, count(*) AS count, sum(bytes) AS bytes FROM allocations
+        """SELECT owner, count(*) AS count, CAST(total(bytes) AS INTEGER) AS bytes FROM allocations
            WHERE device_id = :device_id AND start_ns <= :time_ns AND (end_ns IS NULL OR end_ns > :time_ns)
              AND (ifnull(kind, 'allocated') = :kind OR :kind IN ('app', 'device'))
            GROUP BY owner ORDER BY 3 DESC, 1""",

@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import msprof_py
 from msprof_py.cli import project_text
 from msprof_py.store.schema import common
-from tests.support import CORPUS, copy_of, diagnostics, needs_corpus, plant_tasks, planted_database, rows
+from tests.support import CORPUS, ROOT, copy_of, diagnostics, needs_corpus, plant_tasks, planted_database, rows
 
 STATISTICS = "SELECT name, self_ns, total_ns, backward_ns FROM framework_statistics WHERE role = ? ORDER BY name"
 
@@ -111,6 +112,17 @@ def test_causes_that_form_a_loop_end(tmp_path):
 def test_nothing_is_written_without_a_framework(tmp_path):
     ours = planted_database(tmp_path / "bare.db", lambda out: launch(out, 1, 5))
     assert rows(ours, "SELECT * FROM span_origins") == rows(ours, "SELECT * FROM framework_times") == []
+
+
+def test_the_queries_in_the_manual(tmp_path):
+    ours = planted_database(tmp_path / "planted.db", training)
+    queries = re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "torch-npu.md").read_text(), re.DOTALL)
+    assert [rows(ours, query)[0] for query in queries] == [
+        ("c10d::allreduce_", 1, 500, 500),
+        ("Linear", 1, 100, 30),
+        ("aten::addmm", "op", 1, 70),
+        ("aten::mm", 30),
+    ]
 
 
 @needs_corpus

@@ -1,11 +1,13 @@
 """Who was profiled, and which tables go unread."""
 
+import re
 from pathlib import Path
 
 from msprof_py.errors import NotAProfileError, ProfileError
 from msprof_py.parsers.ascend.chips import CHIPS
 from msprof_py.parsers.msprof_db import pytorch, resources, tasks
-from msprof_py.parsers.msprof_db.finding import TORCH_NPU_OUTPUT, side_files
+from msprof_py.parsers.msprof_db.finding import TORCH_NPU_OUTPUT, capture_folder, side_files
+from msprof_py.parsers.msprof_db.groups import world_size
 from msprof_py.parsers.msprof_db.tables import DatabaseParser, Tables
 from msprof_py.parsers.torch_npu.spans import plausible
 from msprof_py.parsers.torch_npu_folder import profiler_info
@@ -15,6 +17,7 @@ from msprof_py.store.writer import Writer
 _PLATFORMS = {chip.name: platform for platform, chip in CHIPS.items()}
 UNFINISHED_SESSION_NS = 30 * 60 * 10**9
 """The length that the official tool gives a capture with no recorded end."""
+_RANK_IN_NAME = re.compile(r"ascend_\w+_profiler_(\d{1,9})\.db")
 _NEWEST_MINOR = 2
 _METADATA = ("META_DATA", "STRING_IDS", "SESSION_TIME_INFO", "NPU_INFO", "HOST_INFO", "RANK_DEVICE_MAP")
 _READ = {*_METADATA, *tasks.TABLES, *pytorch.TABLES, *resources.TABLES}
@@ -40,8 +43,9 @@ class DatabaseCapture(DatabaseParser):
         start_ns = starts.min() if len(starts) else None
         rank_of = {row.deviceId: row.rankId for row in tables.read("RANK_DEVICE_MAP", "deviceId", "rankId").rows()}
         ranks = {rank for rank in rank_of.values() if rank >= 0}
-        info = profiler_info(self._project)
-        rank_id = info.rank_id if info.rank_id is not None else min(ranks) if len(ranks) == 1 else None
+        info, named = profiler_info(capture_folder(self._project)), _RANK_IN_NAME.match(self.database.name)
+        candidates = (info.rank_id, min(ranks) if len(ranks) == 1 else None, int(named[1]) if named else None)
+        rank_id = next((rank for rank in candidates if rank is not None), None)
         writer = "torch_npu" if "PYTORCH_API" in tables.stored or self.database.parent.name == TORCH_NPU_OUTPUT else ""
         out.write(
             common.capture,
@@ -49,7 +53,7 @@ class DatabaseCapture(DatabaseParser):
             hostname=next((name for (name,) in tables.rows("HOST_INFO", "hostName")), None),
             process_id=_process_id(tables),
             rank_id=rank_id,
-            world_size=info.world_size,
+            world_size=info.world_size or world_size(tables),
             start_ns=start_ns,
             end_ns=ends.max() if len(ends) else None,
             wall_clock=1,
@@ -58,7 +62,10 @@ class DatabaseCapture(DatabaseParser):
         names = [name for (name,) in tables.rows("NPU_INFO", "name")]
         for device_id, name in dict(zip(tables.read("NPU_INFO", "id").id.tolist(), names, strict=True)).items():
             if device_id >= 0:
-                rank, platform = max(rank_of.get(device_id, -1), -1), _PLATFORMS.get(name or "")
+                rank, platform = (
+                    max(rank_of.get(device_id, -1), -1) if len(ranks) > 1 else rank_id,
+                    _PLATFORMS.get(name or ""),
+                )
                 out.write(
                     common.devices, device_id=device_id, name=name, rank_id=rank, start_ns=start_ns, platform=platform
                 )

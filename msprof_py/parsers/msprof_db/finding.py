@@ -26,20 +26,26 @@ def databases_at(path: Path) -> list[Path]:
     """The file itself, or a folder's databases with the one to read first: torch_npu's, else msprof's newest."""
     if not path.is_dir():
         return [path] if _is_official(path) else []
-    return framework_databases(path) or _named(path, "PROF_*/msprof*" if is_torch_npu_folder(path) else "msprof*")
+    # Any other folder may hold the databases of many ranks, each a project of its own.
+    is_dump = path.name.startswith("PROF_") or (path / "host").is_dir()
+    dumps = [path] if is_dump else path.glob("PROF_*") if is_torch_npu_folder(path) else ()
+    places = [place for dump in dumps for place in (dump, dump / "mindstudio_profiler_output")]
+    return framework_databases(path) or _named(places)
 
 
 def framework_databases(folder: Path) -> list[Path]:
     """Those that hold the framework's layer as well as the device's."""
-    return _named(folder, f"{TORCH_NPU_OUTPUT}/ascend_*")
+    return _named([capture_folder(folder) / TORCH_NPU_OUTPUT])
 
 
-def _named(folder: Path, pattern: str) -> list[Path]:
-    # A plain folder may hold the databases of many ranks, each a project of its own.
-    if "/" not in pattern and not (folder.name.startswith("PROF_") or (folder / "host").is_dir()):
-        return []
-    files = [file for file in folder.glob(pattern) if _OFFICIAL_NAME.fullmatch(file.name) and file.is_file()]
-    return sorted(files, key=lambda file: (file.suffix == ".db", file), reverse=True)
+def capture_folder(project: Path) -> Path:
+    """Users may name the output folder itself. The rank is noted beside it."""
+    return project.parent if project.name == TORCH_NPU_OUTPUT else project
+
+
+def _named(folders: list[Path]) -> list[Path]:
+    files = (file for folder in folders for file in folder.glob("*.db*") if _OFFICIAL_NAME.fullmatch(file.name))
+    return sorted(filter(Path.is_file, files), key=lambda file: (file.suffix == ".db", file.name, file), reverse=True)
 
 
 def side_files(database: Path) -> list[Path]:
@@ -68,10 +74,10 @@ def _is_official(file: Path) -> bool:
 @contextmanager
 def opened(database: Path) -> Iterator[Connection]:
     """Read a database. One that is compressed or has a log beside it is made whole in a temporary copy."""
-    readable = database
+    readable, needs_copy = database, database.suffix == ".gz" or side_files(database)
     with ExitStack() as stack:
         try:
-            if database.suffix == ".gz" or side_files(database):
+            if needs_copy:
                 readable = _whole_copy(database, Path(stack.enter_context(tempfile.TemporaryDirectory())))
             with reading(readable) as connection:
                 driver(connection).text_factory = lambda text: text.decode(errors="replace")
@@ -79,9 +85,9 @@ def opened(database: Path) -> Iterator[Connection]:
         except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeDecodeError) as error:
             raise ProfileError(f"{database}: cannot read the database: it is damaged ({error})") from error
         except ProfileError as error:
-            if readable == database and not side_files(database) and database.suffix != ".gz":
+            if not (needs_copy and error.__cause__):
                 raise
-            cause = getattr(error.__cause__, "orig", error.__cause__) or error
+            cause = getattr(error.__cause__, "orig", error.__cause__)  # users have never heard of the copy
             raise ProfileError(f"{database}: cannot read the database: {cause}") from error
 
 

@@ -36,6 +36,9 @@ class Tables:
     def source(self, table: str) -> str:
         return f"{self._file_name}: {table}"
 
+    def inform(self, code: str, table: str, message: str) -> None:
+        self._out.inform(code, self.source(table), 1, message)
+
     def count(self, table: str) -> int:
         return int(self._connection.execute(f"SELECT count(*) FROM {_quoted(table)}").fetchone()[0])
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msprof_py.parsers.msprof_db.finding import (
     TORCH_NPU_OUTPUT,
+    capture_folder,
     databases_at,
     framework_databases,
     side_files,
@@ -16,7 +17,7 @@ _NAME = "torch-npu"
 
 
 def _is_folder(path: Path) -> bool:
-    return path.is_dir() and (is_torch_npu_folder(path) or (path / TORCH_NPU_OUTPUT).is_dir())
+    return path.is_dir() and (is_torch_npu_folder(path) or (capture_folder(path) / TORCH_NPU_OUTPUT).is_dir())
 
 
 def _recorded(folder: Path) -> list[Path]:
@@ -68,7 +69,7 @@ def _parsers(folder: Path, options: ParseOptions) -> Sequence[Parser]:
     from msprof_py.parsers.torch_npu.parsers import HostOnlyCapture, RecordedLayer, ranked_timeline
 
     if timeline := _timeline(folder):
-        return [ranked_timeline(folder, timeline[0], options)]
+        return [ranked_timeline(capture_folder(folder), timeline[0], options)]
     return [HostOnlyCapture(folder), RecordedLayer(folder / "FRAMEWORK")]
 
 

@@ -107,6 +107,7 @@ def test_level_0_ties_tasks_to_ops_by_their_launch(tmp_path):
         ("ALTER TABLE TASK DROP COLUMN streamId", "missing_column"),
         ("DROP TABLE COMPUTE_TASK_INFO", "undescribed_kernel"),
         ("DELETE FROM STRING_IDS WHERE value = 'launch'", "unknown_string"),
+        ("INSERT INTO META_DATA VALUES ('parallel_group_info', '[1')", "bad_group_info"),
         ("UPDATE META_DATA SET value = '1.7.0'", "unknown_schema_version"),
         ("INSERT INTO COMMUNICATION_TASK_INFO (opId) VALUES (99)", "task_without_op"),
         (
@@ -201,6 +202,19 @@ def test_folders(tmp_path):
         ours = msprof_py.parse(folder).database
         assert rows(ours, BREAKDOWN) == RIGHT and rows(ours, "SELECT rank_id FROM capture") == [(rank,)]
         assert diagnostics(ours) == {"unread_database": 1}
+
+
+def test_rank_and_groups_from_what_torch_npu_notes(tmp_path):
+    note = '{"world": {"group_name": "default_group", "global_ranks": [0, 1, 2, 3, 4, 5, 6, 7]}}'
+    output = tmp_path / "ASCEND_PROFILER_OUTPUT"
+    file = plant(
+        output / "ascend_pytorch_profiler_5.db", f"INSERT INTO META_DATA VALUES ('parallel_group_info', '{note}')"
+    )
+    for project in (file, output, tmp_path):
+        ours = msprof_py.parse(project).database
+        assert rows(ours, "SELECT DISTINCT rank_id, world_size, group_size FROM capture, communication_ops") == [
+            (5, 8, 8)
+        ]
 
 
 def test_the_calculators_run_again_from_the_tables(tmp_path):
