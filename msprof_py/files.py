@@ -33,12 +33,11 @@ def replacing(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def _scratch_beside(target: Path) -> Iterator[Path]:
-    prefix = SCRATCH_PREFIX + hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]
     while True:
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            _sweep(target.parent, prefix)
-            scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=target.parent))
+            sweep(target)
+            scratch = Path(tempfile.mkdtemp(prefix=_prefix(target), dir=target.parent))
         except OSError as error:
             raise ProfileError(
                 f"{target}: cannot write here ({error.strerror}). Choose another place with --output."
@@ -56,8 +55,12 @@ def _scratch_beside(target: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _sweep(folder: Path, prefix: str) -> None:
-    """Remove what killed runs left. A live run holds its lock, and the lock dies with the process."""
-    for scratch in folder.glob(prefix + "*"):
+def _prefix(target: Path) -> str:
+    return SCRATCH_PREFIX + hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]
+
+
+def sweep(target: Path) -> None:
+    """Remove what killed runs left beside `target`. A live run holds its lock, and the lock dies with the process."""
+    for scratch in target.parent.glob(_prefix(target) + "*"):
         with suppress(OSError), FileLock(scratch / "lock", timeout=0):
             shutil.rmtree(scratch, ignore_errors=True)

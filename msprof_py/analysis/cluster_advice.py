@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from msprof_py.analysis.step_range import StepRange, condition
-from msprof_py.analysis.units import percent
 from msprof_py.cluster.ranks import RankList
 from msprof_py.store.view_model import DatabaseView
+from msprof_py.units import percent
 
 _EXPOSED_LIMIT, _GAP_LIMIT, _SHARE_LIMIT, _IMBALANCE_LIMIT = 0.4, 0.3, 0.1, 0.2
 

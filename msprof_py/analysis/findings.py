@@ -5,11 +5,12 @@ from typing import Literal, NamedTuple
 
 from msprof_py.analysis.cluster_summary import RankTime
 from msprof_py.analysis.framework import FrameworkTime
+from msprof_py.analysis.members import MAIN_DEVICES
 from msprof_py.analysis.memory import MemoryPeak
 from msprof_py.analysis.project_summary import DeviceTime, Diagnostic, HostTime, OperatorTime, ProjectSummary
 from msprof_py.analysis.step_range import StepRange, condition
-from msprof_py.analysis.units import counted, duration, percent, size
 from msprof_py.store.view_model import DatabaseView
+from msprof_py.units import counted, duration, percent, size
 
 Level = Literal["problem", "note", "fine"]
 AI_CPU_TYPES = ("AI_CPU", "KERNEL_AICPU")
@@ -50,28 +51,35 @@ def ranked(findings: Iterable[Finding | None]) -> list[Finding]:
 
 
 def project_findings(view: DatabaseView, summary: ProjectSummary, steps: StepRange | None) -> list[Finding]:
-    findings = [lost_data(summary.diagnostics, summary.partial), _unfinished(view), warm_up(view, condition(steps))]
-    if summary.devices:
-        time = mean_time(summary.devices, sum(device.launch_wait_ns for device in summary.devices))
-        subject = "The device" if len(summary.devices) == 1 else f"The average of the {len(summary.devices)} devices"
-        worst = summary.collectives[0] if summary.collectives and summary.collectives[0].exposed_ns else None
-        culprit = (
-            f"The most exposed type is {shortened(worst.op_type)} ({duration(worst.exposed_ns)})." if worst else ""
-        )
-        operators = view.query(
-            f"SELECT ifnull(o.op_type, o.name) AS name, sum(t.total_ns) AS time {_compute_times(steps)} "
-            f"AND o.task_type IN {AI_CPU_TYPES} GROUP BY 1 ORDER BY 2 DESC"
-        )
-        findings += [
-            exposed_communication(time, culprit),
-            idle_time(time, subject, knows_launches(view)) if summary.devices[-1].device_id >= 0 else None,
-            ai_cpu(
-                [(row["name"], row["time"]) for row in operators], sum(device.span_ns for device in summary.devices)
-            ),
-            memory_bound(view, steps),
+    return ranked(
+        [
+            lost_data(summary.diagnostics, summary.partial),
+            _unfinished(view),
+            *(_device_findings(view, summary, steps) if summary.devices else ()),
+            warm_up(view, f"{MAIN_DEVICES} AND {condition(steps)}"),
+            _heaviest(summary.operators, summary.framework_operators) or _heaviest_on_host(summary.host_calls),
+            *map(memory_peak, summary.memory[:1]),
         ]
-    top = heaviest(summary.operators, summary.framework_operators) or _heaviest_on_host(summary.host_calls)
-    return ranked([*findings, top, *map(memory_peak, summary.memory[:1])])
+    )
+
+
+def _device_findings(view: DatabaseView, summary: ProjectSummary, steps: StepRange | None) -> list[Finding | None]:
+    accelerators = [device for device in summary.devices if device.device_id >= 0]
+    devices = accelerators or summary.devices
+    time = mean_time(devices, sum(device.launch_wait_ns for device in devices))
+    subject = "The device" if len(devices) == 1 else f"The average of the {len(devices)} devices"
+    worst = [op for op in summary.collectives[:1] if op.exposed_ns and devices == summary.devices]
+    culprit = "".join(f"The most exposed type is {shortened(op.op_type)} ({duration(op.exposed_ns)})." for op in worst)
+    fallbacks = view.query(
+        f"SELECT ifnull(o.op_type, o.name) AS name, sum(t.total_ns) AS time {_compute_times(steps)} "
+        f"AND o.task_type IN {AI_CPU_TYPES} GROUP BY 1 ORDER BY 2 DESC"
+    )
+    return [
+        exposed_communication(time, culprit),
+        idle_time(time, subject, knows_launches(view)) if accelerators else None,
+        ai_cpu([(row["name"], row["time"] / len(devices)) for row in fallbacks], time.span_ns),
+        memory_bound(view, steps),
+    ]
 
 
 def mean_time(devices: Sequence[DeviceTime | RankTime], total_launch_wait_ns: float) -> MeanTime:
@@ -97,23 +105,21 @@ def idle_time(time: MeanTime, subject: str, launches_known: bool) -> Finding:
     share, waiting = time.free_ns / (time.span_ns or 1), time.launch_wait_ns
     headline = f"{subject} is idle for {percent(share)} of the time ({duration(time.free_ns)})."
     wait = f"{duration(waiting)} ({percent(waiting, time.free_ns)} of the idle time)"
-    if not time.free_ns:
-        sentences = []
-    elif waiting >= _COSTLY_SHARE * time.span_ns or (share >= _COSTLY_SHARE and 2 * waiting >= time.free_ns):
-        sentences = [f"The host launches too slowly: for {wait}, it had not yet launched the next work."]
+    if waiting >= _COSTLY_SHARE * time.span_ns or (share >= _COSTLY_SHARE and 2 * waiting >= time.free_ns):
+        launching = f"The host launches too slowly: for {wait}, it had not yet launched the next work."
     elif waiting or launches_known:
-        sentences = [f"Waiting for the host's launches within steps takes {wait}."]
+        launching = f"Waiting for the host's launches takes {wait}."
     else:
-        sentences = ["The profile does not tie tasks to their launches, so it cannot tell if the host is too slow."]
-    between = time.span_ns - time.steps * time.mean_step_ns if time.steps > 1 else 0
-    for part, sentence in (
-        (time.memory_ns, "Copies run for {} of it."),
-        (time.margin_ns, "{} of it lies before the first or after the last compute or communication."),
-        (between, "{} of the run lies outside every step."),
-    ):
-        if time.free_ns and part >= _COSTLY_SHARE * time.free_ns:
-            sentences.append(sentence.format(duration(part)))
-    return Finding("idle", _cost_level(share), headline, " ".join(sentences), share)
+        launching = "The profile does not tie tasks to their launches, so it cannot tell if the host is too slow."
+    outside = time.span_ns - time.steps * time.mean_step_ns if time.steps > 1 else 0
+    others = (
+        (time.memory_ns, "Copies run for {} of the idle time."),
+        (time.margin_ns, "{} lies before the first or after the last compute or communication."),
+        (outside, "{} of the run lies outside every step."),
+    )
+    reasons = [(part, text.format(duration(part))) for part, text in others if part >= _COSTLY_SHARE * time.free_ns]
+    detail = " ".join(text for _, text in sorted([(waiting, launching), *reasons], reverse=True))
+    return Finding("idle", _cost_level(share), headline, detail if time.free_ns else "", share)
 
 
 def ai_cpu(operators: Sequence[tuple[str, float]], span_ns: float) -> Finding | None:
@@ -125,7 +131,7 @@ def ai_cpu(operators: Sequence[tuple[str, float]], span_ns: float) -> Finding | 
     headline = (
         f"{counted(len(operators), 'operator')} ran on AI CPU, for {duration(total)} ({percent(share)} of the time)."
     )
-    detail = f"{_listed(operators)} An operator falls back there when AI Core has no kernel for its types or shapes."
+    detail = f"{_listed(operators)} The usual cause is a type or shape for which AI Core has no kernel."
     return Finding("ai_cpu", "problem" if share >= _COSTLY_FALLBACK_SHARE else "note", headline, detail, share)
 
 
@@ -207,7 +213,7 @@ def _unfinished(view: DatabaseView) -> Finding | None:
     return Finding("unfinished", "problem", headline, detail, 1.0)
 
 
-def heaviest(operators: Sequence[OperatorTime], askers: Sequence[FrameworkTime] = ()) -> Finding | None:
+def _heaviest(operators: Sequence[OperatorTime], askers: Sequence[FrameworkTime]) -> Finding | None:
     if not operators:
         return None
     top, asker = operators[0], max(askers, key=lambda asker: asker.compute_ns, default=None)

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from sqlalchemy import literal_column
 
-from msprof_py.analysis.members import Member, members
+from msprof_py.analysis.members import MAIN_DEVICES, Member, members
 from msprof_py.analysis.project_summary import check_steps_exist, host_times
 from msprof_py.analysis.results import open_result
 from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.arrays import NULL, Frame
 from msprof_py.calculators.common.intervals import Intervals, covered, merge
-from msprof_py.calculators.common.overlap import Lanes, _waiting_for_launch
+from msprof_py.calculators.common.overlap import Lanes, waiting_for_launch
 from msprof_py.calculators.common.work import work_by_device
 from msprof_py.errors import UsageError
 from msprof_py.store.schema import analysed
@@ -42,6 +42,7 @@ class Workload:
     """Sums over `step_count` steps. Operators are kept by type, which may be None, and name."""
 
     database: Path
+    jobs: int
     devices: int = 0
     step_count: int = 0
     has_marks: bool = False
@@ -59,7 +60,8 @@ class Workload:
 
 
 def workload(database: Path, steps: StepRange | None) -> Workload:
-    load, everyone = Workload(database), members(database)
+    everyone = members(database)
+    load = Workload(database, jobs=len({member.job_id for member in everyone}))
     for member in everyone:
         with open_result(member.database) as view:
             _add(load, view, member, steps)
@@ -73,7 +75,7 @@ def workload(database: Path, steps: StepRange | None) -> Workload:
 def _add(load: Workload, view: DatabaseView, member: Member, steps: StepRange | None) -> None:
     own = "1" if member.device_id is None else f"device_id = {member.device_id:d}"
     chosen = f"{own} AND index_id IS NOT NULL AND {condition(steps)}"
-    rows = view.columns(analysed.steps, where=literal_column(chosen))
+    rows = view.columns(analysed.steps, where=literal_column(f"{chosen} AND {MAIN_DEVICES}"))
     if not rows.length:
         return
     devices, on_host = np.unique(rows.device_id).tolist(), bool((rows.host_start_ns != NULL).any())
@@ -107,7 +109,7 @@ def _add_steps(load: Workload, view: DatabaseView, device_id: int, steps: Frame,
     if parts.span_ns.sum() > union.total:
         work = next(work for work in work_by_device(view) if work.device_id == device_id)
         lanes = Lanes.of(work)
-        parts = Frame(lanes.breakdown(*union), launch_wait_ns=covered(_waiting_for_launch(work, lanes.busy), *union))
+        parts = Frame(lanes.breakdown(*union), launch_wait_ns=covered(waiting_for_launch(work, lanes.busy), *union))
     for part in PARTS if parts.length else ():
         load.parts[part] += int(parts[f"{part}_ns"].sum())
 

@@ -73,8 +73,8 @@ def command(
 
 def _describe(result: "BatchResult", job_depth: int | None) -> list[str]:
     from msprof_py.analysis.cluster_summary import ClusterSummary
-    from msprof_py.analysis.units import counted
     from msprof_py.cli.cluster_text import brief
+    from msprof_py.units import counted
 
     counts = {"parsed": result.parsed, "unchanged": result.unchanged, "left for the next run": result.deferred}
     outcomes = ", ".join(f"{count:,} {what}" for what, count in {**counts, "failed": result.failed}.items() if count)

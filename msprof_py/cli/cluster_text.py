@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msprof_py.analysis.cluster_summary import ClusterSummary, JobSummary, RankTime
-from msprof_py.analysis.units import counted, duration, percent, size
 from msprof_py.cli.terminal import paragraph, section, table
 from msprof_py.cluster.ranks import RankList
 from msprof_py.cluster.record import Note
 from msprof_py.cluster.stragglers import THRESHOLD
+from msprof_py.units import counted, duration, percent, size
 
-_LONGEST_RANK_LIST = 60
+_BRIEF_JOBS = 10
 
 
 def full(summary: ClusterSummary) -> list[str]:
@@ -24,8 +24,10 @@ def full(summary: ClusterSummary) -> list[str]:
 
 
 def brief(summary: ClusterSummary) -> list[str]:
-    """What `batch` prints of each job."""
-    return [line for job in summary.jobs for line in (*_heading(job, None), *_verdict(job, summary.top))]
+    """What `batch` prints. Jobs with stragglers come first."""
+    jobs = sorted(summary.jobs, key=lambda job: not job.stragglers)
+    lines = [line for job in jobs[:_BRIEF_JOBS] for line in (*_heading(job, None), *_verdict(job, summary.top))]
+    return lines + (["", f"... and {counted(len(jobs) - _BRIEF_JOBS, 'more job')}"] if jobs[_BRIEF_JOBS:] else [])
 
 
 def note_text(note: Note) -> str:
@@ -33,11 +35,7 @@ def note_text(note: Note) -> str:
 
 
 def _ranks_text(ranks: Iterable[int]) -> str:
-    listed = RankList.of(ranks)
-    text = str(listed)
-    if len(text) > _LONGEST_RANK_LIST:
-        text = f"{text[:_LONGEST_RANK_LIST].rpartition(',')[0]},... ({len(listed):,} in all)"
-    return f"rank{'s' * (len(listed) > 1)} {text}"
+    return RankList.of(ranks).in_words()
 
 
 def _more(items: Sequence[object], top: int | None, noun: str) -> list[str]:
@@ -78,8 +76,7 @@ def _verdict(job: JobSummary, top: int | None) -> list[str]:
         )
         lines += paragraph(rank.reason, "    ")
         if held_up := RankList.parse(rank.held_up):
-            names = _ranks_text(number for span in held_up.ranges for number in span)
-            lines += paragraph(f"Late only from waiting for it: {names}.", "    ")
+            lines += paragraph(f"Late only from waiting for it: {held_up.in_words()}.", "    ")
     return lines + [f"  {line}" for line in _more(job.stragglers, top, "straggler")]
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msprof_py.analysis.compare import Comparison, Run, TimeChange, WorkChange
 from msprof_py.analysis.findings import shortened
-from msprof_py.analysis.units import counted, duration, percent
 from msprof_py.cli.terminal import paragraph, section, table
+from msprof_py.units import counted, duration, percent
 
 _LABELS = {
     "step": "step",

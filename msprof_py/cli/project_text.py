@@ -3,8 +3,8 @@
 from msprof_py.analysis.framework import FrameworkTime
 from msprof_py.analysis.memory import MemoryPeak
 from msprof_py.analysis.project_summary import DeviceTime, Diagnostic, ProjectSummary
-from msprof_py.analysis.units import counted, duration, percent, size
 from msprof_py.cli.terminal import paragraph, section, table
+from msprof_py.units import counted, duration, percent, size
 
 _BAR_WIDTH = 20
 

@@ -21,9 +21,9 @@ from msprof_py.cluster.ranks import RankList, Ranks
 from msprof_py.cluster.record import BatchResult, JobRecord, Note, Outcome, ProjectRecord
 from msprof_py.cluster.remote import run_on_dask
 from msprof_py.cluster.schedule import Task, decoded_size, run_locally
-from msprof_py.cluster.scratch import sweep
 from msprof_py.cluster.walk import Tree, walk
 from msprof_py.errors import ProfileError, ProjectChangedError, UsageError
+from msprof_py.files import sweep
 from msprof_py.pipeline.discovery import Project, default_database, not_a_profile
 from msprof_py.pipeline.options import parse_options
 from msprof_py.pipeline.project import stored_fingerprint
@@ -73,10 +73,7 @@ def batch(
         run.write_database(tree, job_depth)
         if not (tree.projects or tree.broken):
             raise _nothing_found(Path(root), tree)
-        result = run.result(tree, time.perf_counter() - began)
-    if not result.jobs:
-        raise UsageError(f"{root}: no project there has a rank in {wanted}.")
-    return result
+        return run.result(tree, time.perf_counter() - began)
 
 
 def _nothing_found(root: Path, tree: Tree) -> ProfileError:

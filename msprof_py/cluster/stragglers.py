@@ -6,15 +6,17 @@ from typing import Any, Literal
 
 import msgspec
 
-from msprof_py.analysis.units import duration, percent
 from msprof_py.cluster.ranks import RankList
 from msprof_py.store.view_model import DatabaseView
+from msprof_py.units import duration, percent
 
 THRESHOLD = 0.03
 """The share of the run that a rank must cost its peers."""
+_THRESHOLD_WITH_NO_CAUSE = 0.08
+"""In a short run, chance alone can make one rank the late one."""
 _TIMES_TYPICAL = 2
 """Where all ranks keep each other waiting in turn, that is jitter, and nobody's fault."""
-_OPERATORS_NAMED = 3
+_OPERATORS_NAMED, _LONGEST_NAME = 3, 60
 
 Cause = Literal["kernels", "idle", "link", "transfers", "unknown"]
 
@@ -50,11 +52,7 @@ def find_stragglers(view: DatabaseView, job_id: int, steps: str = "1") -> list[S
     for rank in ranks:
         delays[rank["peer_set"]].append(rank["delay_ns"])
     typical = {peer_set: median_low(values) for peer_set, values in delays.items()}
-    named = [
-        rank
-        for rank in ranks
-        if rank["delay_ns"] >= max(THRESHOLD * rank["period_ns"], _TIMES_TYPICAL * typical[rank["peer_set"]], 1)
-    ]
+    named = [rank for rank in ranks if _stands_out(rank, typical[rank["peer_set"]])]
     if not named:
         return []
     evidence = _Evidence(view, job_id, steps, ranks)
@@ -66,6 +64,12 @@ def find_stragglers(view: DatabaseView, job_id: int, steps: str = "1") -> list[S
         )
         for rank in named
     ]
+
+
+def _stands_out(rank: Any, typical_ns: int) -> bool:
+    has_cause = max(rank["kernels_ns"], rank["idle_ns"], rank["transfer_ns"]) >= THRESHOLD / 2 * rank["period_ns"]
+    least = (THRESHOLD if has_cause else _THRESHOLD_WITH_NO_CAUSE) * rank["period_ns"]
+    return bool(rank["delay_ns"] >= max(least, _TIMES_TYPICAL * typical_ns, 1))
 
 
 class _Evidence:
@@ -132,6 +136,12 @@ class _Evidence:
             usual = typical_ns * typical_count if ranks > 1 else 0
             if (more := count * mean_ns - usual) > 0:
                 how = f"+{percent(more, usual)}" if usual else "its peers do not run it"
-                extra.append((more, f"{name} ({duration(more)} more, {how})"))
+                extra.append((more, f"{_short(name)} ({duration(more)} more, {how})"))
         worst = [text for _, text in sorted(extra, reverse=True)[:_OPERATORS_NAMED]]
         return f", most of all in {', '.join(worst)}" if worst else ""
+
+
+def _short(name: str) -> str:
+    """A GPU kernel's name, with its templates and arguments, can fill a screen."""
+    name = name.removeprefix("void ")
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."

@@ -67,7 +67,10 @@ class ParallelOverlap(Calculator):
 def _write_steps(work: DeviceWork, lanes: Lanes, steps: Frame, out: Writer) -> None:
     ids = steps.only("device_id", "model_id", "index_id")
     figures = lanes.breakdown(steps.start_ns, steps.end_ns)
-    launch_wait_ns = covered(_waiting_for_launch(work, lanes.busy), steps.start_ns, steps.end_ns)
+    launch_wait_ns = covered(waiting_for_launch(work, lanes.busy), steps.start_ns, steps.end_ns)
+    shared = figures.span_ns.sum() - merge(Intervals(steps.start_ns, steps.end_ns)).total
+    message = "Step windows overlap by this many nanoseconds, which count for each step but once for the run."
+    out.inform("steps_overlap", "steps", shared, message)
     out.write(analysed.step_breakdown, **ids, **figures, launch_wait_ns=launch_wait_ns)
     out.write(analysed.computation_time, **ids, step_time=figures.span_ns, computation_time=figures.compute_ns)
 
@@ -95,8 +98,10 @@ def _write_ops(work: DeviceWork, lanes: Lanes, steps: Frame, out: Writer) -> Non
     out.inform("op_outside_steps", "HcclOperatorOverlap", np.count_nonzero(step == NULL), message)
 
 
-def _waiting_for_launch(work: DeviceWork, busy: Intervals) -> Intervals:
+def waiting_for_launch(work: DeviceWork, busy: Intervals) -> Intervals:
     """The part of each gap that passed before the host began to launch the work that ended the gap."""
+    if work.device_id == common.HOST_DEVICE:
+        return Intervals(busy.start[:0], busy.end[:0])
     names = ("start_ns", "launch_ns")
     enders = Frame.concatenate([work.tasks.only(*names).take(work.is_of("compute")), work.ops.only(*names)])
     order = np.argsort(enders.start_ns, kind="stable")

@@ -15,7 +15,6 @@ from msprof_py.analysis.members import Member, cluster_members
 from msprof_py.analysis.project_summary import Diagnostic, select, summarise_project
 from msprof_py.analysis.results import open_result
 from msprof_py.analysis.step_range import StepRange, condition
-from msprof_py.analysis.units import counted
 from msprof_py.arrays import Array, Frame, match, pick
 from msprof_py.exporters.html import job_tables, tables
 from msprof_py.exporters.html.grids import Axis
@@ -32,6 +31,7 @@ from msprof_py.exporters.html.steps import (
 )
 from msprof_py.store.schema import cluster
 from msprof_py.store.view_model import DatabaseView
+from msprof_py.units import counted
 
 _MOST_JOBS = 4
 _MOST_RANK_ROWS = 1024

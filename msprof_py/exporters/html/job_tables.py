@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from msprof_py.analysis.cluster_summary import JobSummary, RankTime
-from msprof_py.analysis.units import duration, percent
 from msprof_py.cluster.ranks import RankList
 from msprof_py.exporters.html.page import Section, table_section, whole
+from msprof_py.units import duration, percent
 
 
 def jobs(rows: Iterable[JobSummary], note: str) -> Section | None:

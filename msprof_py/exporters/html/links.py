@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from msprof_py.analysis.units import duration, size
 from msprof_py.exporters.html.grids import Axis, Layer, binning_note, grid
 from msprof_py.exporters.html.page import Section, table_section, whole
+from msprof_py.units import duration, size
 
 _COLUMNS = {
     "From": str,

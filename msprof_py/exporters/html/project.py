@@ -7,9 +7,9 @@ from sqlalchemy import literal_column
 
 from msprof_py.analysis.activity import activity
 from msprof_py.analysis.findings import project_findings, shortened
+from msprof_py.analysis.members import MAIN_DEVICES
 from msprof_py.analysis.project_summary import ProjectSummary, summarise_project
 from msprof_py.analysis.step_range import StepRange, condition
-from msprof_py.analysis.units import counted
 from msprof_py.arrays import Frame, encode
 from msprof_py.exporters.html import tables
 from msprof_py.exporters.html.grids import Axis
@@ -26,11 +26,13 @@ from msprof_py.exporters.html.steps import (
 )
 from msprof_py.store.schema import analysed
 from msprof_py.store.view_model import DatabaseView
+from msprof_py.units import counted
 
 
 def project_page(view: DatabaseView, database: Path, steps: StepRange | None) -> str:
     summary = summarise_project(view, database, steps, top=MOST_ROWS + 1)
-    rows = view.columns(analysed.step_breakdown, "device_id", *STEP_COLUMNS, where=literal_column(condition(steps)))
+    chosen = f"{MAIN_DEVICES} AND {condition(steps)}"
+    rows = view.columns(analysed.step_breakdown, "device_id", *STEP_COLUMNS, where=literal_column(chosen))
     sections = [
         breakdown_section(rows, rows.device_id, "device"),
         heat_section(rows, rows.device_id, "device"),
@@ -53,8 +55,7 @@ def project_page(view: DatabaseView, database: Path, steps: StepRange | None) ->
 
 def _facts(summary: ProjectSummary) -> list[object]:
     return [
-        summary.producer,
-        *{device.name: None for device in summary.devices},
+        *dict.fromkeys([summary.producer, *(device.name for device in summary.devices)]),
         summary.rank_id is not None and f"rank {summary.rank_id}",
         summary.hostname and f"on {summary.hostname}",
         counted(summary.task_count, "device task"),

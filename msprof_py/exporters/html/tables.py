@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msprof_py.analysis.framework import FrameworkTime
 from msprof_py.analysis.project_summary import CollectiveTime, Diagnostic, HostTime, OperatorTime
-from msprof_py.analysis.units import duration, percent, size
 from msprof_py.exporters.html.page import Section, table_section, whole
+from msprof_py.units import duration, percent, size
 
 
 def operators(rows: Iterable[OperatorTime], note: str = "") -> Section | None:

@@ -13,7 +13,6 @@ from msprof_py.analysis.members import Member, members
 from msprof_py.analysis.project_summary import check_steps_exist
 from msprof_py.analysis.results import open_result
 from msprof_py.analysis.step_range import StepRange, condition
-from msprof_py.analysis.units import duration
 from msprof_py.cluster.ranks import RankList
 from msprof_py.errors import UsageError
 from msprof_py.exporters.formats import check_destination
@@ -26,6 +25,7 @@ from msprof_py.exporters.timeline.host import Host
 from msprof_py.files import replacing
 from msprof_py.store.schema.common import HOST_DEVICE
 from msprof_py.store.view_model import DatabaseView
+from msprof_py.units import duration
 
 _INTERVALS = ("span_records", "task_records", "communication_ops", "steps", "host_steps")
 _EXTENTS = " UNION ALL ".join(
@@ -141,7 +141,7 @@ def _host_cut(view: DatabaseView, cut: Cut, steps: StepRange | None) -> Cut:
     """The host runs ahead of the device, so its window opens at the first launch of the steps' work."""
     if steps is None:
         return cut
-    on_device = _cut_to(view, Cut(0, 0, FOREVER), "steps WHERE 1", steps)
+    on_device = _cut_to(view, Cut(0, -FOREVER, FOREVER), "steps WHERE 1", steps)
     [row] = view.query(
         f"""SELECT min(first), max(last) FROM (
             SELECT min(ifnull(host_start_ns, start_ns), start_ns) AS first, max(ifnull(host_end_ns, 0), end_ns) AS last

@@ -35,6 +35,7 @@ PROJECT.view(
     "Host calls, framework operators, oneDNN primitives and recorded scopes.",
     *fields_of(span_records, "s", "id"),
     *fields_of(analysed.span_tree, "t", "parent_id"),
+    *fields_of(common.span_causes, "c", "cause_id"),
     *fields_of(span_records, "s", "thread_id"),
     *fields_of(span_kinds, "k", "name"),
     *fields_of(span_records, "s", "start_ns", "end_ns"),
@@ -43,7 +44,8 @@ PROJECT.view(
     *fields_of(span_kinds, "k", "layer", "kind", "item", "shape", "attributes", "sample_rate"),
     *fields_of(span_details, "d", "layer_sequence_index", "allocated_memory", "peak_memory", "sequence_number"),
     source="span_records s JOIN span_kinds k ON k.id = s.kind_id\n"
-    "LEFT JOIN span_tree t ON t.id = s.id LEFT JOIN span_details d ON d.id = s.id",
+    "LEFT JOIN span_tree t ON t.id = s.id LEFT JOIN span_details d ON d.id = s.id\n"
+    "LEFT JOIN span_causes c ON c.id = s.id",
 )
 PROJECT.view(
     "api_calls",
