@@ -44,6 +44,8 @@ def training(out):
     span(out, "triton_fused", "framework", 60, 70)
     launch(out, 61, 9)
     span(out, "autograd::engine::evaluate_function: AddmmBackward0", "framework", 200, 250, thread=3, sequence_number=5)
+    span(out, "backward", "model", 190, 255)
+    span(out, "over by then", "model", 191, 195)
     span(out, "aten::mm", "framework", 210, 220, thread=3)
     launch(out, 211, 30, thread=3)
     span(out, "c10d::allreduce_", "framework", 260, 270, thread=3)
@@ -67,7 +69,11 @@ def test_a_planted_training_step(tmp_path):
     ]
     modules = [(None, 503, 503, 0), ("nn.Module: Linear_0", 100, 100, 30), ("nn.Module: Net_0", 9, 109, 0)]
     assert rows(ours, STATISTICS, "module") == modules
-    assert rows(ours, STATISTICS, "annotation") == [(None, 533, 533, 30), ("forward", 79, 79, 0)]
+    assert rows(ours, STATISTICS, "annotation") == [
+        (None, 503, 503, 0),
+        ("backward", 30, 30, 30),
+        ("forward", 79, 79, 0),
+    ]
     first_step = msprof_py.summary(ours, steps=1)
     assert [(time.name, time.share) for time in first_step.framework_operators] == [
         ("aten::addmm", 70 / 79),

@@ -98,7 +98,11 @@ def _roles(view: ViewModel, ids: Ints, kinds: Frame, kind: Ints) -> tuple[dict[s
     roles = {}
     for name in framework.ROLES:
         if kinds[name].any():
-            chain = _through_forward_pass(view, ids, above, kinds.backward[kind]) if name == "module" else above
+            chain = above
+            if name == "module":
+                chain = _through_forward_pass(view, ids, above, kinds.backward[kind])
+            elif name == "annotation":
+                chain = _through_waiting_thread(view, above, kinds.backward[kind], kinds.annotation[kind], in_backward)
             credited = innermost = _innermost(kinds[name][kind], chain)
             if name == "operator":  # aten::mm is what users wrote; aclnnMm and record_param_comms are its insides
                 namespaced = _innermost(kinds.namespaced[kind], chain)
@@ -119,6 +123,28 @@ def _through_forward_pass(view: ViewModel, ids: Ints, above: Ints, is_backward: 
     )
     chain = above.copy()
     chain[backward.span[origin != NULL]] = forward.span[origin[origin != NULL]]
+    return chain
+
+
+def _through_waiting_thread(
+    view: ViewModel, above: Ints, is_backward: Mask, is_annotation: Mask, in_backward: Mask
+) -> Ints:
+    """Autograd has threads of its own. Hang their work under the annotation in which the program waits for them."""
+    roots, annotations = np.flatnonzero(is_backward & (above == NULL)), np.flatnonzero(is_annotation & ~in_backward)
+    if not len(roots) or not len(annotations):
+        return above
+    spans = view.columns(common.span_records, "thread_id", "start_ns", "end_ns")
+    threads = group_by(spans.thread_id[~in_backward])
+    busiest = spans.thread_id[~in_backward][threads.first[threads.sizes().argmax()]]
+    annotations = annotations[spans.thread_id[annotations] == busiest]
+    annotations = annotations[np.argsort(spans.start_ns[annotations], kind="stable")]
+    found = pick(annotations, np.searchsorted(spans.start_ns[annotations], spans.start_ns[roots], "right") - 1)
+    for _ in range(_DEEPEST):
+        if not (has_ended := (found != NULL) & (spans.end_ns[found] < spans.end_ns[roots])).any():
+            break
+        found[has_ended] = above[found[has_ended]]
+    chain = above.copy()
+    chain[roots] = found
     return chain
 
 
