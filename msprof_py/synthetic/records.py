@@ -11,7 +11,7 @@ import numpy as np
 from msprof_py.arrays import Array, Ints, occurrence
 from msprof_py.parsers.ascend import enums, layouts
 from msprof_py.parsers.ascend.slices import select
-from msprof_py.parsers.msprof_db.communication import name_hash
+from msprof_py.parsers.msprof_db.groups import name_hash
 
 EPOCH_NS = 1_780_000_000 * 10**9
 """The wall clock at time 0."""
@@ -189,7 +189,7 @@ class Records:
             stamps = {f"collectionTime{which}": (EPOCH_NS + time) // 1000, "clockMonotonicRaw": _UPTIME_NS + time}
             return json.dumps({f"collectionDate{which}": "", **{key: str(value) for key, value in stamps.items()}})
 
-        anchor = f"clock_monotonic_raw: {_UPTIME_NS}\ncntvct: {{}}\n"
+        anchor = f"clock_monotonic_raw: {_UPTIME_NS}\ncntvct: {{}}\ncntvct_diff: 0\n"
         files = {
             "info.json": json.dumps(info | self.info),
             "sample.json": json.dumps(sample | self.sample),
