@@ -181,6 +181,8 @@ def _notes(old: Workload, new: Workload) -> list[str]:
     if any(names) and not names[0] & names[1]:
         notes.append("The runs have no device operator in common, so each is listed as new or gone.")
     for side, load in (("A", old), ("B", new)):
+        if load.jobs > 1:
+            notes.append(f"{side} holds {load.jobs} jobs, and its figures are means over them all.")
         if load.has_warnings:
             notes.append(f"{side} was parsed with warnings, so its figures may be affected. `summary` lists them.")
     return notes

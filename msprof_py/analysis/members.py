@@ -7,6 +7,9 @@ from msprof_py.analysis.results import is_cluster, open_result
 from msprof_py.errors import ProfileError
 from msprof_py.store.view_model import DatabaseView
 
+MAIN_DEVICES = "(device_id >= 0 OR NOT EXISTS (SELECT 1 FROM steps WHERE device_id >= 0))"
+"""SQL for the devices that means are taken over. Beside an accelerator, the host's own collectives would skew them."""
+
 
 class Member(NamedTuple):
     database: Path

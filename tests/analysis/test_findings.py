@@ -4,7 +4,7 @@ from msprof_py.analysis.results import open_result
 from msprof_py.analysis.step_range import StepRange
 from msprof_py.store.schema import common
 from tests.planted_run import at, planted_run
-from tests.support import plant_tasks, planted_database
+from tests.support import plant_ops, plant_tasks, planted_database
 
 
 def findings(database, steps=None):
@@ -58,3 +58,11 @@ def test_the_host_is_not_judged_without_launches(tmp_path):
     )
     assert set(found) == {"idle", "heaviest"}
     assert "80.0%" in found["idle"].headline and "cannot tell" in found["idle"].detail
+
+
+def test_collectives_on_the_host_do_not_skew_the_device(tmp_path):
+    plain = planted_run(tmp_path / "a.db")
+    mixed = planted_run(tmp_path / "b.db", more=lambda out: plant_ops(out, [(at(0), at(3000))], "barrier", -1))
+    assert [finding.headline for finding in findings(mixed).values()] == [f.headline for f in findings(plain).values()]
+    compared = msprof_py.diff(plain, mixed)
+    assert (compared.step.change_ns, compared.collectives[0].name) == (0, "barrier")

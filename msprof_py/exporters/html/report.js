@@ -196,3 +196,4 @@ for (const figure of document.querySelectorAll("figure")) {
   const chart = JSON.parse(figure.querySelector("script").textContent);
   CHARTS[chart.kind](figure, chart);
 }
+requestAnimationFrame(() => setTimeout(() => document.body.classList.remove("opening"), 50));
