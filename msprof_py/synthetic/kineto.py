@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 BASE_NS = 1_759_300_074_000_000_000
-LAYERS_PER_STEP = 400
+STEPS = 5
+"""As in real captures, a large file has long steps rather than many."""
 _LAYERS_PER_COLLECTIVE = 25
 _LAYER_NS = 200_000
 _FIRST_NS = 2_915_995_412_000_000
@@ -31,49 +32,52 @@ _COLLECTIVE = (
 
 
 class Planted(NamedTuple):
-    steps: int
     compute_ns: int
     communication_ns: int
     overlap_ns: int
 
 
 def write_kineto_trace(path: Path, megabytes: float) -> Planted:
-    """Write whole steps until the text has this size. A name that ends in .gz is gzipped."""
-    writer = _Steps()
+    """Write a trace whose text has this size. A name that ends in .gz is gzipped."""
+    writer = _Events()
     with gzip.open(path, "wb", compresslevel=1) if path.suffix == ".gz" else path.open("wb") as file:
         size = file.write(f'{json.dumps(_HEADER, indent=2)[:-2]},\n  "traceEvents": ['.encode())
-        while size < megabytes * 10**6 or not writer.steps:
-            size += file.write(writer.step().encode())
+        for step in range(1, STEPS + 1):
+            start = writer.now
+            while size < megabytes * 10**6 * step / STEPS or writer.now == start:
+                size += file.write(writer.layer().encode())
+            mark = writer.host("user_annotation", f"ProfilerStep#{step}", start, writer.now - start - 1000)
+            size += file.write(mark.encode())
         name = (
             f'{{"name": "process_name", "ph": "M", "ts": 0, "pid": {_PROCESS}, "tid": 0, "args": {{"name": "python"}}}}'
         )
         file.write(f'\n  {name}\n  ],\n  "traceName": "synthetic"\n}}'.encode())
-    return Planted(writer.steps, writer.compute_ns, writer.communication_ns, writer.overlap_ns)
+    return Planted(writer.compute_ns, writer.communication_ns, writer.overlap_ns)
 
 
-class _Steps:
+class _Events:
     def __init__(self) -> None:
-        self.steps = self.compute_ns = self.communication_ns = self.overlap_ns = self._ids = 0
+        self._layers = self.compute_ns = self.communication_ns = self.overlap_ns = self._ids = 0
         self._random = random.Random(5)
 
-    def step(self) -> str:
-        start = _FIRST_NS + self.steps * LAYERS_PER_STEP * _LAYER_NS
-        self.steps += 1
-        mark = self._host("user_annotation", f"ProfilerStep#{self.steps}", start, LAYERS_PER_STEP * _LAYER_NS - 1000)
-        return mark + "".join(self._layer(index, start + index * _LAYER_NS + 1000) for index in range(LAYERS_PER_STEP))
+    @property
+    def now(self) -> int:
+        return _FIRST_NS + self._layers * _LAYER_NS
 
-    def _layer(self, index: int, start: int) -> str:
+    def layer(self) -> str:
+        index, start = self._layers, self.now + 1000
+        self._layers += 1
         operator, width = _OPERATORS[index % len(_OPERATORS)], 256 * (1 + index % 13)
         frames = [f"nn.Module: Block_{index % 50}"]
         frames += [f"model/layers/{operator}.py({40 + 7 * depth + index % 5}): forward" for depth in range(11)]
         events = [
-            self._host("python_function", frame, start + 900 * depth, 150_000 - 1900 * depth - self._jitter())
+            self.host("python_function", frame, start + 900 * depth, 150_000 - 1900 * depth - self._jitter())
             for depth, frame in enumerate(frames)
         ]
         inputs = f'"Input type": ["float", "float"], "Input Dims": [[32, {width}], [{width}, {width}]]'
         for name, offset, length in ((operator, 20_000, 60_000), ("empty", 22_000, 3000), ("view", 26_000, 2000)):
-            events.append(self._host("cpu_op", f"aten::{name}", start + offset, length - self._jitter(), inputs))
-        events.append(self._host("cuda_runtime", "cudaStreamIsCapturing", start + 30_000, 1000 + self._jitter()))
+            events.append(self.host("cpu_op", f"aten::{name}", start + offset, length - self._jitter(), inputs))
+        events.append(self.host("cuda_runtime", "cudaStreamIsCapturing", start + 30_000, 1000 + self._jitter()))
         kernel = f"void at::native::vectorized_{operator}_kernel<4, float, {width}>(int, float*, float const*, long)"
         duration = self._random.randrange(60_000, 120_000)
         events.append(self._launch(kernel, 7, start + 40_000, duration, f'"grid": [{width}, 1, 1]'))
@@ -89,7 +93,7 @@ class _Steps:
     def _jitter(self) -> int:
         return self._random.randrange(500)
 
-    def _host(self, category: str, name: str, start: int, duration: int, more: str = "") -> str:
+    def host(self, category: str, name: str, start: int, duration: int, more: str = "") -> str:
         self._ids += 1
         args = {
             "python_function": f'"Python parent id": {self._ids - 1}, "Python id": {self._ids}, "Ev Idx": {self._ids}',
@@ -98,7 +102,7 @@ class _Steps:
         return _event(category, name, _PROCESS, _PROCESS, start, duration, f"{args}, {more}" if more else args)
 
     def _launch(self, kernel: str, stream: int, start: int, duration: int, more: str) -> str:
-        call = self._host("cuda_runtime", "cudaLaunchKernel", start, 5000 + self._jitter())
+        call = self.host("cuda_runtime", "cudaLaunchKernel", start, 5000 + self._jitter())
         args = (
             f'"External id": {self._ids}, "queued": 0, "device": 0, "context": 1, "stream": {stream}, '
             f'"correlation": {self._ids}, "registers per thread": 32, "shared memory": 0, "block": [128, 1, 1], {more}'

@@ -31,6 +31,8 @@ LAYER_FIGURES = ("layer_sequence_index", "allocated_memory", "peak_memory")
 """go-pytorch writes these beside the name."""
 LATEST_NS = 2**62
 _FLOW_PHASES = frozenset("stf")
+_CALL_CATEGORIES = frozenset(("cuda_runtime", "cuda_driver"))
+"""Their args repeat those of the kernels that they launch."""
 _EXACT_FLOAT_US = 2**43
 """Below this, a float64 of microseconds still tells nanoseconds apart."""
 
@@ -156,12 +158,12 @@ class EventDecoder:
         # Python frames are often most of a file, and their args are ids that nesting makes redundant.
         rows = [row for row, event in enumerate(events) if event.cat != "python_function"]
         chosen = [events[row] for row in rows]
-        text = _array_of([b"{}" if len(event.args) < 5 else event.args for event in chosen])  # `null` is shorter
-        described, figures = (
-            _ENCODER.encode_lines(self._form_args.decode(text)).splitlines(),
-            self._figures.decode(text),
-        )
-        found = {name: _integers(figures, name) for name, key in FIGURES.items() if b'"%b"' % key.encode() in text}
+        args = [event.args if len(event.args) > len("null") else b"{}" for event in chosen]
+        figures = self._figures.decode(_array_of(args))
+        present = _ENCODER.encode(figures)
+        found = {name: _integers(figures, name) for name, key in FIGURES.items() if b'"%b"' % key.encode() in present}
+        args = [b"{}" if event.cat in _CALL_CATEGORIES else text for event, text in zip(chosen, args, strict=True)]
+        described = _ENCODER.encode_lines(self._form_args.decode(_array_of(args))).splitlines()
         if any(event.cat is None for event in chosen):
             layers = {name: _integers(chosen, name) for name in LAYER_FIGURES}
             if any((values != NULL).any() for values in layers.values()):

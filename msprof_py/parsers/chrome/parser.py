@@ -77,7 +77,7 @@ class TraceParser(Parser):
             dialect = next(dialect for dialect in DIALECTS if dialect.recognises(trace))(trace)
             clock, meanings = self._clock(decoder, dialect, out), Meanings(dialect)
             is_cut = self._report_damage(reader, dialect, stream.position, out) or stream.damage is not None
-            self._report_times(decoder, clock, out)
+            self._report_times(decoder, dialect, clock, out)
             start_ns, end_ns = self._write_events(self._placed(_replay(spool), clock, meanings, out), meanings, out)
         hostname = trace.header.get("host_name")
         out.write(
@@ -126,13 +126,17 @@ class TraceParser(Parser):
         out.warn("damaged_header", path.name, fault not in (None, EOFError), message)
         return is_cut
 
-    def _report_times(self, decoder: EventDecoder, clock: Clock, out: Writer) -> None:
+    def _report_times(self, decoder: EventDecoder, dialect: Dialect, clock: Clock, out: Writer) -> None:
         decoder.untimed.warn(out, "untimed_event", self._path, "These events have no usable ts, and were left out.")
         message = "These events have a negative or unusable dur. They were kept, with no length."
         decoder.no_duration.warn(out, "negative_duration", self._path, message)
         if clock.zero_is_unset:
             message = "These events have ts 0 or less, far from all others. They cannot be placed, and were left out."
             decoder.at_zero.warn(out, "zero_timestamp", self._path, message)
+        elif not dialect.counts_from_start:
+            message = "These events have ts 0 or less. Others are near that time, so they were kept. The first is at "
+            message += f"byte offset {decoder.at_zero.offset}."
+            out.inform("zero_timestamp", self._path.name, decoder.at_zero.count, message)
 
     def _placed(self, blocks: Iterator[Frame], clock: Clock, meanings: Meanings, out: Writer) -> Iterator[Frame]:
         """Whole events on the final clock. Those written as two events come last."""

@@ -1,8 +1,7 @@
 from msprof_py.parsers.chrome.dialect import INSTANT_PHASES, SPAN_PHASES, Dialect, Role, Trace, not_understood, span
 from msprof_py.parsers.chrome.events import Form
 
-_OWN_CATEGORIES = {"glow", "Request", "Copy", "Debug", "Standard"}
-_CATEGORIES = _OWN_CATEGORIES | {"Operator", "Runtime", "None", "Unknown", "__metadata"}
+_CATEGORIES = {"glow", "Request", "Runtime", "Copy", "Operator", "Debug", "Standard", "None", "Unknown"}
 
 
 class Glow(Dialect):
@@ -14,9 +13,10 @@ class Glow(Dialect):
     def recognises(trace: Trace) -> bool:
         """Early Kineto has Operator and Runtime too, but never pid 0 for them."""
         events = [form for form in trace.forms if form.phase != "M"]
-        if trace.metadata.get(("process_name", "0")) == "glow" or "glow" in trace.categories:
+        if "glow" in trace.categories or trace.metadata.get(("process_name", "0")) == "glow":
             return True
-        return bool(events) and all(form.category in _CATEGORIES and form.process == "0" for form in events)
+        is_marked = "__metadata" in trace.categories or {form.category for form in events} <= _CATEGORIES
+        return is_marked and {form.process for form in events} == {"0"}
 
     def role(self, form: Form) -> Role:
         if form.phase not in SPAN_PHASES | INSTANT_PHASES:

@@ -1,0 +1,42 @@
+"""Small traces with planted values."""
+
+import json
+
+import msprof_py
+
+BASE_NS = 1_700_000_000_000_000_000
+T0_US = 5_000_000_000
+T0_NS = BASE_NS + T0_US * 1000
+
+
+def host(name, ts, dur, cat="cpu_op", tid=11, args=None):
+    return {
+        "ph": "X",
+        "cat": cat,
+        "name": name,
+        "pid": 10,
+        "tid": tid,
+        "ts": T0_US + ts,
+        "dur": dur,
+        "args": args or {},
+    }
+
+
+def launch(ts, correlation, tid=11):
+    return host("cudaLaunchKernel", ts, 2, "cuda_runtime", tid, {"correlation": correlation})
+
+
+def kernel(name, ts, dur, correlation=0, stream=7, cat="kernel", args=None):
+    args = {"device": 1, "stream": stream, "correlation": correlation} | (args or {})
+    return host(name, ts, dur, cat, stream, args) | {"pid": 1}
+
+
+def kineto(events, **header):
+    return {"schemaVersion": 1, "baseTimeNanoseconds": BASE_NS, **header, "traceEvents": events}
+
+
+def parsed(folder, content, name="trace.json", **options):
+    """The database of a file with these bytes, this text or this JSON."""
+    content = json.dumps(content, indent=1) if isinstance(content, dict | list) else content
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return msprof_py.parse(folder / name, force=True, **options).database
