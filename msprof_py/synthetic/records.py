@@ -11,7 +11,7 @@ import numpy as np
 from msprof_py.arrays import Array, Ints, occurrence
 from msprof_py.parsers.ascend import enums, layouts
 from msprof_py.parsers.ascend.slices import select
-from msprof_py.parsers.msprof_db.groups import name_hash
+from msprof_py.parsers.msprof_db.communication import name_hash
 
 EPOCH_NS = 1_780_000_000 * 10**9
 """The wall clock at time 0."""
