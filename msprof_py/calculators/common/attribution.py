@@ -134,9 +134,8 @@ def _through_waiting_thread(
     if not len(roots) or not len(annotations):
         return above
     spans = view.columns(common.span_records, "thread_id", "start_ns", "end_ns")
-    threads = group_by(spans.thread_id[~in_backward])
-    busiest = spans.thread_id[~in_backward][threads.first[threads.sizes().argmax()]]
-    annotations = annotations[spans.thread_id[annotations] == busiest]
+    threads = group_by(spans.thread_id[annotations])
+    annotations = annotations[threads.of_row == threads.sizes().argmax()]  # the main thread has the most
     annotations = annotations[np.argsort(spans.start_ns[annotations], kind="stable")]
     found = pick(annotations, np.searchsorted(spans.start_ns[annotations], spans.start_ns[roots], "right") - 1)
     for _ in range(_DEEPEST):
