@@ -1,6 +1,28 @@
+import pytest
 from hypothesis import HealthCheck, settings
+
+import msprof_py
+from msprof_py.synthetic.training import TrainingJob
+from tests.support import copy_of
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def training(tmp_path_factory):
+    """One rank of a small planted job. Tests that change it work on a copy."""
+    [rank] = TrainingJob(ranks=1, steps=3, kernels_per_step=40, slice_bytes=8192).write(tmp_path_factory.mktemp("job"))
+    return rank
+
+
+@pytest.fixture(scope="session")
+def training_database(training, tmp_path_factory):
+    return msprof_py.parse(training.folder, tmp_path_factory.mktemp("parsed") / "msprof-py.db").database
+
+
+@pytest.fixture
+def dump(training, tmp_path):
+    return copy_of(training.folder, tmp_path)
