@@ -4,6 +4,8 @@ A collective ends at one moment on all its ranks. So under the right shift, type
 by a constant: the offset between the two clocks, whatever it is.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, find
@@ -13,8 +15,15 @@ _REACH = 64
 _WINDOW, _SMALLEST_WINDOW = 32, 8
 _DECISIVE = 4
 """Timing overrules the expected shift only if it fits this many times better."""
+_STEADY = 0.05
+"""Timing says nothing unless the offset wavers by less than this share of the time from op to op."""
 _CLOCK_NOISE_NS = 1000
 _MOST_SEARCHES = 200
+
+
+class _Fit(NamedTuple):
+    shift: int
+    is_steady: bool
 
 
 def align(ops: Frame, reference: Frame) -> Ints:
@@ -27,9 +36,9 @@ def align(ops: Frame, reference: Frame) -> Ints:
         low, high = pieces.pop()
         width = min(_WINDOW, (high - low) // 2) if high - low >= 2 * _SMALLEST_WINDOW else high - low
         head = _best_shift(ops, slice(low, low + width), reference, shift)
-        tail = head if width == high - low else _best_shift(ops, slice(high - width, high), reference, head)
-        if head == tail:
-            shifts[low:] = shift = head
+        tail = head if width == high - low else _best_shift(ops, slice(high - width, high), reference, head.shift)
+        if head.shift == tail.shift and (tail.is_steady or not head.is_steady):
+            shifts[low:] = shift = head.shift
         else:  # an op was lost in between
             pieces += [((low + high) // 2, high), (low, (low + high) // 2)]
     rows = find(reference.position, ops.position + shifts)
@@ -49,7 +58,7 @@ def _differ(ours: Array, theirs: Array) -> Mask:
     return differs
 
 
-def _best_shift(ops: Frame, window: slice, reference: Frame, expected: int) -> int:
+def _best_shift(ops: Frame, window: slice, reference: Frame, expected: int) -> _Fit:
     sample = ops.take(window)
     by_clock = min(int(np.searchsorted(reference.end_ns, sample.end_ns[0])), reference.length - 1)
     guesses = [reference.position[-1] - ops.position[-1], reference.position[by_clock] - sample.position[0]]
@@ -60,11 +69,11 @@ def _best_shift(ops: Frame, window: slice, reference: Frame, expected: int) -> i
     rows = find(reference.position, (sample.position + shifts[:, None]).ravel()).reshape(len(shifts), -1)
     paired = np.count_nonzero(rows != NULL, axis=1)
     if 2 * paired[0] < sample.length and window.start:  # the reference ends before this window
-        return expected
+        return _Fit(expected, is_steady=True)
     usable = paired >= max(min(sample.length, 3), (sample.length + 1) // 2)
     usable[0] = paired[0] > 0
     if not usable.any():
-        return expected
+        return _Fit(expected, is_steady=False)
     shifts, rows, paired = shifts[usable], rows[usable], paired[usable]
 
     wrong = np.count_nonzero(disagree(sample, reference, rows), axis=1) / paired
@@ -72,5 +81,7 @@ def _best_shift(ops: Frame, window: slice, reference: Frame, expected: int) -> i
     jumps = np.abs(np.diff(sample.end_ns - reference.end_ns[rows], axis=1)) * both
     unrest = jumps.sum(axis=1) / np.maximum(both.sum(axis=1), 1)
     fits = wrong <= wrong.min() + 0.1
-    fits &= unrest <= _DECISIVE * unrest[fits].min() + _CLOCK_NOISE_NS
-    return int(shifts[np.argmax(fits)])
+    is_steady = bool(unrest[fits].min() <= _STEADY * np.ptp(sample.end_ns) / sample.length)
+    if is_steady:
+        fits &= unrest <= _DECISIVE * unrest[fits].min() + _CLOCK_NOISE_NS
+    return _Fit(int(shifts[np.argmax(fits)]), is_steady)

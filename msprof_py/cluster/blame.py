@@ -24,7 +24,7 @@ def assign_blame(traffic: Traffic, topology: Topology, slow_senders: Mapping[int
     """The periods that have matched collectives, with the columns of `step_delays`. Ranks are still positions."""
     periods = traffic.take_periods()
     periods["peer_set"] = topology.peer_set[periods.rank]
-    for name in ("matched", "wait_ns", "late_ns", "transit_ns", "pipeline_ns", "delay_ns", "collectives"):
+    for name in ("matched", "came_last", "wait_ns", "late_ns", "transit_ns", "pipeline_ns", "delay_ns", "collectives"):
         periods[name] = np.zeros(periods.length, np.int64)
     holds = [hold for group in topology.within_stage for hold in _add_waits(group, periods, is_bubble=False)]
     holds += [hold for group in topology.across_stages for hold in _add_waits(group, periods, is_bubble=True)]
@@ -34,14 +34,14 @@ def assign_blame(traffic: Traffic, topology: Topology, slow_senders: Mapping[int
     holds += _shift_to_slow_links(transfer, periods, topology.within_stage, slow_senders)
     own = sum(np.maximum(part, 0) for part in (kernels, idle, transfer))
     root = _roots(periods, np.asarray(own), holds, _can_be_held(topology)[periods.rank] | (periods.pipeline_ns > 0))
-    for group in topology.within_stage:
-        _charge(group, periods, root)
-    peers = np.bincount(topology.peer_set)[periods.peer_set] - 1
+    # A delay that is passed on is the same delay again, so it counts once.
+    blamed = root != NULL
+    np.maximum.at(periods.delay_ns, root[blamed], periods.late_ns[blamed])
+    np.add.at(periods.collectives, root[blamed], periods.came_last[blamed])
     return Frame(
-        periods.only("rank", "model_id", "index_id", "wait_ns", "late_ns", "collectives"),
+        periods.only("rank", "model_id", "index_id", "wait_ns", "late_ns", "delay_ns", "collectives"),
         period_ns=periods.length_ns + periods.edges_ns,
         root_rank=pick(periods.rank, root),
-        delay_ns=periods.delay_ns // np.maximum(peers, 1),
         kernels_ns=kernels,
         idle_ns=idle,
         transfer_ns=transfer,
@@ -57,8 +57,8 @@ def _add_waits(group: Matched, periods: Frame, *, is_bubble: bool) -> list[Frame
     """Add up the group's waiting. In each step, the members were held by the one that was latest."""
     latest, most_late = np.full(periods.step.max() + 1, NULL), np.zeros(periods.step.max() + 1, np.int64)
     stalls = []
-    for lane in group.lanes:
-        sums, wait = group_by(lane.ops.period), group.wait_ns(lane)
+    for index, lane in enumerate(group.lanes):
+        sums, wait = group_by(lane.ops.period), lane.ops.wait_ns
         own, late = lane.ops.period[sums.first].astype(np.int64), sums.sum(group.late_ns(lane))
         stalled = sums.sum(np.minimum(wait, lane.ops.exposed_ns.astype(np.int64)))
         stalls.append((own, stalled))
@@ -70,6 +70,8 @@ def _add_waits(group: Matched, periods: Frame, *, is_bubble: bool) -> list[Frame
             periods.matched[own] += 1
             periods.wait_ns[own] += sums.sum(wait)
             periods.late_ns[own] += late
+            came_last = (group.last_lane[lane.ops.column] == index) & (lane.ops.cost_ns > 0)
+            periods.came_last[own] += sums.sum(came_last.astype(np.int64))
             periods.transit_ns[own] += sums.sum(group.shortest_ns[lane.ops.column])
     return [_hold(own, latest[periods.step[own]], stalled) for own, stalled in stalls]
 
@@ -149,24 +151,7 @@ def _roots(periods: Frame, own_ns: Ints, parts: list[Frame], can_be_held: Mask) 
             break
         better = better[np.argsort(offer[better], kind="stable")]  # of several assignments, the last one stays
         root[holds.held[better]], explained[holds.held[better]] = root[holds.holder[better]], offer[better]
-    is_own = (2 * own_ns >= periods.late_ns) | (explained < _NOISE * periods.length_ns)
-    root = np.where(is_own, itself, root)
-    is_unexplained = 4 * np.where(is_own, own_ns, explained) < periods.late_ns
-    return np.where(is_unexplained & (2 * periods.pipeline_ns >= periods.late_ns), NULL, root)
-
-
-def _charge(group: Matched, periods: Frame, root: Ints) -> None:
-    """Charge each op's cost to its root. Of several ranks that one root made late, only the latest counts."""
-    roots = [root[np.unique(lane.ops.period)] for lane in group.lanes]
-    suspects = np.unique(periods.rank[np.concatenate(roots)])
-    charged = np.zeros((len(suspects), len(group.present)), np.float32)
-    for index, lane in enumerate(group.lanes):
-        blamed = root[lane.ops.period]
-        # What a rank costs another stage is the same delay again, so only its own peers count.
-        counts = (blamed != NULL) & (periods.peer_set[blamed] == periods.peer_set[lane.ops.period])
-        ops, blamed = lane.ops.take(counts), blamed[counts]
-        cells = np.searchsorted(suspects, periods.rank[blamed]), ops.column
-        further = np.maximum(ops.cost_ns - charged[cells], 0)
-        charged[cells] += further
-        np.add.at(periods.delay_ns, blamed, further.round().astype(np.int64))
-        np.add.at(periods.collectives, blamed[(group.last_lane[ops.column] == index) & (ops.cost_ns > 0)], 1)
+    is_unexplained = 4 * explained < periods.late_ns
+    is_own = is_unexplained | (2 * own_ns >= periods.late_ns) | (explained < _NOISE * periods.length_ns)
+    is_bubble = is_unexplained & (2 * periods.pipeline_ns >= periods.late_ns)
+    return np.where(is_bubble, NULL, np.where(is_own, itself, root))

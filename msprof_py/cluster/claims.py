@@ -1,11 +1,10 @@
 """What can be told of a project's rank without parsing it."""
 
-import gzip
 import re
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
+from msprof_py.parsers.text_stream import open_text
 from msprof_py.pipeline.discovery import Project
 
 _HEAD_BYTES = 2**16
@@ -27,8 +26,7 @@ def ranks_in_metadata(project: Project) -> set[int]:
     ranks: set[int] = set()
     for file in project.files:
         if file == project.path or re.fullmatch(r"info\.json(\.\d+)?|profiler_info(_\d+)?\.json", file.name):
-            opener = gzip.open if file.suffix == ".gz" else open
-            with suppress(OSError, EOFError, zlib.error), opener(file, "rb") as stream:
+            with suppress(OSError), open_text(file) as stream:
                 if found := _IN_METADATA.search(stream.read(_HEAD_BYTES).partition(b'"traceEvents"')[0]):
                     ranks.add(int(found[1]))
     return ranks

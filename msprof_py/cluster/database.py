@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from msprof_py.cluster.job_tables import JobWriter, write_notes
 from msprof_py.cluster.jobs import Entry, captures
 from msprof_py.cluster.ranks import RankList
+from msprof_py.errors import UsageError
 from msprof_py.files import replacing
 from msprof_py.store.database import create_all, writing
 from msprof_py.store.schema.cluster import CLUSTER
@@ -39,6 +40,8 @@ def write_cluster(
                 job_id += 1
                 name = f"{folder}#{number}" if len(found) > 1 else folder
                 JobWriter(connection, job_id, ranks).write(name, folder, database.parent, wanted)
+        if wanted is not None and not job_id:
+            raise UsageError(f"no project has a rank in {wanted}.")
         if kept:
             _copy_jobs(connection, kept)
         write_notes(connection, None, notes)

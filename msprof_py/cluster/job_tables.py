@@ -13,7 +13,7 @@ from msprof_py.arrays import pick
 from msprof_py.cluster.blame import assign_blame
 from msprof_py.cluster.jobs import Rank
 from msprof_py.cluster.links import SlowSender, link_matrix
-from msprof_py.cluster.matching import Matched, match_group
+from msprof_py.cluster.matching import Matched, count_time_once, match_group
 from msprof_py.cluster.rank_data import read_rank, write_rank
 from msprof_py.cluster.ranks import RankList
 from msprof_py.cluster.stragglers import find_stragglers
@@ -103,9 +103,10 @@ class JobWriter:
                 group_id=group.key.group_id,
                 collectives=[lane.ops.length for lane in group.lanes],
                 arrived_last=np.bincount(group.last_lane[group.present > 1], minlength=len(group.lanes)),
-                wait_ns=[group.wait_ns(lane).sum() for lane in group.lanes],
+                wait_ns=[lane.ops.wait_ns.sum() for lane in group.lanes],
                 late_ns=[group.late_ns(lane).sum() for lane in group.lanes],
             )
+        count_time_once(topology.within_stage)
         delays = assign_blame(self._traffic, topology, slow_senders)
         delays.update(rank_id=rank_ids[delays.pop("rank")], root_rank=pick(rank_ids, delays.root_rank))
         self._out.write(cluster.step_delays, job_id=self._job_id, **delays)
@@ -126,7 +127,7 @@ class JobWriter:
             self._out.warn("devices_without_rank", rank.entry.project, rank.spare_devices, message)
         message = "These projects name no rank, so each has its device's number or else the lowest that was free."
         defaults = RankList.of(rank.rank_id or 0 for rank in self._ranks if rank.rank_source == "default")
-        self._out.inform("default_rank", f"ranks {defaults}", len(defaults), message)
+        self._out.inform("default_rank", defaults.in_words(), len(defaults), message)
 
     def _count_ranks(self, wanted: RankList | None) -> dict[str, Any]:
         claimed = [rank.rank_id for rank in self._ranks if rank.rank_id is not None]
@@ -135,7 +136,7 @@ class JobWriter:
         world_size = max(*sizes, *stated, 0)
         missing = RankList.of(claimed).absent(world_size, wanted)
         message = f"No project claims these ranks of the job's {world_size:,}, so they are in no figure."
-        self._out.warn("missing_ranks", f"ranks {missing}", len(missing), message)
+        self._out.warn("missing_ranks", missing.in_words(), len(missing), message)
         return {"world_size": world_size or None, "missing_ranks": str(missing) or None}
 
     def _apparent_mode(self, groups: Sequence[Matched]) -> str:

@@ -1,5 +1,7 @@
 """Matching a group's collectives across its ranks. The rank whose op is shortest arrived last."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +12,12 @@ from msprof_py.cluster.traffic import Group, GroupKey, Lane
 from msprof_py.store.writer import Writer
 
 _CELLS_AT_ONCE = 2**18
+_MOST_MISMATCHES = 0.25
 
 
 @dataclass
 class Matched:
-    """A group whose lanes now hold column (the collective), period, exposed_ns, duration_ns and cost_ns.
+    """A group whose lanes now hold column (the collective), period, start_ns, exposed_ns, wait_ns and cost_ns.
 
     An op's cost is how long it kept the other members waiting, summed over them.
     """
@@ -30,16 +33,12 @@ class Matched:
     def ranks(self) -> list[int]:
         return [lane.rank for lane in self.lanes]
 
-    def wait_ns(self, lane: Lane) -> Ints:
-        wait: Ints = lane.ops.duration_ns - self.shortest_ns[lane.ops.column]
-        return wait
-
     def late_ns(self, lane: Lane) -> Ints:
         return (lane.ops.cost_ns / (self.present[lane.ops.column] - 1)).astype(np.int64)
 
 
 def match_group(key: GroupKey, group: Group, out: Writer) -> Matched | None:
-    name, lanes = key.group_id or "no group", group.lanes
+    name, lanes = "no group" if key.group_id is None else f"group {key.group_id}", group.lanes
     if 0 < group.size < len(lanes):
         message = f"{len(lanes)} ranks claim a group of {group.size}, so their collectives cannot be matched."
         out.warn("ambiguous_group", name, sum(lane.ops.length for lane in lanes), message)
@@ -54,13 +53,19 @@ def match_group(key: GroupKey, group: Group, out: Writer) -> Matched | None:
     for lane in lanes:
         rows = align(lane.ops, reference)
         differs = disagree(lane.ops, reference, rows)
-        message = "These ops differ in type or size from their counterparts on another rank, and are left out."
+        if np.count_nonzero(differs) > max(_MOST_MISMATCHES * np.count_nonzero(rows != NULL), 2):
+            differs[:] = True  # the order is in doubt, so those that agree may do so by chance
+        message = "These ops are left out: their types or sizes do not follow those of the group's other ranks."
         out.warn("collective_mismatch", name, np.count_nonzero(differs), message)
         message = "These captures begin at another op of the group than its longest capture, and were lined up with it."
-        out.inform("capture_shifted", name, rows[0] != 0, message)
+        out.inform("capture_shifted", name, rows[0] != 0 and (rows != NULL).any(), message)
         rows[differs] = NULL
         present[rows[rows != NULL]] += 1
-        lane.ops = Frame(lane.ops.only("period", "exposed_ns", "duration_ns"), column=rows.astype(np.int32))
+        lane.ops = Frame(
+            lane.ops.only("period", "exposed_ns", "duration_ns"),
+            start_ns=lane.ops.end_ns - lane.ops.duration_ns,
+            column=rows.astype(np.int32),
+        )
     for lane in lanes:
         shared = (lane.ops.column != NULL) & (present[lane.ops.column] > 1)
         message = "These ops have no counterpart in another rank's capture, so they say nothing of who was late."
@@ -70,7 +75,36 @@ def match_group(key: GroupKey, group: Group, out: Writer) -> Matched | None:
     if not lanes:
         return None
     _forgive_late_starts([lane for lane in lanes if lane.ops.column[0] == 0])
-    return Matched(key, lanes, present, *_compare(lanes, len(present)))
+    shortest, last_lane = _compare(lanes, len(present))
+    for lane in lanes:
+        lane.ops["wait_ns"] = lane.ops.pop("duration_ns") - shortest[lane.ops.column]
+    return Matched(key, lanes, present, shortest, last_lane)
+
+
+def count_time_once(groups: Sequence[Matched]) -> None:
+    """A rank may wait, or be awaited, in several groups at the same time. Only the first of those ops counts it."""
+    by_rank = defaultdict(list)
+    for group in groups:
+        for lane in group.lanes:
+            by_rank[lane.rank].append((group, lane))
+    for own in by_rank.values():
+        start = np.concatenate([lane.ops.pop("start_ns") for _, lane in own])
+        wait = np.concatenate([lane.ops.wait_ns for _, lane in own])
+        late = np.concatenate([group.late_ns(lane) for group, lane in own])
+        wait, kept = _not_yet_covered(start, start + wait), (_not_yet_covered(start - late, start) + 1) / (late + 1)
+        low = 0
+        for _, lane in own:
+            rows, low = slice(low, low + lane.ops.length), low + lane.ops.length
+            lane.ops.wait_ns[:] = wait[rows]
+            lane.ops.cost_ns[:] *= kept[rows]
+
+
+def _not_yet_covered(start: Ints, end: Ints) -> Ints:
+    """How much of each interval lies outside those that start before it."""
+    order = np.argsort(start, kind="stable")
+    reach = np.empty_like(end)
+    reach[order] = np.append(start.min(), np.maximum.accumulate(end[order])[:-1])
+    return np.maximum(end - np.maximum(start, reach), 0)
 
 
 def _forgive_late_starts(lanes: list[Lane]) -> None:
@@ -81,7 +115,9 @@ def _forgive_late_starts(lanes: list[Lane]) -> None:
     lateness = [min(longest - lane.ops.duration_ns[0], lane.lead_ns - soonest) for lane in lanes]
     latest = max(lateness, default=0)
     for lane, late in zip(lanes, lateness, strict=True):
-        lane.ops.duration_ns[0] = shortest + latest - late
+        forgiven = lane.ops.duration_ns[0] - (shortest + latest - late)
+        lane.ops.duration_ns[0] -= forgiven
+        lane.ops.start_ns[0] += max(forgiven, 0)
 
 
 def _compare(lanes: list[Lane], count: int) -> tuple[Ints, Ints]:

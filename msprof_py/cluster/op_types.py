@@ -17,8 +17,13 @@ class Pattern(IntEnum):
 
 
 @lru_cache(maxsize=4096)
+def plain_type(op_type: str | None) -> str:
+    """`hcom_allReduce_`, `AllReduce` and `all_reduce` are all `allreduce`."""
+    return re.sub(r"^hcom|^n/a$|[\W_]", "", (op_type or "").lower())
+
+
 def pattern_of(op_type: str | None) -> Pattern:
-    letters = re.sub(r"[^a-z0-9]", "", (op_type or "").lower())
+    letters = plain_type(op_type)
     sends, receives = "send" in letters, "recv" in letters or "receive" in letters
     if sends and receives:
         return Pattern.RECEIVE if "batch" in letters else Pattern.EXCHANGE

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msprof_py.errors import UsageError
 
 Ranks = str | int | Iterable[int] | None
+_LONGEST_TEXT = 60
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,12 @@ class RankList:
             for start, stop in zip(starts, stops, strict=True)
             for wanted in (among.ranges if among else [range(world_size)])
         )
+
+    def in_words(self) -> str:
+        text = str(self)
+        if len(text) > _LONGEST_TEXT:
+            text = f"{text[:_LONGEST_TEXT].rpartition(',')[0]},... ({len(self):,} in all)"
+        return f"rank{'s' * (len(self) > 1)} {text}"
 
     def __contains__(self, rank: object) -> bool:
         return isinstance(rank, int) and any(rank in span for span in self.ranges)

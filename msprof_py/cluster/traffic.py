@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, encode, group_by, order_by, run_starts
-from msprof_py.cluster.op_types import Pattern
+from msprof_py.cluster.op_types import Pattern, plain_type
 from msprof_py.cluster.rank_data import RankData
 
 
@@ -46,7 +46,7 @@ class Traffic:
         self.has_receives = False
         self._periods: list[Frame] = []
         self._period_count = 0
-        self._types: dict[str | None, int] = {None: NULL}
+        self._types: dict[str, int] = {"": NULL}
 
     def add(self, data: RankData) -> None:
         rank, ops = len(self.stages), data.ops
@@ -57,7 +57,7 @@ class Traffic:
         period = np.where(ops.step == NULL, following, ops.step)
         self._periods.append(_periods(data, ends, period, rank))
         types = group_by(encode(ops.op_type))
-        codes = [self._types.setdefault(name, len(self._types)) for name in ops.op_type[types.first]]
+        codes = [self._types.setdefault(plain_type(name), len(self._types)) for name in ops.op_type[types.first]]
         ops = Frame(ops, period=period + self._period_count, type=np.array(codes, np.int64)[types.of_row])
         self._period_count += len(ends)
         group = encode(ops.group_id)

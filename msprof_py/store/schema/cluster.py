@@ -170,7 +170,7 @@ links = CLUSTER.table(
 )
 group_waits = CLUSTER.table(
     "group_waits",
-    "Who waited in each group, before any blame is passed on.",
+    "Who waited in each group, before any blame is passed on. Groups that wait at the same time each count.",
     *_rank(),
     text("group_id", "Identity of the group; NULL where ops were matched by their order alone.", null=True),
     integer("collectives", "Number of its collectives that were matched with another rank's."),
@@ -185,9 +185,9 @@ step_delays = CLUSTER.table(
     *_step(),
     integer("period_ns", "Length of the step and of the gap before it."),
     integer("wait_ns", "How long the rank waited in collectives for the last to arrive."),
-    integer("late_ns", "How long it kept the other members of its groups waiting, whoever was at fault."),
+    integer("late_ns", "How long it kept a peer waiting, on average over its peers, whoever was at fault."),
     integer("root_rank", "Who made it late: itself, a rank that held it up, or NULL for a pipeline bubble.", null=True),
-    integer("delay_ns", "Waiting whose root is this rank, on average over its peers."),
+    integer("delay_ns", "The longest `late_ns` in the step whose root is this rank."),
     integer("collectives", "Number of collectives in which it, or a rank that it held up, came last."),
     *_excess(),
 )
