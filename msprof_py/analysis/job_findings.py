@@ -42,6 +42,8 @@ def job_findings(
         (op.name, op.mean_ns * op.ranks / len(job.ranks)) for op in job.operators if op.task_type in AI_CPU_TYPES
     ]
     advice = " ".join(advice.message for advice in job.advice if advice.code != "well_split")
+    if advice and job.stragglers:
+        advice += " These figures include the waiting for stragglers, so mend those first."
     return [
         *findings,
         exposed_communication(time, culprit),

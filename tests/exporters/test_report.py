@@ -1,4 +1,5 @@
 import json
+import random
 import re
 import shutil
 import sqlite3
@@ -8,10 +9,10 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import msprof_py
-from msprof_py.store.schema import resources
+from msprof_py.store.schema import analysed, resources
 from tests.cluster.traces import write_job
 from tests.planted_run import at, planted_run
-from tests.support import CORPUS, needs_corpus, plant_tasks, planted_database, run
+from tests.support import CORPUS, needs_corpus, plant_ops, plant_tasks, planted_database, rows, run
 
 CHROMIUM = shutil.which("chromium")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -194,3 +195,28 @@ def test_an_ascend_cluster_has_every_section(show, tmp_path):
     matrix = chart(path, "links")["layers"][0]["values"]
     assert [[cell is None for cell in row] for row in matrix] == [[a == b for a in range(4)] for b in range(4)]
     assert "links" in sections(msprof_py.report(min(tmp_path.rglob("msprof-py.db"))))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_odd_captures_give_a_report_and_no_change_from_themselves(tmp_path, seed):
+    chance = random.Random(seed)
+
+    def intervals():
+        return [(start := chance.randrange(50), start + chance.choice([0, 1, 30])) for _ in range(chance.randrange(4))]
+
+    def plant(out):
+        plant_tasks(out, "compute", [(60, 70)], device_id=5)
+        for device_id in range(chance.randrange(3)):
+            plant_tasks(out, chance.choice(["compute", "memory", "other"]), intervals(), device_id=device_id)
+            plant_ops(out, intervals(), device_id=device_id)
+            for index_id, (start, end) in enumerate(intervals()):
+                ids = {"device_id": device_id, "model_id": chance.randrange(2), "index_id": index_id}
+                out.write(analysed.iterations, kind="model", **ids, start_ns=start, end_ns=end)
+
+    database = planted_database(tmp_path / "run.db", plant)
+    path = msprof_py.report(database)
+    bars = chart(path, "breakdown")
+    expected = rows(database, "SELECT avg(compute_ns) FROM step_breakdown GROUP BY model_id, index_id")
+    assert bars["series"][0]["values"] == [round(mean) for (mean,) in expected]
+    assert "NaN" not in path.read_text().partition("<footer>")[0]
+    assert not msprof_py.diff(database, database, fail_over=0).regression
