@@ -27,14 +27,18 @@ class WorkerKilledError(ProfileError):
     """A worker process ended without an answer."""
 
 
+def cannot_write(target: object, cause: object) -> ProfileError:
+    return ProfileError(f"{target}: cannot write here ({cause}). Make room, or choose another place with --output.")
+
+
 def explain(subject: str, error: Exception) -> ProfileError:
     """Any failure as an error for users. With MSPROF_PY_DEBUG set, an unforeseen one keeps its traceback."""
     if isinstance(error, ProfileError):
         return error
-    if os.environ.get("MSPROF_PY_DEBUG"):
-        raise error
     if isinstance(error, OSError):
         return ProfileError(f"{error.filename or subject}: {error.strerror or error}")
     if isinstance(error, MemoryError):
         return ProfileError(f"{subject}: out of memory.")
+    if os.environ.get("MSPROF_PY_DEBUG"):
+        raise error
     return ProfileError(f"{subject}: internal error ({type(error).__name__}: {error})")

@@ -1,5 +1,6 @@
 """Outputs that appear under their name only when they are whole."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -10,9 +11,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from msprof_py.errors import ProfileError
+from msprof_py.errors import ProfileError, cannot_write
 
 SCRATCH_PREFIX = ".msprof-py-"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -25,9 +27,14 @@ def replacing(target: Path) -> Iterator[Path]:
         raise ProfileError(f"{target}: exists and is not a regular file. Name a file with --output.")
     with _scratch_beside(target) as scratch:
         draft = scratch / "draft"
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
+        try:
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        except OSError as error:
+            if error.errno in _NO_ROOM:
+                raise cannot_write(target, error.strerror) from error
+            raise
         draft.replace(target)
 
 
@@ -39,9 +46,7 @@ def _scratch_beside(target: Path) -> Iterator[Path]:
             sweep(target)
             scratch = Path(tempfile.mkdtemp(prefix=_prefix(target), dir=target.parent))
         except OSError as error:
-            raise ProfileError(
-                f"{target}: cannot write here ({error.strerror}). Choose another place with --output."
-            ) from error
+            raise cannot_write(target, error.strerror) from error
         lock = FileLock(scratch / "lock")
         with suppress(FileNotFoundError):
             lock.acquire()

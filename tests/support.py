@@ -1,5 +1,7 @@
 """What tests share: the corpus, the installed command, and projects made of planted rows."""
 
+import ctypes
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -99,3 +101,10 @@ def plant_steps(out, intervals, device_id=0):
         for index, (start, end) in enumerate(intervals, 1)
     ]
     out.write_rows(analysed.iterations, steps)
+
+
+def without_root():
+    """For `preexec_fn`: root ignores file modes, so take that power from the child."""
+    drop_from_bounding_set, override_modes, read_any_file = 24, 1, 2
+    for capability in (override_modes, read_any_file) if os.geteuid() == 0 else ():
+        ctypes.CDLL(None).prctl(drop_from_bounding_set, capability, 0, 0, 0)

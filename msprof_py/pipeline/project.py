@@ -9,7 +9,7 @@ from sqlalchemy import Table, select
 
 from msprof_py import __version__
 from msprof_py.errors import ProfileError, ProjectChangedError, UsageError
-from msprof_py.files import replacing
+from msprof_py.files import replacing, sweep
 from msprof_py.pipeline.discovery import DATABASE_NAME, Project, default_database, identify, not_a_profile
 from msprof_py.pipeline.options import StartTime, parse_options
 from msprof_py.pipeline.runner import run_stages
@@ -71,6 +71,7 @@ def parse_project(
     source, fingerprint = project.sources[0].name, project.fingerprint(options)
     _check_output(project, database, force)
     if not force and stored_fingerprint(database) == fingerprint:
+        sweep(database)
         return ParseResult(project.path, database, source, parsed=False)
     stages = [*project.parsers(options), *calculators_for(source)]
     provenance = {"project": storable(project.path.name), "source": source, "fingerprint": fingerprint}

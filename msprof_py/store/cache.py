@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import Table
 
 from msprof_py.arrays import Array
+from msprof_py.errors import cannot_write
 
 
 class Chunk(NamedTuple):
@@ -37,8 +38,11 @@ class CacheWriter:
         if table.name not in self._wanted:
             return
         offsets = {}
-        with self._path.open("ab") as file:
-            for name, values in columns.items():
-                offsets[name] = file.tell()
-                pickle.dump(values, file, protocol=5)
+        try:
+            with self._path.open("ab") as file:
+                for name, values in columns.items():
+                    offsets[name] = file.tell()
+                    pickle.dump(values, file, protocol=5)
+        except OSError as error:
+            raise cannot_write(self._path.parent.parent, error.strerror) from error
         self.chunks[table.name].append(Chunk(self._path, length, offsets))

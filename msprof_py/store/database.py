@@ -3,8 +3,9 @@
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from sqlalchemy import Connection, create_engine
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import NullPool
 
-from msprof_py.errors import NotAProfileError, ProfileError
+from msprof_py.errors import NotAProfileError, ProfileError, cannot_write
 from msprof_py.store.declare import Schema
 
 _MAGIC = b"SQLite format 3\0"
@@ -42,20 +43,20 @@ def is_of(schema: Schema, path: Path) -> bool:
 
 
 @contextmanager
-def _connect(path: Path, parameters: str, failure: str) -> Iterator[Connection]:
+def _connect(path: Path, parameters: str, failure: Callable[[object], ProfileError]) -> Iterator[Connection]:
     uri = f"{path.absolute().as_uri()}?{parameters}"
     engine = create_engine("sqlite://", creator=lambda: sqlite3.connect(uri, uri=True), poolclass=NullPool)
     try:
         with engine.connect() as connection:
             yield connection
     except (DBAPIError, sqlite3.Error) as error:
-        raise ProfileError(f"{failure}: {getattr(error, 'orig', error)}") from error
+        raise failure(getattr(error, "orig", error)) from error
 
 
 @contextmanager
 def writing(path: Path, page_size: int = 4096) -> Iterator[Connection]:
     """Write a draft. It needs no journal, since a draft that fails is thrown away."""
-    with _connect(path, "mode=rwc", f"{path.parent.parent}: cannot write the database") as connection:
+    with _connect(path, "mode=rwc", partial(cannot_write, path.parent.parent)) as connection:
         for pragma in (f"page_size = {page_size}", "journal_mode = OFF", "synchronous = OFF"):
             connection.exec_driver_sql(f"PRAGMA {pragma}")
         yield connection
@@ -72,7 +73,11 @@ def create_all(connection: Connection, schema: Schema) -> None:
 @contextmanager
 def reading(path: Path) -> Iterator[Connection]:
     """Read any SQLite file. Nothing can be written, to it or beside it, whatever the file or the SQL says."""
-    with _connect(path, "mode=ro&immutable=1", f"{path}: cannot read the database") as connection:
+
+    def damaged(cause: object) -> ProfileError:
+        return ProfileError(f"{path}: cannot read the database: {cause}")
+
+    with _connect(path, "mode=ro&immutable=1", damaged) as connection:
         connection.exec_driver_sql("PRAGMA trusted_schema = OFF")
         driver(connection).set_authorizer(_allow_reading)
         yield connection

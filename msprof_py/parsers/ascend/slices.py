@@ -33,6 +33,11 @@ class Slice(NamedTuple):
             return None
         return int(found[1]) if found else None
 
+    def is_text(self) -> bool:
+        """Text may grow on a trip through Windows and still say the same."""
+        with self.path.open("rb") as file:
+            return b"\0" not in file.read(256)
+
 
 class Window(NamedTuple):
     records: Array
@@ -74,7 +79,7 @@ class Stream:
         out.warn("missing_slice", self.label, numbers[-1] + 1 - numbers[0] - len(numbers), message)
         for piece in self.slices:
             stated, name = piece.stated_size(), f"{self.label}.slice_{piece.number}"
-            if stated is not None and stated != piece.size:
+            if stated is not None and stated != piece.size and not (stated < piece.size and piece.is_text()):
                 message = f"The file has {piece.size:,} bytes and its .done file says {stated:,}: an incomplete copy?"
                 out.warn("size_mismatch", name, abs(stated - piece.size), message)
             elif not piece.size:

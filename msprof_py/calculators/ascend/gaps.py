@@ -1,0 +1,51 @@
+import numpy as np
+
+from msprof_py.arrays import NULL, Array, Mask, find
+from msprof_py.stages import Calculator
+from msprof_py.store.schema import common, hardware
+from msprof_py.store.view_model import ViewModel
+from msprof_py.store.writer import Writer
+
+_COUNTED_TYPES = ("AI_CORE", "AI_VECTOR_CORE", "MIX_AIC", "MIX_AIV", "KERNEL_AICORE", "KERNEL_AIVEC")
+
+
+class Gaps(Calculator):
+    """Notes records that the rest of the dump implies and that are not there, as when a whole file is gone."""
+
+    reads = (
+        *(common.task_records, common.operators, common.communication_ops, common.communication_tasks),
+        *(hardware.step_marks, hardware.task_pmu),
+    )
+
+    def calculate(self, view: ViewModel, out: Writer) -> None:
+        operators = view.columns(common.operators, "id", "task_type", "op_type", "input_shapes", "output_shapes")
+        operator = find(operators.id, view.column(common.task_records, "operator_id"))
+        runs = np.bincount(operator, minlength=operators.length)
+
+        lost_marks = runs[operators.task_type == "PROFILER_TRACE_EX"].sum() - len(
+            view.column(hardware.step_marks, "tag_id")
+        )
+        message = "These marking tasks ran and left no mark in ts_track, so steps may be missing."
+        out.warn("missing_records", "step_marks", max(lost_marks, 0), message)
+
+        is_kernel = np.isin(operators.task_type, _COUNTED_TYPES)
+        is_measured = np.zeros(len(operator), bool)
+        is_measured[find(view.column(common.task_records, "id"), view.column(hardware.task_pmu, "task"))] = True
+        unmeasured = np.count_nonzero(is_kernel[operator] & ~is_measured)
+        out.inform("missing_records", "pmu_records", unmeasured, "These kernels have no PMU counters.")
+
+        shapeless = ~_is_null(operators.op_type) & _is_null(operators.input_shapes) & _is_null(operators.output_shapes)
+        out.inform(
+            "missing_records", "tensor_records", runs[is_kernel & shapeless].sum(), "These kernels have no shapes."
+        )
+
+        unsized = np.count_nonzero(view.column(common.communication_ops, "element_count") == NULL)
+        out.inform("missing_records", "hccl_op_records", unsized, "These communication ops have no size or algorithm.")
+        unknown = view.column(common.communication_tasks, "primitive_id") == NULL
+        note = out.inform if unknown.all() else out.warn  # a part of the traffic could be taken for the whole
+        message = "These HCCL tasks have no hccl_info record, so they count for no link and no wait or transit time."
+        note("missing_records", "hccl_task_records", np.count_nonzero(unknown), message)
+
+
+def _is_null(texts: Array) -> Mask:
+    return np.array([text is None for text in texts], bool)
