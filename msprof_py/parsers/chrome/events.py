@@ -96,8 +96,8 @@ _DECIMALS = msgspec.json.Decoder(list[Decimal | None], strict=False)
 _ENCODER = msgspec.json.Encoder()
 
 
-def _args_decoder(keys: dict[str, str], default: object) -> msgspec.json.Decoder[Any]:
-    fields = [(name, Any, default) for name in keys]
+def _args_decoder(keys: dict[str, str], kind: Any, default: object) -> msgspec.json.Decoder[Any]:
+    fields = [(name, kind, default) for name in keys]
     struct = msgspec.defstruct("Args", fields, rename=keys, omit_defaults=True, gc=False)
     return msgspec.json.Decoder(list[struct])  # type: ignore[valid-type]
 
@@ -111,13 +111,26 @@ class _Codes(dict[Any, int]):
         return np.fromiter(map(self.__getitem__, keys), np.int64)
 
 
+class _ArgsCodes(_Codes):
+    """Decodes each distinct text once, and at once, so that a bad one fails with its block."""
+
+    def __init__(self) -> None:
+        super().__init__({b"{}": 0})
+        self.decoded: list[dict[str, Any]] = [{}]
+
+    def __missing__(self, text: bytes) -> int:
+        self.decoded.append({key: value for key, value in msgspec.json.decode(text).items() if value is not None})
+        return super().__missing__(text)
+
+
 class EventDecoder:
     """Gives each event the columns form, start_ns and duration_ns, and those figures that its block has."""
 
     def __init__(self, form_args: Iterable[str]) -> None:
-        self._form_args = _args_decoder({f"key{index}": key for index, key in enumerate(sorted(set(form_args)))}, None)
-        self._figures = _args_decoder(FIGURES, NULL)
-        self._heads, self._args, self._forms = _Codes(), _Codes({b"{}": 0}), _Codes()
+        keys = {f"key{index}": key for index, key in enumerate(sorted(set(form_args)))}
+        self._form_args = _args_decoder(keys, msgspec.Raw, msgspec.Raw(b"null"))
+        self._figures = _args_decoder(FIGURES, Any, NULL)
+        self._heads, self._args, self._forms = _Codes(), _ArgsCodes(), _Codes()
         self.untimed, self.at_zero, self.no_duration = Tally(), Tally(), Tally()
         self.earliest_ns, self.latest_ns = LATEST_NS, 0
         """The range of the start times above 0."""
@@ -163,7 +176,10 @@ class EventDecoder:
         present = _ENCODER.encode(figures)
         found = {name: _integers(figures, name) for name, key in FIGURES.items() if b'"%b"' % key.encode() in present}
         args = [b"{}" if event.cat in _CALL_CATEGORIES else text for event, text in zip(chosen, args, strict=True)]
-        described = _ENCODER.encode_lines(self._form_args.decode(_array_of(args))).splitlines()
+        # Written out again without the figures, equal args are equal lines, which are quick to look up.
+        described = _ENCODER.encode_lines(self._form_args.decode(_array_of(args).replace(b"\n", b" "))).split(b"\n")[
+            :-1
+        ]
         if any(event.cat is None for event in chosen):
             layers = {name: _integers(chosen, name) for name in LAYER_FIGURES}
             if any((values != NULL).any() for values in layers.values()):
@@ -183,8 +199,7 @@ class EventDecoder:
 
     def forms(self) -> list[Form]:
         heads = [(*("" if part is None else str(part) for part in head[:5]), head[5]) for head in self._heads]
-        args = [msgspec.json.decode(text) for text in self._args]
-        return [Form._make((*heads[pair >> 32], args[pair & 0xFFFFFFFF])) for pair in self._forms]
+        return [Form._make((*heads[pair >> 32], self._args.decoded[pair & 0xFFFFFFFF])) for pair in self._forms]
 
 
 def _array_of(values: Sequence[Any]) -> bytes:
