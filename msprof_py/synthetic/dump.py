@@ -25,15 +25,17 @@ _LAST_HWTS_PLATFORM = 4
 _SUBTASK_START, _CONTEXT_PMU, _BLOCK_PMU, _FFTS_PLUS_MODE = 34, 40, 41, 4 << 13
 _RUNTIME_TYPE = {"AI_CORE": "KERNEL_AICORE", "AI_VECTOR_CORE": "KERNEL_AIVEC", "AI_CPU": "KERNEL_AICPU"}
 _ENTRY_TYPE = {"KERNEL_AICPU": 1, "PROFILER_TRACE_EX": 3, "EVENT_RECORD": 4, "EVENT_WAIT": 5, "NOTIFY_RECORD": 6}
-_ENTRY_TYPE |= {"NOTIFY_WAIT": 7, "MEMCPY_ASYNC": 11, "REDUCE_ASYNC_V2": 11, "RDMA_SEND": 8}
-_PRIMITIVES = {  # the runtime's type as a plain task, and the device's as an FFTS+ subtask
+_ENTRY_TYPE |= {"NOTIFY_WAIT": 7, "MEMCPY_ASYNC": 11, "REDUCE_ASYNC_V2": 11, "RDMA_SEND": 8, "C_CORE": 20}
+PRIMITIVES = {  # the runtime's type as a plain task, and the device's as an FFTS+ subtask
     "Memcpy": ("MEMCPY_ASYNC", 8),
     "Reduce_Inline": ("REDUCE_ASYNC_V2", 8),
     "Notify_Record": ("NOTIFY_RECORD", 5),
     "Notify_Wait": ("NOTIFY_WAIT", 3),
     "RDMASend": ("RDMA_SEND", 5),
+    "CCore_Wait": ("C_CORE", 3),
 }
 CUBE_SHARES, VECTOR_SHARES = (0.7, 0, 0.25, 0.4, 0.5, 0.1, 0.02, 0.001), (0.3, 0, 0.2, 0, 0.8, 0.25, 0.04, 0.001)
+WIDE_SHARES = (0.3, 0.7, 0.25, 0.4, 0.5, 0.1, 0.02, 0.001, 0.15, 0.05)
 """Each counter as a share of the cycles."""
 Shape = tuple[int, ...]
 
@@ -81,7 +83,7 @@ def times(value: ArrayLike) -> Ints:
     return np.atleast_1d(np.asarray(value, np.int64))
 
 
-def _number(names: enums.Names, name: str) -> int:
+def number_of(names: enums.Names, name: str) -> int:
     return next(number for number, known in names.items() if known == name)
 
 
@@ -89,6 +91,8 @@ def _number(names: enums.Names, name: str) -> int:
 class Dump(Records):
     static: bool = False
     """Whether host records go to the `unaging` files, as those of a compiled graph do."""
+    shares: tuple[float, ...] = ()
+    """Ten shares of the cycles for the PMU's counters, in place of the usual ones."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -133,6 +137,9 @@ class Dump(Records):
         for is_end, time in enumerate((times(start), times(end))):
             if self.platform <= _LAST_HWTS_PLATFORM:
                 self.on_device("hwts.data", layouts.HWTS_LOG, head=is_end, type=min(entry, 9), task=task, time=time)
+            elif self.has_wide_ids:
+                head = ((4 if runtime_type == "KERNEL_AICPU" else entry) << 10) + is_end
+                self.on_device("stars_soc.data", layouts.WIDE_STARS_LOG, head=head, task=task, time=time)
             else:
                 head = (_SUBTASK_START if subtask else entry << 10) + is_end
                 swap = bool(subtask) or runtime_type in ("FFTS_PLUS", "KERNEL_MIX_AIC", "KERNEL_MIX_AIV")
@@ -153,13 +160,14 @@ class Dump(Records):
             task = self.queue("PROFILER_TRACE_EX", COMPUTE_STREAM)
             self.run(task, time, time, "PROFILER_TRACE_EX")
         fields = {"time": times(time), "index": times(index), "model": model, "task": task, "mark": tag}
-        self.on_device("ts_track.data", layouts.STEP_MARK, mode=1, tag=10, **fields)
+        layout = layouts.WIDE_STEP_MARK if self.has_wide_ids else layouts.STEP_MARK
+        self.on_device("ts_track.data", layout, mode=1, tag=10, **fields)
 
     def describe(self, name: str, op: Op) -> None:
         """The records that go within an operator's `launch` call."""
         fields = {"op_type": self.hash(op.type), "blocks": op.blocks, "ratio": op.mix_ratio}
         if self.level:
-            task_type = _number(enums.OP_TASK_TYPES, op.core)
+            task_type = number_of(enums.OP_TASK_TYPES, op.core)
             self.record(
                 "compact.node_basic_info",
                 layouts.NODE_BASIC,
@@ -199,6 +207,9 @@ class Dump(Records):
                     "ts_track.data", layouts.TASK_STATE, mode=1, tag=12, time=time, task=task, task_type=1, state=state
                 )
             return
+        if self.has_wide_ids:
+            self._execute_wide(task, op, start, end)
+            return
         self.run(task, start - 200 * is_mix, end + 100 * is_mix, _RUNTIME_TYPE.get(op.core, f"KERNEL_{op.core}"))
         subtask = (6 if is_cube else 7) * is_mix
         if is_mix:
@@ -208,7 +219,7 @@ class Dump(Records):
 
         def count(head: int, mode: int, cycles: Ints, shares: tuple[float, ...]) -> None:
             fields = {"head": head, "task": task, "swap": is_mix, "subtask": subtask, "ffts": mode, "cycles": cycles}
-            counters = (cycles[:, None] * shares).astype(np.int64)
+            counters = (cycles[:, None] * (self.shares or shares)[:8]).astype(np.int64)
             self.on_device("ffts_profile.data", layouts.FFTS_PMU, **fields, counters=counters, start=start, end=end)
 
         per_core = (end - start) * 8 // 5
@@ -216,6 +227,22 @@ class Dump(Records):
             count(_BLOCK_PMU, _FFTS_PLUS_MODE | block << 1 | 1, per_core, VECTOR_SHARES)
         mode = _FFTS_PLUS_MODE if is_mix else (5 if self.platform != 5 else int(not is_cube)) << 13
         count(_CONTEXT_PMU, mode, per_core * op.blocks, CUBE_SHARES if is_cube else VECTOR_SHARES)
+
+    def _execute_wide(self, task: Task, op: Op, start: Ints, end: Ints) -> None:
+        self.run(task, start, end, _RUNTIME_TYPE.get(op.core, f"KERNEL_{op.core}"))
+        is_vector, is_mix = op.core in ("AI_VECTOR_CORE", "MIX_AIV"), op.core.startswith("MIX")
+        for other in range((op.core != "AI_CPU") + is_mix):  # the other core begins 200 ns later
+            cycles = (end - start - 200 * other) * 8 // 5 * op.blocks * (1 + other)
+            counters = (cycles[:, None] * (self.shares or WIDE_SHARES)).astype(np.int64)
+            fields = {
+                "flags": 2 * is_mix + 1 - other,
+                "core": is_vector ^ other,
+                "cycles": cycles,
+                "counters": counters,
+            }
+            self.on_device(
+                "ffts_profile.data", layouts.WIDE_PMU, head=42, task=task, start=start + 200 * other, end=end, **fields
+            )
 
     def kernel(self, op: Op, start: ArrayLike, end: ArrayLike, stream: int = COMPUTE_STREAM) -> None:
         self.execute(self.launch(op, stream), op, start, end)
@@ -252,17 +279,21 @@ class Dump(Records):
         ]
         self.run_collective(self.launch_collective(kind, group, size, primitives), group, primitives)
 
-    def launch_collective(self, kind: str, group: Group, size: int, primitives: list[Primitive]) -> list[Task]:
-        name, tasks = f"hcom_{kind}_", []
+    @contextmanager
+    def collective_call(self, kind: str, group: Group, size: int) -> Iterator[None]:
+        name = f"hcom_{kind}_"
         with self.call(ACL, name), self.call(NODE, "launch", name):
             self.describe(name, Op(name, "COMMUNICATION", 0))
-            fields = {
-                "data_type": 3,
-                "count": size // 2,
-                "algorithm": self.hash("RING"),
-                "group": self.hash(group.name),
-            }
-            self.record("compact.hccl_op_info", layouts.HCCL_OP, NODE, 10, **fields)
+            self.record("compact.hccl_op_info", layouts.HCCL_OP, NODE, 10, **self.op_fields(group, size))
+            yield
+
+    def queue_primitive(self, primitive: Primitive, group: Group) -> Task:
+        with self.call(COMMUNICATION, "slave" if primitive.plane else "master", primitive.name):
+            self._announce(primitive, group, NONE)
+            return self.queue(PRIMITIVES[primitive.name][0], group.stream + 1000 * primitive.plane)
+
+    def launch_collective(self, kind: str, group: Group, size: int, primitives: list[Primitive]) -> list[Task]:
+        with self.collective_call(kind, group, size):
             if group.ffts:
                 with self.call(COMMUNICATION, "master", "Launch_Ffts"):
                     ids = np.zeros(55, np.uint32)
@@ -271,17 +302,13 @@ class Dump(Records):
                     for context, primitive in enumerate(primitives):
                         self._announce(primitive, group, context)
                     return [self.queue("FFTS_PLUS", group.stream)]
-            for primitive in primitives:
-                with self.call(COMMUNICATION, "slave" if primitive.plane else "master", primitive.name):
-                    self._announce(primitive, group, NONE)
-                    tasks.append(self.queue(_PRIMITIVES[primitive.name][0], group.stream + 1000 * primitive.plane))
-        return tasks
+            return [self.queue_primitive(primitive, group) for primitive in primitives]
 
     def run_collective(self, tasks: list[Task], group: Group, primitives: list[Primitive]) -> None:
         if group.ffts:
             self.run(tasks[0], primitives[0].start - 20, primitives[-1].end + 20, "FFTS_PLUS")
         for context, primitive in enumerate(primitives):
-            runtime_type, subtask_type = _PRIMITIVES[primitive.name]
+            runtime_type, subtask_type = PRIMITIVES[primitive.name]
             if group.ffts:
                 self.run(
                     tasks[0],
@@ -295,21 +322,23 @@ class Dump(Records):
                 self.run(tasks[context], primitive.start, primitive.end, runtime_type)
 
     def _announce(self, primitive: Primitive, group: Group, context: int) -> None:
-        self.record(
-            "additional.hccl_info",
-            layouts.HCCL_TASK,
-            COMMUNICATION,
-            0,
-            name=self.hash(primitive.name),
-            group=self.hash(group.name),
-            local_rank=group.rank,
-            remote_rank=NONE if primitive.peer is None else primitive.peer,
-            group_size=group.size,
-            plane=primitive.plane,
-            context=context,
-            size=primitive.bytes,
-            data_type=3,
-            link=_number(enums.HCCL_LINKS, primitive.link) if primitive.bytes else NONE,
-            transport=_number(enums.HCCL_TRANSPORTS, primitive.transport if primitive.bytes else "LOCAL"),
-            rdma=_number(enums.HCCL_RDMA_TYPES, primitive.rdma),
-        )
+        fields = self.primitive_fields(primitive, group)
+        self.record("additional.hccl_info", layouts.HCCL_TASK, COMMUNICATION, 0, context=context, **fields)
+
+    def primitive_fields(self, primitive: Primitive, group: Group) -> dict[str, int]:
+        return {
+            "name": self.hash(primitive.name),
+            "group": self.hash(group.name),
+            "local_rank": group.rank,
+            "remote_rank": NONE if primitive.peer is None else primitive.peer,
+            "group_size": group.size,
+            "plane": primitive.plane,
+            "size": primitive.bytes,
+            "data_type": 3,
+            "link": number_of(enums.HCCL_LINKS, primitive.link) if primitive.bytes else NONE,
+            "transport": number_of(enums.HCCL_TRANSPORTS, primitive.transport if primitive.bytes else "LOCAL"),
+            "rdma": number_of(enums.HCCL_RDMA_TYPES, primitive.rdma),
+        }
+
+    def op_fields(self, group: Group, size: int) -> dict[str, int]:
+        return {"data_type": 3, "count": size // 2, "algorithm": self.hash("RING"), "group": self.hash(group.name)}

@@ -10,6 +10,7 @@ import numpy as np
 
 from msprof_py.arrays import Array, Ints, occurrence
 from msprof_py.parsers.ascend import enums, layouts
+from msprof_py.parsers.ascend.chips import CHIPS
 from msprof_py.parsers.ascend.slices import select
 from msprof_py.parsers.msprof_db.communication import name_hash
 
@@ -20,7 +21,10 @@ TASK_IDS = 65_000
 """A stream's ids run from 1 to here and begin again."""
 _UPTIME_NS = 7 * 86_400 * 10**9
 _HOST_ANCHOR, _DEVICE_ANCHOR = 60_480_000_000_000, 30_240_000_000_000
-_STAMPS = ("time", "begin", "start", "end")
+_STAMPS = ("time", "begin", "start", "end", "submitted", "finished")
+_FIRST_WIDE_ID = 0x2FFF0
+DEVICE_UPTIME_NS = 86_400 * 10**9
+"""The device's own monotonic clock at time 0."""
 _RUNTIME_TASKS = {name: number for number, name in enums.USUAL_RUNTIME_TASKS.items()}
 _KNOWN_TYPES = {(level, name): number for (level, number), name in enums.USUAL_TYPES.items()} | {
     **{(enums.RUNTIME, name): number for name, number in _RUNTIME_TASKS.items()},
@@ -60,6 +64,10 @@ class Records:
         self._task_count = 0
         self._end_ns = 0
 
+    @property
+    def has_wide_ids(self) -> bool:
+        return CHIPS[self.platform].has_wide_ids
+
     def hash(self, text: str | None) -> int:
         if text and text not in self._hashes:
             self._hashes[text] = name_hash(text)
@@ -79,6 +87,15 @@ class Records:
     def on_device(self, stem: str, layout: layouts.Layout, /, **fields: Any) -> None:
         """As `on_host`. With `swap`, a Task's ids change places, as they do for FFTS+ tasks."""
         self._files[False, stem].append((layout, fields))
+
+    def samples(self, stem: str, layout: layouts.Layout, time: Ints, /, **fields: Any) -> None:
+        """Add sampled records to a device's file, stamped by whichever clock the layout has."""
+        stamps = {"elapsed": time // 1000, "uptime": DEVICE_UPTIME_NS + time, "wall": EPOCH_NS + time}
+        stamps |= {"time": _DEVICE_ANCHOR + time // DEVICE_TICK_NS, "host_time": _HOST_ANCHOR + time // HOST_TICK_NS}
+        records = np.zeros(len(time), layout.dtype)
+        for name in layout.dtype.names or ():
+            records[name] = stamps.get(name, fields.get(name, 0))
+        self.texts[stem] = self.texts.get(stem, b"") + records.tobytes()
 
     def new_task(self, stream: int, time: Ints) -> Task:
         self._queued.append((np.full(len(time), stream), time))
@@ -106,6 +123,8 @@ class Records:
     def _positions(self) -> Ints:
         """For each task, how many its stream saw before it."""
         stream, time = np.concatenate([np.zeros((2, 0), np.int64), *self._queued], axis=1)
+        if self.has_wide_ids:  # these count over all streams, and never wrap
+            return _FIRST_WIDE_ID + occurrence([stream * 0], time)
         position = occurrence([stream], time)
         for stream_id, first in self.first_task_ids.items():
             position[stream == stream_id] += first - 1
@@ -114,7 +133,7 @@ class Records:
     def _flips(self, position: Ints) -> dict[tuple[bool, str], list[tuple[layouts.Layout, dict[str, Any]]]]:
         """The files, with a flip record just ahead of each task that begins its stream's ids again."""
         files = {key: list(blocks) for key, blocks in self._files.items()}
-        wraps = (position % TASK_IDS == 0) & (position > 0)
+        wraps = (position % TASK_IDS == 0) & (position > 0) & (not self.has_wide_ids)
         for (is_host, stem), blocks in self._files.items() if wraps.any() else ():
             for layout, fields in blocks:
                 task = fields.get("task")
@@ -137,7 +156,8 @@ class Records:
         """The records of one file, in the order of their last stamps."""
         anchor, tick = (_HOST_ANCHOR, HOST_TICK_NS) if is_host else (_DEVICE_ANCHOR, DEVICE_TICK_NS)
         counts = [
-            max((len(fields[name]) for name in _STAMPS if np.ndim(fields.get(name, 0))), default=1) for _, fields in blocks
+            max((len(fields[name]) for name in _STAMPS if np.ndim(fields.get(name, 0))), default=1)
+            for _, fields in blocks
         ]
         raw, logged = np.zeros(sum(counts), f"V{blocks[0][0].dtype.itemsize}"), np.zeros(sum(counts), np.int64)
         for (layout, fields), high, count in zip(blocks, np.cumsum(counts), counts, strict=True):
@@ -146,7 +166,7 @@ class Records:
                 records["magic"] = layout.magic
             for name, value in fields.items():
                 if isinstance(value, Task):
-                    self._set_ids(records, value, position, fields.get("swap", False))
+                    self._set_ids(records, name, value, position, fields.get("swap", False))
                 elif name in _STAMPS and not (name == "end" and np.ndim(value) == 0 and value == layouts.EVENT_END):
                     records[name] = anchor + np.asarray(value) // tick
                     logged[high - count : high] = np.maximum(logged[high - count : high], value)
@@ -155,14 +175,20 @@ class Records:
         self._end_ns = max(self._end_ns, int(logged.max(initial=0)))
         return select(raw, np.argsort(logged, kind="stable"))
 
-    def _set_ids(self, records: Array, task: Task, position: Ints, swap: bool) -> None:
+    def _set_ids(self, records: Array, name: str, task: Task, position: Ints, swap: bool) -> None:
         batch, index = np.divmod(position[task.serial], TASK_IDS)
         stream, number = np.full(len(index), task.stream), index + 1
-        if swap and self.expanded_streams:
+        if self.has_wide_ids:
+            batch, number = np.divmod(position[task.serial], 2**16)
+            if records.dtype[name].itemsize == 4:
+                number = position[task.serial]
+            elif "batch" not in (records.dtype.names or ()):
+                stream, number = number, batch
+        elif swap and self.expanded_streams:
             stream, number = number | 0x8000, (number & 0x8000) | stream
         elif swap:
             stream, number = (number & 0x0FFF) | 0x2000, (number & 0xF000) | stream
-        records["stream"], records["task"] = stream, number
+        records[name.replace("task", "stream")], records[name] = stream, number
         if "batch" in (records.dtype.names or ()):
             records["batch"] = batch
 
@@ -174,7 +200,12 @@ class Records:
         info |= {"hostname": self.hostname, "pid": str(self.pid), "pid_name": "python", "rank_id": self.rank}
         info |= {"devices": devices, "memoryTotal": 2**28, "netCard": [], "DeviceInfo": [] if is_host else [chip]}
         info["CPU"] = [{"Id": 0, "Frequency": f"{1000 / HOST_TICK_NS:.6f}"}]
-        sample = {"devices": devices, "prof_level": f"level{self.level}", "llc_profiling": "", "taskBlock": ""}
+        sample: dict[str, Any] = {
+            "devices": devices,
+            "prof_level": f"level{self.level}",
+            "llc_profiling": "",
+            "taskBlock": "",
+        }
         sample |= {
             "ai_core_profiling": "on",
             "ai_core_profiling_mode": "task-based",
@@ -184,21 +215,29 @@ class Records:
         sample |= {"aicore_sampling_interval": 10, "aiv_sampling_interval": 10}
         sample["ai_core_profiling_events"] = "0x416,0x417,0x9,0x302,0xc,0x303,0x54,0x55"
         sample["aiv_profiling_events"] = "0x8,0xa,0x9,0xb,0xc,0xd,0x54,0x55"
+        if self.has_wide_ids:
+            events = "0x501,0x301,0x1,0x701,0x202,0x203,0x34,0x35,0x714"
+            sample |= {
+                "ai_core_metrics": "PipeUtilization",
+                "ai_core_profiling_events": events,
+                "aiv_profiling_events": events,
+            }
 
         def moment(which: str, time: int) -> str:
             stamps = {f"collectionTime{which}": (EPOCH_NS + time) // 1000, "clockMonotonicRaw": _UPTIME_NS + time}
             return json.dumps({f"collectionDate{which}": "", **{key: str(value) for key, value in stamps.items()}})
 
-        anchor = f"clock_monotonic_raw: {_UPTIME_NS}\ncntvct: {{}}\ncntvct_diff: 0\n"
+        anchor = "clock_monotonic_raw: {}\ncntvct: {}\ncntvct_diff: 0\n"
         files = {
             "info.json": json.dumps(info | self.info),
             "sample.json": json.dumps(sample | self.sample),
             "start_info": moment("Begin", 0),
             "end_info": moment("End", (self._end_ns // 10**6 + 1) * 10**6),
-            "host_start.log": f"[{'Host' if is_host else f'Device{self.device}'}]\n" + anchor.format(_HOST_ANCHOR),
+            "host_start.log": f"[{'Host' if is_host else f'Device{self.device}'}]\n"
+            + anchor.format(_UPTIME_NS, _HOST_ANCHOR),
         }
         if not is_host:
-            files["dev_start.log"] = anchor.format(_DEVICE_ANCHOR)
+            files["dev_start.log"] = anchor.format(DEVICE_UPTIME_NS, _DEVICE_ANCHOR)
         return {name: text.encode() for name, text in files.items()}
 
 

@@ -17,7 +17,8 @@ from msprof_py.arrays import (
     occurrence,
     pick,
 )
-from msprof_py.calculators.ascend.hccl_launches import HCCL_LAUNCH_TABLES, describe_nodes, hccl_launches
+from msprof_py.calculators.ascend.driven_ops import DRIVEN_TABLES, add_driven_work
+from msprof_py.calculators.ascend.hccl_launches import HCCL_LAUNCH_TABLES, describe_nodes, full_name, hccl_launches
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import ascend, common, hardware
 from msprof_py.store.view_model import ViewModel
@@ -31,8 +32,8 @@ _DESCRIPTION = (
 
 
 class Collectives(Calculator):
-    reads = (*HCCL_LAUNCH_TABLES, common.task_records, common.devices, hardware.tagged_intervals)
-    writes = (common.communication_ops, common.communication_tasks, common.unfinished_ops)
+    reads = (*HCCL_LAUNCH_TABLES, *DRIVEN_TABLES, common.task_records, common.devices, hardware.tagged_intervals)
+    writes = (common.communication_ops, common.communication_tasks, common.unfinished_ops, common.primitives)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
         launches = hccl_launches(view, out)
@@ -43,13 +44,17 @@ class Collectives(Calculator):
         nodes = describe_nodes(np.union1d(ops.span_id, launches.span_id), view)
         node = find(nodes.id, ops.span_id)
         ops.update(nodes.only(*_DESCRIPTION).take(node))
-        groups = [ops.device_id, encode(ops.group_id)]
-        ops.update(name=_names(ops, nodes.take(node)), sequence=occurrence(groups, ops.start_ns))
+        ops["name"] = _names(ops, nodes.take(node))
+        members = Frame(tasks.only("id", "primitive_id", "is_master"), op=_op_of_tasks(tasks, ops))
+        ops, driven = add_driven_work(ops, view, out)
+        ops["sequence"] = occurrence([ops.device_id, encode(ops.group_id)], ops.start_ns)
         op_id = out.write(common.communication_ops, **ops.only(*(ops.keys() - {"run", "is_tagged"})))
 
-        op = _op_of_tasks(tasks, ops)
-        members = tasks.only("id", "primitive_id", "is_master")
-        out.write(common.communication_tasks, **Frame(members, op_id=pick(op_id, op)).take(op != NULL))
+        members = members.take(members.op != NULL)
+        if driven.length:
+            members = Frame.concatenate([members, driven])
+            members = members.take(np.argsort(members.id))
+        out.write(common.communication_tasks, op_id=op_id[members.pop("op")], **members)
         _write_unfinished(launches, ran, nodes, Frame(ops, id=op_id), out)
 
 
@@ -146,10 +151,6 @@ def _names(ops: Frame, nodes: Frame) -> Array:
         for base, group, number, run, is_tagged in zip(*columns, strict=True)
     ]
     return np.array(names, object)
-
-
-def full_name(base: str, group_id: str | None, index: int, run: int) -> str:
-    return f"{base}_{(group_id or 'N/A')[-3:]}_{index}_{run + 1}"
 
 
 def _op_of_tasks(tasks: Frame, ops: Frame) -> Ints:

@@ -15,6 +15,10 @@ HCCL_LAUNCH_TABLES = (
 _POINT_TO_POINT = ("send", "receive")
 
 
+def full_name(base: str, group_id: str | None, index: int, run: int) -> str:
+    return f"{base}_{(group_id or 'N/A')[-3:]}_{index}_{run + 1}"
+
+
 def hccl_launches(view: ViewModel, out: Writer) -> Frame:
     """The host tasks within HCCL calls: id, device_id, time_ns, hccl_span_id, is_master, and their op's span_id."""
     in_call = view.column(ascend.launches, "hccl_span_id") != NULL

@@ -1,9 +1,12 @@
+import msgspec
 import numpy as np
 from sqlalchemy import Table
 
-from msprof_py.arrays import NULL, Frame, Ints, find, match, neighbours, pick
+from msprof_py.arrays import NULL, Frame, Ints, encode, find, match, neighbours, pick
+from msprof_py.calculators.ascend.ai_cpu_streams import kernel_streams
 from msprof_py.calculators.ascend.batches import number_batches
 from msprof_py.calculators.ascend.calls import CallLevels, Calls, last_record
+from msprof_py.calculators.ascend.copies import copy_shares
 from msprof_py.calculators.ascend.descriptions import Evidence, describe_launch, is_operator_launch
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import ascend, common
@@ -29,6 +32,7 @@ class Launches(Calculator):
         *(common.capture, common.devices, common.span_records, ascend.host_tasks, ascend.task_flips),
         *(ascend.node_records, ascend.tensor_records, ascend.attribute_records, ascend.context_records),
         *(ascend.hccl_task_records, ascend.captured_streams, ascend.captured_ops),
+        *(ascend.ai_cpu_streams, ascend.copy_records),
         *dict.fromkeys(_EVIDENCE_TABLES.values()),
     )
     writes = (ascend.launches, ascend.announced_tasks, common.operators)
@@ -48,7 +52,7 @@ class Launches(Calculator):
         tasks.update(view.columns(ascend.host_tasks, *_IDS))
         model_id = _model_ids(models, tasks, view)
         _gather_from_captures(tasks, evidence, view)
-        operator_id = _describe(evidence, view, out)
+        operator_id = _describe(evidence, _rare_facts(tasks, view, out), view, out)
         del evidence
         out.write(
             ascend.launches,
@@ -117,11 +121,14 @@ def _fill_with_innermost(span_id: Ints, tasks: Frame, levels: list[Calls]) -> No
         latest = np.maximum(latest, start)
 
 
+def model_numbers(models: Calls, view: ViewModel) -> Ints:
+    items = view.lookup(common.span_kinds, models.spans.kind_id, "item").item
+    return np.array([int(item) if int(item) < common.NO_MODEL else NULL for item in items], np.int64)
+
+
 def _model_ids(models: Calls, tasks: Frame, view: ViewModel) -> Ints:
     """From the model call around the task, else from the graph that was being captured on its stream."""
-    items = view.lookup(common.span_kinds, models.spans.kind_id, "item").item
-    numbers = np.array([int(item) if int(item) < common.NO_MODEL else NULL for item in items], np.int64)
-    model_id = pick(numbers, models.around(tasks))
+    model_id = pick(model_numbers(models, view), models.around(tasks))
     captures = view.columns(ascend.captured_streams)
     capture, _ = neighbours(
         [captures.device_id, captures.stream_id], captures.time_ns, [tasks.device_id, tasks.stream_id], tasks.time_ns
@@ -139,7 +146,15 @@ def _gather_from_captures(tasks: Frame, evidence: Frame, view: ViewModel) -> Non
         evidence[name][rows] = column[found[rows]]
 
 
-def _describe(evidence: Frame, view: ViewModel, out: Writer) -> Ints:
+def _rare_facts(tasks: Frame, view: ViewModel, out: Writer) -> Frame:
+    """Columns over the tasks that are there only if the dump has the records for them."""
+    facts, streams = copy_shares(tasks, view, out), kernel_streams(view)
+    if streams.length:
+        facts["drives_communication"] = np.isin(tasks.stream_id, streams.stream_id)
+    return facts
+
+
+def _describe(evidence: Frame, facts: Frame, view: ViewModel, out: Writer) -> Ints:
     tables = {table: view.by_id(table) for table in set(_EVIDENCE_TABLES.values())}
     has_details = view.column(common.capture, "detail_level")[0] != 0
     incomplete = set()
@@ -147,11 +162,17 @@ def _describe(evidence: Frame, view: ViewModel, out: Writer) -> Ints:
     def describe(row: int) -> dict[str, object]:
         found = Evidence(**{name: tables[table].get(evidence[name][row]) for name, table in _EVIDENCE_TABLES.items()})  # type: ignore[arg-type]
         operator = describe_launch(found, has_details)
+        if "drives_communication" in facts and facts.drives_communication[row] and operator["category"] == "compute":
+            operator["category"] = "communication"
+        if "copy_bytes" in facts and facts.copy_bytes[row] != NULL:
+            copy = {"bytes": int(facts.copy_bytes[row]), "direction": facts.copy_direction[row]}
+            operator["attributes"] = msgspec.json.encode(copy).decode()
         if has_details and found.info is None and is_operator_launch(found):
             incomplete.add(out.intern(common.operators, **operator))
         return operator
 
-    operator_id = out.intern_each(common.operators, list(evidence.values()), describe)
+    keys = [encode(column) if column.dtype == object else column for column in facts.values()]
+    operator_id = out.intern_each(common.operators, [*evidence.values(), *keys], describe)
     message = "These kernels have no node_basic_info record, so they have a name but no type, shapes or block count."
     out.warn("operator_without_description", "host_tasks", np.isin(operator_id, list(incomplete)).sum(), message)
     return operator_id

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, find, group_by, match, nearest, occurrence, pick
-from msprof_py.calculators.ascend.pmu_events import formulas
+from msprof_py.calculators.ascend.pmu_events import WIDE_PLATFORMS, formulas
 from msprof_py.calculators.ascend.pmu_metrics import divide, evaluate
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import common, hardware
@@ -19,7 +19,10 @@ _IMPLAUSIBLE_FACTOR = 10
 class TaskPmu(Calculator):
     """Ties PMU records to the runs that they measured, and works out core times and each operator's metrics."""
 
-    reads = (hardware.pmu_records, hardware.frequencies, common.task_records, common.operators, common.devices)
+    reads = (
+        *(hardware.pmu_records, hardware.pmu_durations, hardware.frequencies),
+        *(common.task_records, common.operators, common.devices),
+    )
     writes = (hardware.task_pmu, hardware.pmu_formulas, hardware.operator_metrics)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
@@ -40,12 +43,13 @@ class TaskPmu(Calculator):
         )
         records.update(task=pick(tasks.id, task), duration=pick(tasks.end_ns - tasks.start_ns, task), blocks=blocks)
         records["operator_id"] = pick(operators.id, operator)
-        uncounted = (task != NULL) & (records.is_leading == 0) & (blocks <= 0)
+        measured_ns = view.column(hardware.pmu_durations, "duration_ns")  # of every record, or of none
+        uncounted = (task != NULL) & (records.is_leading == 0) & (blocks <= 0) & (not len(measured_ns))
         message = "The other core of these mix kernels has no block count, so it is in pmu_records alone."
         out.inform("pmu_without_blocks", "pmu_records", np.count_nonzero(uncounted), message)
         usable = (task != NULL) & ~uncounted
         del tasks, task, operator, records["stream_id"], records["task_id"], records["context_id"]
-        records["core_ns"] = np.zeros(records.length)
+        records["core_ns"] = measured_ns.astype(float) if len(measured_ns) else np.zeros(records.length)
         for device in view.columns(common.devices).rows():
             for is_vector in (False, True):
                 chosen = usable & (records.device_id == device.device_id) & (records.is_vector == is_vector)
@@ -74,8 +78,9 @@ def _write_core(
     cores = max(device.vector_cores if is_vector else device.cube_cores, 0)
     blocks = np.maximum(own.blocks, 0)
     rounds = np.ceil(divide(blocks, np.full(own.length, cores)))
-    core_ns = divide(cycles * 1000.0 * rounds, _frequency(device, own.end_ns, view, out) * blocks)
-    records.core_ns[chosen] = core_ns
+    if device.platform not in WIDE_PLATFORMS:
+        records.core_ns[chosen] = divide(cycles * 1000.0 * rounds, _frequency(device, own.end_ns, view, out) * blocks)
+    core_ns = records.core_ns[chosen]
     most_cycles = (own.duration + _SLACK_NS / 100) * device.core_mhz / 1000 * np.maximum(cores, blocks)
     message = "These kernels report far more cycles than their run had room for. Do not trust their PMU figures."
     out.warn(

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from msprof_py.store.schema.hardware import WEIGHTS
 
-_SPLIT_CORE_PLATFORM = 5
-"""It has cube and vector cores apart, and a set of columns for each."""
+WIDE_PLATFORMS = (15, 16)
+"""The 950 has ten counters and other events, and its records say how long the cores ran."""
+_SPLIT_CORE_PLATFORMS = (5, *WIDE_PLATFORMS)
+"""They have cube and vector cores apart, and a set of columns for each."""
 _NARROW_VECTOR_PLATFORMS = (2, 3, 4)
 
 
@@ -124,6 +126,58 @@ GROUPS = {
         *count("ub_to_gm_datas(KB)", {0x3D: 1 / 8}),
     ],
 }
+WIDE_GROUPS = {
+    "PipeUtilization": [
+        *pipe("vec", "v", 0x501),
+        *pipe("mac", "c", 0x301),
+        *pipe("scalar", "cv", 0x1),
+        *pipe("mte1", "c", 0x701),
+        *pipe("mte2", "cv", 0x202),
+        *pipe("mte3", "cv", 0x203),
+        *pipe("fixpipe", "c", 0x714),
+        Metric("icache_miss_rate", "rate", {0x35: 1}, divisor=0x34),
+    ],
+    "ArithmeticUtilization": [
+        *ratio("mac_fp16", "c", 0x323),
+        *ratio("mac_int8", "c", 0x324),
+        *count("cube_fops", {0x323: 8192, 0x324: 16384}, "c"),
+    ],
+    "ResourceConflictRatio": [
+        *ratio("vec_bank_cflt", "v", 0x540, 0x556),
+        Metric("vec_resc_cflt_ratio", "rate", {0x528: 1}, "v", divisor=0x502),
+    ],
+    "Memory": [
+        *bandwidth("ub_read_bw", "v", 128, 0x56F, 0x571),
+        *bandwidth("ub_write_bw", "v", 128, 0x570),
+        *bandwidth("l1_read_bw", "c", 512, 0x707),
+        *bandwidth("l1_write_bw", "c", 256, 0x709),
+        *bandwidth("main_mem_read_bw", "cv", 8, 0x400),
+        *bandwidth("main_mem_write_bw", "cv", 8, 0x401),
+    ],
+    "MemoryL0": [
+        *bandwidth("l0a_read_bw", "c", 512, 0x304),
+        *bandwidth("l0a_write_bw", "c", 512, 0x703),
+        *bandwidth("l0b_read_bw", "c", 256, 0x306),
+        *bandwidth("l0b_write_bw", "c", 256, 0x705),
+        *bandwidth("l0c_read_bw", "v", 256, 0x712),
+        *bandwidth("l0c_read_bw_cube", "c", 256, 0x30A),
+        *bandwidth("l0c_write_bw_cube", "c", 256, 0x308),
+    ],
+    "MemoryUB": [
+        *bandwidth("ub_read_bw_mte", "", 16, 0x204),
+        *bandwidth("ub_write_bw_mte", "", 16, 0x206),
+        *bandwidth("ub_read_bw_vector", "v", 32, 0x571),
+        *bandwidth("ub_write_bw_vector", "v", 32, 0x572),
+        *bandwidth("ub_read_bw_scalar", "cv", 16, 0x3),
+        *bandwidth("ub_write_bw_scalar", "cv", 16, 0x5),
+        *bandwidth("fixp2ub_write_bw", "cv", 256, 0x70C),
+    ],
+    "L2Cache": [
+        Metric(f"{access}_local_l2_{outcome}", "count", {first + offset: 1})
+        for access, first in (("read", 0x424), ("write", 0x42A))
+        for offset, outcome in enumerate(("hit", "miss", "victim"))
+    ],
+}
 
 
 def formulas(device: SimpleNamespace, is_vector: bool) -> Iterator[dict[str, object]]:
@@ -132,13 +186,14 @@ def formulas(device: SimpleNamespace, is_vector: bool) -> Iterator[dict[str, obj
         (device.vector_group, device.vector_events) if is_vector else (device.cube_group, device.cube_events)
     )
     events = _event_ids(listed or "")
-    is_split = device.platform == _SPLIT_CORE_PLATFORM
+    is_split = device.platform in _SPLIT_CORE_PLATFORMS
     prefix = ("aiv_" if is_vector else "aic_") if is_split else ""
     core = {"device_id": device.device_id, "is_vector": is_vector, **dict.fromkeys(WEIGHTS, 0.0), "w_cycles": 0.0}
     time_name = "aiv_time(us)" if is_split and is_vector else "aicore_time(us)"
     yield core | {"metric": time_name, "kind": "time", "w_cycles": 1.0}
     yield core | {"metric": f"{prefix}total_cycles", "kind": "count", "w_cycles": 1.0}
-    for metric in GROUPS.get(group) or [Metric(f"r{event:x}", "count", {event: 1}) for event in events]:
+    groups = WIDE_GROUPS if device.platform in WIDE_PLATFORMS else GROUPS
+    for metric in groups.get(group) or [Metric(f"r{event:x}", "count", {event: 1}) for event in events]:
         weights = metric.weights
         if metric.name == "vector_fops" and device.platform in _NARROW_VECTOR_PLATFORMS:
             weights = weights | {0x4E: 16, 0x4F: 16}

@@ -3,6 +3,7 @@ from typing import Any
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, Mask, find, group_by, match, nearest, neighbours, pick
+from msprof_py.calculators.ascend.ai_cpu_streams import IDS, queued_by_kernels
 from msprof_py.calculators.ascend.batches import number_batches
 from msprof_py.calculators.ascend.descriptions import undescribed
 from msprof_py.stages import Calculator
@@ -10,7 +11,6 @@ from msprof_py.store.schema import ascend, common, hardware
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
 
-IDS = ("device_id", "stream_id", "task_id")
 _CLOCK_SLACK_NS = 1_000_000
 """How far the host's and a device's clocks may plausibly disagree."""
 _LONG_AFTER_END_NS = 60 * 10**9
@@ -25,6 +25,7 @@ class TaskJoin(Calculator):
     reads = (
         *(hardware.device_tasks, hardware.ai_cpu_tasks, hardware.block_dims, ascend.task_flips, ascend.names),
         *(ascend.host_tasks, ascend.launches, ascend.announced_tasks, common.operators, common.devices, common.capture),
+        *(ascend.ai_cpu_streams, hardware.ai_cpu_task_records, common.primitives),
     )
     writes = (common.task_records, common.operators)
 
@@ -166,12 +167,29 @@ def _describe(runs: Frame, launch: Ints, view: ViewModel, out: Writer) -> Ints:
             operator |= {"category": "envelope", "is_operator": 0, "bounds_run": 0}
         return operator
 
+    operator_id = out.intern_each(common.operators, [operator_id, runs.type_id, role, counts], describe)
+    unlaunched = np.flatnonzero(launch == NULL)
+    operator_id[unlaunched] = _describe_unlaunched(runs.take(unlaunched), operator_id[unlaunched], view, out)
+    return operator_id
+
+
+def _describe_unlaunched(runs: Frame, operator_id: Ints, view: ViewModel, out: Writer) -> Ints:
+    names = view.by_id(ascend.names)
+    is_driven, primitive_id = queued_by_kernels(runs, view)
+    type_id, primitive_id = runs.type_id[is_driven], primitive_id[is_driven]
+    reported = view.lookup(common.primitives, primitive_id, "name").name
+
+    def describe(row: int) -> dict[str, Any]:
+        device_type = "AI_CPU" if type_id[row] == _FROM_STATES else names[type_id[row]].text
+        return undescribed(device_type) | {"name": reported[row] or device_type, "category": "communication"}
+
+    operator_id[is_driven] = out.intern_each(common.operators, [type_id, primitive_id], describe)
     # The runtime puts place holders on a stream when it creates or destroys it.
     is_place_holder = np.isin(runs.type_id, [key for key, name in names.items() if name.text == "PLACE_HOLDER_SQE"])
     message = "These place holders have no host record."
-    out.inform("task_without_launch", "device_tasks", np.count_nonzero((launch == NULL) & is_place_holder), message)
+    out.inform("task_without_launch", "device_tasks", np.count_nonzero(~is_driven & is_place_holder), message)
     message = (
         "These tasks have no host record, so they have no name, and most count as neither compute nor communication."
     )
-    out.warn("task_without_launch", "device_tasks", np.count_nonzero((launch == NULL) & ~is_place_holder), message)
-    return out.intern_each(common.operators, [operator_id, runs.type_id, role, counts], describe)
+    out.warn("task_without_launch", "device_tasks", np.count_nonzero(~is_driven & ~is_place_holder), message)
+    return operator_id

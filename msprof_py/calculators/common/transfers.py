@@ -61,15 +61,33 @@ def _rdma_runs(tasks: Frame, kinds: Frame, ops: Frame, out: Writer) -> tuple[Int
     new_lane = run_starts(tasks.op, tasks.plane_id)
     payloads = np.flatnonzero(is_payload)
     runs = group_by(np.cumsum(run_starts(is_payload) | new_lane)[payloads])
-    first = payloads[runs.first]
+    first, after = payloads[runs.first], payloads[runs.first] + runs.sizes()
     is_point_to_point = np.array(["send" in name.lower() or "receive" in name.lower() for name in ops.name], bool)
     handshake = np.where(is_point_to_point[tasks.op[first]], _POINT_TO_POINT_HANDSHAKE_TASKS, _HANDSHAKE_TASKS)
-    last = first + runs.sizes() + handshake - 1
+    last = after + handshake - 1
     lane = np.cumsum(new_lane)
     closed = lane[first] == pick(lane, np.where(last < tasks.length, last, NULL))
+    begins = _after_earlier_runs(first, after, np.where(closed, last, NULL))
+    message = (
+        "These RDMA payloads lie in the handshake of earlier ones, so their bytes are missing from the link figures."
+    )
+    out.warn("overlapping_rdma_run", "communication_tasks", (begins - first).sum(), message)
     message = "These RDMA payloads have no closing task, so their bytes are missing from the link figures."
-    out.warn("unclosed_rdma_run", "communication_tasks", np.count_nonzero(~closed), message)
-    return first[closed], last[closed], runs.sum(kinds.bytes[tasks.kind[payloads]])[closed]
+    out.warn("unclosed_rdma_run", "communication_tasks", (after - begins)[~closed].sum(), message)
+    size = runs.sum(kinds.bytes[tasks.kind[payloads]] * (payloads >= begins[runs.of_row]))
+    counts = closed & (begins < after)
+    return begins[counts], last[counts], size[counts]
+
+
+def _after_earlier_runs(first: Ints, after: Ints, last: Ints) -> Ints:
+    """Where each run of payloads [first, after) begins, given that a task belongs to one run alone."""
+    begins = first.copy()
+    for run in (np.flatnonzero(first[1:] <= np.maximum.accumulate(last)[:-1]) + 1).tolist():
+        earlier = run - 1
+        while begins[earlier] == after[earlier]:  # swallowed whole, so it closes nothing
+            earlier -= 1
+        begins[run] = np.clip(last[earlier] + 1, first[run], after[run])
+    return begins
 
 
 def _write_times(ops: Frame, tasks: Frame, transfers: tuple[Ints, Ints], waits: Ints, out: Writer) -> None:

@@ -9,6 +9,8 @@ class Chip(NamedTuple):
     platform: int
     name: str
     has_flips: bool = True
+    has_wide_ids: bool = False
+    """Whether task ids have 32 bits and are unique on the device, so that its records name no stream."""
 
     def logs_flips(self, driver_version: int) -> bool:
         return self.has_flips and driver_version >= _FIRST_DRIVER_WITH_FLIPS
@@ -25,5 +27,7 @@ CHIPS = {
         Chip(7, "Ascend310B"),
         Chip(8, "Ascend platform 8"),
         Chip(11, "Ascend platform 11", has_flips=False),
+        Chip(15, "Ascend950", has_flips=False, has_wide_ids=True),
+        Chip(16, "Ascend platform 16", has_flips=False, has_wide_ids=True),
     )
 }

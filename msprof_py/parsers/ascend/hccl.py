@@ -1,20 +1,17 @@
 """What HCCL reports about each collective, and about each task inside one."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, group_by
+from msprof_py.arrays import NULL, Array, Frame, Ints
 from msprof_py.parsers.ascend import enums, layouts
 from msprof_py.parsers.ascend.base import StreamParser, or_null
 from msprof_py.parsers.ascend.dictionary import Dictionary
+from msprof_py.parsers.ascend.fields import LARGEST_SIZE, map_distinct
 from msprof_py.store.schema import ascend, common
 from msprof_py.store.writer import Writer
 
-_LARGEST_SIZE = 2**48
-"""A size or count beyond this is a field that was never set."""
 PRIMITIVE_FIELDS = (
     *("name", "group", "group_size", "local_rank", "remote_rank", "plane", "notify", "size"),
     *("data_type", "link", "transport", "rdma"),
@@ -27,20 +24,7 @@ class HcclOpParser(StreamParser):
 
     def decode(self, out: Writer) -> None:
         for records in self.records(layouts.HCCL_OP, out):
-            count = np.where(records["count"] < _LARGEST_SIZE, records["count"].astype(np.int64), 0)
-            width = _map(lambda number: enums.HCCL_ELEMENT_BYTES.get(number, 0), records["data_type"]).astype(np.int64)
-            out.write(
-                ascend.hccl_op_records,
-                **self.stamps(records),
-                group_id=_map(str, records["group"]),
-                group_name=_map(lambda key: self.names.known(key) or str(key), records["group"]),
-                data_type=_map(enums.HCCL_DATA_TYPES, records["data_type"]),
-                element_count=count,
-                bytes=np.where(width > 0, count * width, NULL),
-                algorithm=_map(self.names.text, records["algorithm"]),
-                relay=records["flags"] & 1,
-                retry=records["flags"] >> 1 & 1,
-            )
+            out.write(ascend.hccl_op_records, **self.stamps(records), **describe_ops(records, self.names))
 
 
 class HcclTaskParser(StreamParser):
@@ -49,13 +33,59 @@ class HcclTaskParser(StreamParser):
 
     def decode(self, out: Writer) -> None:
         for records in self.records(layouts.HCCL_TASK, out):
-            keys = [records[field] for field in PRIMITIVE_FIELDS]
             out.write(
                 ascend.hccl_task_records,
                 **self.stamps(records),
                 context_id=or_null(records["context"]),
-                primitive_id=out.intern_each(common.primitives, keys, partial(describe_primitive, records, self.names)),
+                primitive_id=primitive_ids(records, self.names, out),
             )
+
+
+class AiCpuStreamParser(StreamParser):
+    kinds = ("additional.mc2_comm_info",)
+    writes = (ascend.ai_cpu_streams,)
+
+    def decode(self, out: Writer) -> None:
+        for records in self.records(layouts.AI_CPU_STREAMS, out):
+            streams = np.column_stack([records["kernel_stream"], records["streams"]])
+            too_many = records["count"] >= streams.shape[1]
+            message = "These records claim more streams than they have room for, and were skipped."
+            out.warn("bad_record", self.streams[0].label, np.count_nonzero(too_many), message)
+            row, slot = np.nonzero((np.arange(streams.shape[1]) <= records["count"][:, None]) & ~too_many[:, None])
+            out.write(
+                ascend.ai_cpu_streams,
+                stream_id=streams[row, slot],
+                runs_kernels=slot == 0,
+                **_groups(records, self.names).take(row),
+                group_size=or_null(records["group_size"])[row],
+                group_rank=or_null(records["rank"])[row],
+            )
+
+
+def _groups(records: Array, names: Dictionary) -> Frame:
+    return Frame(
+        group_id=map_distinct(str, records["group"]),
+        group_name=map_distinct(lambda key: names.known(key) or str(key), records["group"]),
+    )
+
+
+def describe_ops(records: Array, names: Dictionary) -> Frame:
+    count = np.where(records["count"] < LARGEST_SIZE, records["count"].astype(np.int64), 0)
+    width = map_distinct(lambda number: enums.HCCL_ELEMENT_BYTES.get(number, 0), records["data_type"]).astype(np.int64)
+    return Frame(
+        _groups(records, names),
+        data_type=map_distinct(enums.HCCL_DATA_TYPES, records["data_type"]),
+        element_count=count,
+        bytes=np.where(width > 0, count * width, NULL),
+        algorithm=map_distinct(names.text, records["algorithm"]),
+        relay=records["flags"] & 1,
+        retry=records["flags"] >> 1 & 1,
+    )
+
+
+def primitive_ids(records: Array, names: Dictionary, out: Writer) -> Ints:
+    keys = [records[field] for field in PRIMITIVE_FIELDS]
+    return out.intern_each(common.primitives, keys, partial(describe_primitive, records, names))
 
 
 def describe_primitive(records: Array, names: Dictionary, row: int) -> dict[str, object]:
@@ -69,14 +99,9 @@ def describe_primitive(records: Array, names: Dictionary, row: int) -> dict[str,
         "remote_rank": optional["remote_rank"],
         "plane_id": optional["plane"],
         "notify_id": str(record["notify"]),
-        "bytes": record["size"] if record["size"] < _LARGEST_SIZE else 0,
+        "bytes": record["size"] if record["size"] < LARGEST_SIZE else 0,
         "data_type": enums.HCCL_DATA_TYPES(record["data_type"]),
         "link_type": enums.HCCL_LINKS(record["link"]),
         "transport_type": enums.HCCL_TRANSPORTS(record["transport"]),
         "rdma_type": enums.HCCL_RDMA_TYPES(record["rdma"]),
     }
-
-
-def _map(function: Callable[[int], Any], values: Array) -> Array:
-    groups = group_by(values)
-    return np.array([function(value) for value in values[groups.first].tolist()], object)[groups.of_row]

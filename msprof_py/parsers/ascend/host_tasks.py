@@ -3,9 +3,11 @@
 import numpy as np
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, group_by
-from msprof_py.parsers.ascend import layouts
+from msprof_py.parsers.ascend import enums, layouts
 from msprof_py.parsers.ascend.base import StreamParser
+from msprof_py.parsers.ascend.fields import LARGEST_SIZE, map_distinct
 from msprof_py.parsers.ascend.slices import select
+from msprof_py.parsers.ascend.stars_ids import wide_id
 from msprof_py.store.schema import ascend
 from msprof_py.store.writer import Writer
 
@@ -31,13 +33,10 @@ class TaskTrackParser(StreamParser):
                 flip_num=flips["batch"],
                 time_ns=self.clock.ns(flips["time"]),
             )
-            out.write(
-                ascend.host_tasks,
-                **self.stamps(tasks),
-                **_ids(tasks),
-                batch_id=tasks["batch"],
-                kind_id=self._kind_ids(tasks, out),
-            )
+            ids = Frame(_ids(tasks), batch_id=tasks["batch"])
+            if self.side.metadata.chip.has_wide_ids:
+                ids.update(task_id=wide_id(ids.task_id, ids.batch_id), batch_id=np.zeros(len(tasks), np.int64))
+            out.write(ascend.host_tasks, **self.stamps(tasks), **ids, kind_id=self._kind_ids(tasks, out))
             label = self.streams[0].label
             out.inform(
                 "not_parsed", label, np.count_nonzero(on_dpu), "These tasks ran on a DPU, which is not analysed."
@@ -78,6 +77,25 @@ class CapturedStreamParser(StreamParser):
                 original_stream_id=captures["original_stream"],
                 model_id=captures["model"],
                 time_ns=self.clock.ns(captures["time"]),
+            )
+
+
+class CopyParser(StreamParser):
+    kinds = ("compact.memcpy_info",)
+    writes = (ascend.copy_records,)
+
+    def decode(self, out: Writer) -> None:
+        for records in self.records(layouts.COPY, out):
+            sound = records["size"] < LARGEST_SIZE
+            message = "These copies have impossible sizes, and were skipped."
+            out.warn("bad_record", self.streams[0].label, np.count_nonzero(~sound), message)
+            records = select(records, sound)
+            out.write(
+                ascend.copy_records,
+                **self.stamps(records),
+                bytes=records["size"],
+                bytes_per_task=np.minimum(records["limit"], LARGEST_SIZE),
+                direction=map_distinct(lambda code: enums.COPY_DIRECTIONS.get(code, "other"), records["direction"]),
             )
 
 

@@ -22,9 +22,12 @@ _SAMPLE_KEYS = {
     "vector_events": "aiv_profiling_events",
 }
 _NEEDED_FOR_FIGURES = {
-    "aicpu.data": "AI CPU driven communication may be missing from the overlap figures.",
-    "additional.mc2_comm_info": "Communication that is fused with compute may be counted as compute.",
+    "ccu": "Communication that the CCU drives may be missing from the overlap and link figures.",
+    "dpu": "Work and communication on the DPU are missing from all figures.",
+    "training_trace": "The steps that they mark are missing.",
+    "task_desc_info": "The operators that they describe have no names, and do not count as compute.",
 }
+"""By a word in the kind's name, what follows from leaving it unread."""
 
 
 class Inventory(Parser):
@@ -85,8 +88,9 @@ class Inventory(Parser):
                 if stream.label in self._parsed or kind in _READ_BY_OTHERS:
                     stream.check(out)
                 else:
-                    note = out.warn if kind in _NEEDED_FOR_FIGURES else out.inform
-                    message = f"Files of this kind are not parsed. {_NEEDED_FOR_FIGURES.get(kind, '')}".strip()
+                    effect = next((text for word, text in _NEEDED_FOR_FIGURES.items() if word in kind), "")
+                    note = out.warn if effect else out.inform
+                    message = f"Files of this kind are not parsed. {effect}".strip()
                     note("not_parsed", stream.label, len(stream.slices), message)
         for stream in side.of(STREAM_SPEC):
             for _ in stream.records(layouts.STREAM_SPEC, out):  # several parsers read it, so its damage is noted here

@@ -59,6 +59,7 @@ HCCL_OP = compact(flags=(24, "u1"), data_type=(25, "u1"), algorithm=(26, "u8"), 
 CAPTURE_STREAM = compact(
     status=(24, "u2"), stream=(26, "u2"), original_stream=(28, "u2"), model=(30, "u2"), device=(32, "u2")
 )
+COPY = compact(size=(24, "u8"), limit=(32, "u8"), direction=(40, "u2"))
 STREAM_SPEC = host_layout(64, expanded=(24, "u1"))
 
 TENSOR_WORDS = 11
@@ -96,6 +97,38 @@ CAPTURE_OP = additional(
     tensors=(88, f"(3,{TENSOR_WORDS})u4"),
 )
 CAPTURE_OP_HEAD_BYTES = 88
+AI_CPU_STREAMS = host_layout(
+    256,
+    group=(24, "u8"),
+    group_size=(32, "u4"),
+    rank=(36, "u4"),
+    kernel_stream=(44, "u4"),
+    count=(48, "u4"),
+    streams=(52, "(8,)u4"),
+)
+FUSION = additional(op_name=(24, "u8"), count=(32, "u4"), sizes=(36, "(5,)u8"), originals=(76, "(8,)u8"))
+MODEL_NAME = host_layout(256, name=(24, "u8"), graph=(32, "u4"), model=(36, "u4"))
+OPERATOR_MEMORY = additional(
+    address=(24, "u8"),
+    size=(32, "i8"),
+    op_name=(40, "u8"),
+    allocated=(48, "u8"),
+    reserved=(56, "u8"),
+    device=(64, "u4"),
+)
+USER_MARK = host_layout(
+    256,
+    is_extended=(24, "u2"),
+    segment=(26, "u2"),
+    process=(36, "u4"),
+    marking_thread=(40, "u4"),
+    event=(48, "u4"),
+    start=(64, "u8"),
+    end=(72, "u8"),
+    mark=(80, "u8"),
+    domain=(88, "u8"),
+    message=(100, "S156"),
+)
 
 HWTS_LOG = device_layout(64, head=(0, "u1"), type=(1, "u1"), task=(6, "u2"), time=(8, "u8"), stream=(16, "u4"))
 STARS_LOG = device_layout(
@@ -108,6 +141,20 @@ STARS_LOG = device_layout(
     context=(18, "u2"),
     ffts=(20, "u2"),
     thread=(22, "u2"),
+)
+WIDE_STARS_LOG = device_layout(32, head=(0, "u2"), stream=(4, "u2"), task=(6, "u2"), time=(8, "u8"))
+"""The `WIDE_` layouts are those of the chips with 32-bit task ids, which `stream` and `task` then hold between them."""
+WIDE_PMU = device_layout(
+    128,
+    head=(0, "u2"),
+    stream=(4, "u2"),
+    task=(6, "u2"),
+    cycles=(8, "u8"),
+    flags=(17, "u1"),
+    core=(20, "u1"),
+    counters=(32, "(10,)u8"),
+    start=(112, "u8"),
+    end=(120, "u8"),
 )
 FFTS_PMU = device_layout(
     128,
@@ -133,6 +180,85 @@ def ts_layout(**fields: tuple[int, str]) -> Layout:
 
 TS_HEADER = ts_layout()
 STEP_MARK = ts_layout(index=(16, "u8"), model=(24, "u8"), stream=(32, "u2"), task=(34, "u2"), mark=(36, "u2"))
+WIDE_STEP_MARK = ts_layout(index=(16, "u8"), model=(24, "u8"), mark=(32, "u2"), stream=(34, "u2"), task=(36, "u4"))
 TASK_STATE = ts_layout(stream=(16, "u2"), task=(18, "u2"), task_type=(20, "u2"), state=(22, "u1"))
 TASK_FLIP = ts_layout(stream=(16, "u2"), flip=(18, "u2"), task=(22, "u2"))
 BLOCK_DIM = ts_layout(stream=(16, "u2"), task=(18, "u2"), blocks=(20, "u2"), ratio=(22, "u2"))
+
+
+def _kernel_fields(at: int) -> dict[str, tuple[int, str]]:
+    """`start`, `end`, `submitted` and `finished` are counter stamps; the others are in microseconds."""
+    offsets = {"start": 8, "computing": 16, "copying": 24, "copied": 32, "end": 48, "submitted": 64, "finished": 88}
+    return {name: (at + offset, "u8") for name, offset in offsets.items()} | {"dispatch": (at + 100, "u4")}
+
+
+def _queued_task(at: int) -> Layout:
+    fields = {"name": (0, "u8"), "group": (16, "u8"), "local_rank": (24, "u4"), "remote_rank": (28, "u4")}
+    fields |= {"group_size": (32, "u4"), "notify": (40, "u8"), "time": (48, "u8"), "size": (80, "u8")}
+    fields |= {"task": (88, "u4"), "stream": (96, "u2"), "plane": (98, "u2"), "data_type": (101, "u1")}
+    fields |= {"link": (102, "u1"), "transport": (103, "u1"), "rdma": (104, "u1")}
+    return host_layout(256, **{name: (at + offset, form) for name, (offset, form) in fields.items()})
+
+
+AI_CPU_HEADER = host_layout(256)
+AI_CPU_KERNEL = host_layout(256, stream=(24, "u2"), task=(26, "u2"), **_kernel_fields(32))
+AI_CPU_MARK = additional(index=(24, "u8"), model=(32, "u4"), mark=(36, "u2"))
+AI_CPU_OP = additional(
+    flags=(24, "u1"),
+    data_type=(25, "u1"),
+    algorithm=(26, "u8"),
+    count=(34, "u8"),
+    group=(42, "u8"),
+    group_size=(50, "u4"),
+    stream=(54, "u2"),
+    task=(56, "u4"),
+)
+AI_CPU_FLIP = additional(stream=(24, "u2"), task=(26, "u2"), flip=(28, "u4"))
+AI_CPU_EDGE = additional(
+    kernel_stream=(24, "u2"), kernel_task=(26, "u2"), stream=(28, "u2"), task=(30, "u2"), edge=(32, "u2")
+)
+AI_CPU_TASKS = _queued_task(24), _queued_task(140)
+"""A record has two slots. One whose group is 0 is empty."""
+AI_CPU_TYPES = {"kernel": 0, "mark": 2, "op": 10, "flip": 11, "edge": 12, "tasks": 13}
+OLD_AI_CPU_KERNEL = layout(
+    128, 0x5A5A, magic=(0, "u2"), tag=(2, "u2"), stream=(4, "u2"), task=(6, "u2"), **_kernel_fields(8)
+)
+OLD_AI_CPU_MARK = layout(
+    64, 0x5A5A, magic=(0, "u2"), tag=(2, "u2"), time=(8, "u8"), index=(16, "u8"), model=(24, "u4"), mark=(28, "u2")
+)
+
+# Sampled data. `elapsed` is microseconds from the clock's anchor, `uptime` nanoseconds of the device's own monotonic
+# clock, and `wall` nanoseconds of the wall clock. Of a pair of layouts, the second is for `version` 2.0.
+DEVICE_MEMORY = (
+    layout(32, None, elapsed=(0, "u4"), event=(4, "u4"), ddr=(16, "u8"), hbm=(24, "u8")),
+    layout(32, None, event=(4, "u4"), elapsed=(8, "u8"), ddr=(16, "u8"), hbm=(24, "u8")),
+)
+MODULE_MEMORY = layout(24, None, module=(0, "u4"), host_time=(8, "u8"), size=(16, "u8"))
+HBM = (
+    layout(24, None, elapsed=(0, "u8"), count=(8, "u8"), event=(16, "u4"), unit=(20, "u4")),
+    layout(32, None, event=(8, "u4"), unit=(12, "u4"), count=(16, "u8"), wall=(24, "u8")),
+)
+LLC = HBM[0], layout(24, None, count=(4, "u4"), event=(8, "u4"), unit=(12, "u4"), wall=(16, "u8"))
+DDR = layout(20, None, elapsed=(0, "u4"), count=(4, "u4"), event=(8, "u4"), unit=(12, "u4"), master=(16, "u4"))
+PCIE = layout(96, None, uptime=(0, "u8"), figures=(12, "(7,3)u4"))
+CORE_SAMPLE = layout(
+    96,
+    None,
+    mode=(0, "u1"),
+    counters=(8, "(8,)u8"),
+    cycles=(72, "u8"),
+    uptime=(80, "u8"),
+    count=(88, "u1"),
+    core=(89, "u1"),
+)
+WIDE_CORE_SAMPLE = layout(
+    112,
+    None,
+    mode=(0, "u1"),
+    counters=(8, "(10,)u8"),
+    cycles=(88, "u8"),
+    time=(96, "u8"),
+    count=(104, "u1"),
+    core=(105, "u1"),
+)
+L2_CACHE = layout(72, None, stream=(2, "u2"), task=(4, "u2"), counters=(8, "(8,)u8"))

@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Mask, nearest
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, nearest
 from msprof_py.parsers.ascend import layouts
 from msprof_py.parsers.ascend.base import StreamParser
 from msprof_py.parsers.ascend.dump import Side
+from msprof_py.parsers.ascend.sampling import is_sample_based, write_counter
 from msprof_py.parsers.ascend.slices import select
-from msprof_py.parsers.ascend.stars_ids import decode_ids, has_expanded_streams
-from msprof_py.store.schema import hardware
+from msprof_py.parsers.ascend.stars_ids import TaskIds, decode_ids, has_expanded_streams
+from msprof_py.store.schema import hardware, resources
 from msprof_py.store.writer import Writer
 
-_CONTEXT, _BLOCK = 40, 41
+_CONTEXT, _BLOCK, _WIDE_CONTEXT = 40, 41, 42
 _OVERFLOW = 1 << 10
 _CUBE_ONLY, _FFTS_PLUS, _SINGLE_CORE = 0, 4, 5
 _AIC, _MIX_AIC, _MIX_AIV = 0, 6, 7
@@ -19,20 +20,27 @@ _KEY = ("stream_id", "task_id", "context_id")
 
 
 class TaskBasedParser(StreamParser):
-    writes = (hardware.pmu_records,)
+    writes = (hardware.pmu_records, hardware.pmu_durations)
+    has_wide_ids = False
 
     @classmethod
     def partitions(cls, side: Side, host: Side | None) -> list[StreamParser]:
         """Sample-based counters come in files of the same names, with another layout."""
-        is_sampled = side.metadata.sample.get("ai_core_profiling_mode") == "sample-based"
-        return [] if is_sampled else super().partitions(side, host)
+        is_own = cls.has_wide_ids == side.metadata.chip.has_wide_ids and not is_sample_based(side)
+        return super().partitions(side, host) if is_own else []
 
-    def write(self, columns: Frame, counts: Array, out: Writer) -> None:
+    def write(self, columns: Frame, counts: Array, out: Writer) -> Ints:
         """`counts` has a row for each record: its cycles, then its counters."""
         counters = dict.fromkeys(hardware.COUNTERS, 0) | dict(
             zip(("cycles", *hardware.COUNTERS), counts.T, strict=False)
         )
-        out.write(hardware.pmu_records, device_id=self.side.device_id, **columns, **counters)
+        return out.write(hardware.pmu_records, device_id=self.side.device_id, **columns, **counters)
+
+    def note_skipped(self, overflowed: Mask, unknown: Mask, out: Writer) -> None:
+        label = self.streams[0].label
+        message = "The counters of these kernels overflowed, so they have no PMU figures."
+        out.warn("pmu_overflow", label, np.count_nonzero(overflowed), message)
+        out.inform("not_parsed", label, np.count_nonzero(unknown), "These records are of a kind that is not parsed.")
 
 
 class AiCorePmuParser(TaskBasedParser):
@@ -58,16 +66,13 @@ class FftsPmuParser(TaskBasedParser):
     kinds = ("ffts_profile.data",)
 
     def decode(self, out: Writer) -> None:
-        expanded, label = has_expanded_streams(self.host), self.streams[0].label
+        expanded = has_expanded_streams(self.host)
         mixes, block_count = [], 0
         for records in self.records(layouts.FFTS_PMU, out):
             function = records["head"] & 0x3F
             block_count += int(np.count_nonzero(function == _BLOCK))
             overflowed = (function == _CONTEXT) & (records["subtask"] & _OVERFLOW != 0)
-            message = "The counters of these kernels overflowed, so they have no PMU figures."
-            out.warn("pmu_overflow", label, np.count_nonzero(overflowed), message)
-            unknown = np.count_nonzero((function != _CONTEXT) & (function != _BLOCK))
-            out.inform("not_parsed", label, unknown, "These records are of a kind that is not parsed.")
+            self.note_skipped(overflowed, (function != _CONTEXT) & (function != _BLOCK), out)
             contexts = select(records, (function == _CONTEXT) & ~overflowed)
             columns = self._identify(contexts, expanded)
             columns.update(is_vector=~_is_cube(contexts), is_leading=np.ones(len(contexts), bool))
@@ -107,6 +112,30 @@ class FftsPmuParser(TaskBasedParser):
         self.write(Frame(mixes, is_vector=~mixes.is_vector, is_leading=~mixes.is_leading), sums[blocks_seen], out)
 
 
+class WidePmuParser(TaskBasedParser):
+    """The 950. Each kind of core of a mix kernel has a context record of its own."""
+
+    kinds = ("ffts_profile.data",)
+    has_wide_ids = True
+    _LEADS, _OVERFLOWED = 0b001, 0b100
+
+    def decode(self, out: Writer) -> None:
+        ids = TaskIds(self.side, self.host)
+        for records in self.records(layouts.WIDE_PMU, out):
+            is_context = records["head"] & 0x3F == _WIDE_CONTEXT
+            overflowed = is_context & (records["flags"] & self._OVERFLOWED != 0)
+            self.note_skipped(overflowed, ~is_context, out)
+            records = select(records, is_context & ~overflowed)
+            columns = Frame(
+                ids.decode(records["stream"], records["task"]),
+                end_ns=self.clock.ns(records["end"]),
+                is_vector=records["core"] & 1,
+                is_leading=records["flags"] & self._LEADS,
+            )
+            duration_ns = np.maximum(columns.end_ns - self.clock.ns(records["start"]), 0)
+            out.write(hardware.pmu_durations, id=self.write(columns, _counts(records), out), duration_ns=duration_ns)
+
+
 def _around(mixes: Frame, times: Array) -> Array:
     """The kernels that ran within a millisecond of a window's blocks."""
     low, high = times.min(initial=2**62) - 10**6, times.max(initial=0) + 10**6
@@ -134,7 +163,7 @@ def _is_cube(records: Array) -> Mask:
 
 class FrequencyParser(StreamParser):
     kinds = ("lpmFreqConv.data", "lpmInfoConv.data")
-    writes = (hardware.frequencies,)
+    writes = (hardware.frequencies, resources.counter_kinds, resources.counter_samples)
 
     def decode(self, out: Writer) -> None:
         for stream in self.streams:
@@ -146,9 +175,8 @@ class FrequencyParser(StreamParser):
                 message = "These records claim more entries than they have room for, and were skipped."
                 out.warn("bad_record", stream.label, np.count_nonzero(too_many), message)
                 ticks, mhz = slots[np.arange(slots.shape[1]) < (records["count"] * ~too_many)[:, None]].T
-                out.write(
-                    hardware.frequencies,
-                    device_id=self.side.device_id,
-                    time_ns=self.clock.ns(ticks),
-                    mhz=mhz.astype(np.uint32),
-                )
+                time_ns, mhz = self.clock.ns(ticks), mhz.astype(np.uint32)
+                out.write(hardware.frequencies, device_id=self.side.device_id, time_ns=time_ns, mhz=mhz)
+                # An entry from before the capture says what the frequency was at its start.
+                time_ns = np.maximum(time_ns, self.side.metadata.start_ns)
+                write_counter(self.side, "AICORE_FREQ", "freq", time_ns, mhz, out)

@@ -3,7 +3,22 @@
 from pathlib import Path
 
 from msprof_py.errors import ProfileError
-from msprof_py.parsers.ascend import api, hccl, host_tasks, nodes, pmu, strategy, task_log, tensors, ts_track
+from msprof_py.parsers.ascend import (
+    ai_cpu,
+    api,
+    counters,
+    graphs,
+    hccl,
+    host_tasks,
+    marks,
+    memory,
+    nodes,
+    pmu,
+    strategy,
+    task_log,
+    tensors,
+    ts_track,
+)
 from msprof_py.parsers.ascend.base import StreamParser
 from msprof_py.parsers.ascend.dump import data_files, metadata_files, raw_folders, read_side, side_folders
 from msprof_py.parsers.ascend.inventory import Inventory
@@ -26,7 +41,13 @@ PARSERS: tuple[type[StreamParser], ...] = (
     ts_track.TsTrackParser,
     pmu.AiCorePmuParser,
     pmu.FftsPmuParser,
+    pmu.WidePmuParser,
     pmu.FrequencyParser,
+    *(host_tasks.CopyParser, hccl.AiCpuStreamParser, graphs.ModelNameParser, graphs.FusionParser),
+    *(ai_cpu.AiCpuParser, ai_cpu.OldKernelParser, ai_cpu.OldMarkParser, marks.HostMarkParser, marks.DeviceMarkParser),
+    *(memory.DeviceMemoryParser, memory.ModuleMemoryParser, memory.OperatorMemoryParser),
+    *(counters.HbmParser, counters.DdrParser, counters.LlcParser, counters.L2CacheParser, counters.CoreSampleParser),
+    *(counters.PcieParser, counters.HccsParser, counters.NicParser, counters.RoceParser),
     strategy.StrategyParser,
 )
 

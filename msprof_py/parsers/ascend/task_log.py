@@ -9,8 +9,9 @@ import numpy as np
 from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, group_by, pair_edges
 from msprof_py.parsers.ascend import enums, layouts
 from msprof_py.parsers.ascend.base import StreamParser
+from msprof_py.parsers.ascend.dump import Side
 from msprof_py.parsers.ascend.slices import Stream
-from msprof_py.parsers.ascend.stars_ids import decode_ids, has_expanded_streams
+from msprof_py.parsers.ascend.stars_ids import TaskIds
 from msprof_py.store.schema import ascend, hardware
 from msprof_py.store.writer import Writer
 
@@ -101,9 +102,14 @@ class StarsParser(TaskLogParser):
     _PLACE_HOLDER, _EVENT_RECORD = 3, 4
     _FIRST_SUBTASK_TYPE = 64
 
+    @classmethod
+    def partitions(cls, side: Side, host: Side | None) -> list[StreamParser]:
+        parser = (WideStarsParser if side.metadata.chip.has_wide_ids else cls)(side, host)
+        return [parser] if parser.streams else []
+
     @cached_property
-    def _expanded(self) -> bool:
-        return has_expanded_streams(self.host)
+    def _ids(self) -> TaskIds:
+        return TaskIds(self.side, self.host)
 
     def edges(self, records: Array) -> tuple[Frame, Mask]:
         head = records["head"].copy()
@@ -111,7 +117,7 @@ class StarsParser(TaskLogParser):
         is_subtask = function == self._SUBTASK
         never_swapped = (entry == self._PLACE_HOLDER) | (entry == self._EVENT_RECORD)
         edges = Frame(
-            decode_ids(records["stream"].copy(), records["task"].copy(), self._expanded, never_swapped),
+            self._ids.decode(records["stream"].copy(), records["task"].copy(), never_swapped),
             context_id=np.where(is_subtask, records["context"].astype(np.int32), NULL),
             thread=records["thread"] * is_subtask,
             type=np.where(is_subtask, records["subtask_type"].astype(np.uint16) + self._FIRST_SUBTASK_TYPE, entry),
@@ -122,3 +128,18 @@ class StarsParser(TaskLogParser):
     def type_name(self, number: int) -> str:
         subtask = number - self._FIRST_SUBTASK_TYPE
         return enums.STARS_TYPES(number) if subtask < 0 else enums.SUBTASK_TYPES(subtask)
+
+
+class WideStarsParser(StarsParser):
+    """The 950. It has no FFTS+ subtasks."""
+
+    layout = layouts.WIDE_STARS_LOG
+
+    def edges(self, records: Array) -> tuple[Frame, Mask]:
+        head, none = records["head"].copy(), np.full(len(records), NULL, np.int8)
+        ids = self._ids.decode(records["stream"], records["task"])
+        edges = Frame(ids, context_id=none, thread=none, type=head >> 10, is_end=head & 1 == 1)
+        return edges, head & 0b111110 == self._TASK
+
+    def type_name(self, number: int) -> str:
+        return enums.WIDE_STARS_TYPES(number)

@@ -1,12 +1,13 @@
 """`ts_track`: what the task scheduler logs beside the task log."""
 
 import numpy as np
+from sqlalchemy import Table
 
 from msprof_py.arrays import Array, Frame
 from msprof_py.parsers.ascend import layouts
 from msprof_py.parsers.ascend.base import StreamParser
 from msprof_py.parsers.ascend.slices import select
-from msprof_py.parsers.ascend.stars_ids import decode_ids, has_expanded_streams
+from msprof_py.parsers.ascend.stars_ids import TaskIds
 from msprof_py.store.schema import ascend, common, hardware
 from msprof_py.store.writer import Writer
 
@@ -16,12 +17,12 @@ _STREAM_IDS = 2048
 
 class TsTrackParser(StreamParser):
     kinds = ("ts_track.data",)
-    writes = (hardware.step_marks, hardware.task_states, ascend.task_flips, hardware.block_dims)
+    writes: tuple[Table, ...] = (hardware.step_marks, hardware.task_states, ascend.task_flips, hardware.block_dims)
 
     def decode(self, out: Writer) -> None:
-        expanded = has_expanded_streams(self.host)
+        ids = TaskIds(self.side, self.host)
         for records in self.records(layouts.TS_HEADER, out):
-            marks, where = self._of_tag(records, _STEP_MARK, layouts.STEP_MARK)
+            marks, where = self.marks(records)
             model_id = np.minimum(marks["model"], np.uint64(common.NO_MODEL))
             out.write(hardware.step_marks, **where, model_id=model_id, index_id=marks["index"], tag_id=marks["mark"])
 
@@ -34,13 +35,19 @@ class TsTrackParser(StreamParser):
             )
 
             dims, where = self._of_tag(records, _BLOCK_DIM, layouts.BLOCK_DIM)
-            where.update(decode_ids(dims["stream"], dims["task"], expanded))
+            where.update(ids.decode(dims["stream"], dims["task"]))
             blocks = dims["blocks"].astype(np.int64)
             out.write(hardware.block_dims, **where, block_num=blocks, mix_block_num=blocks * dims["ratio"])
 
             others = ~np.isin(records["tag"], (_STEP_MARK, _TASK_STATE, _TASK_FLIP, _BLOCK_DIM))
             message = "These records have tags that are not parsed."
             out.inform("not_parsed", self.streams[0].label, np.count_nonzero(others), message)
+
+    def marks(self, records: Array) -> tuple[Array, Frame]:
+        if not self.side.metadata.chip.has_wide_ids:
+            return self._of_tag(records, _STEP_MARK, layouts.STEP_MARK)
+        marks, where = self._of_tag(records, _STEP_MARK, layouts.WIDE_STEP_MARK)
+        return marks, Frame(where, stream_id=marks["stream"])
 
     def _of_tag(self, records: Array, tag: int, layout: layouts.Layout) -> tuple[Array, Frame]:
         chosen = select(records, records["tag"] == tag).view(layout.dtype)

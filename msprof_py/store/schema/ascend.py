@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Column
 
-from msprof_py.store.declare import given_id, integer, text
+from msprof_py.store.declare import Field, fields_of, given_id, integer, text
 from msprof_py.store.schema.common import PROJECT, operators
 
 TENSOR_COLUMNS = tuple(f"{side}_{what}" for side in ("input", "output") for what in ("shapes", "data_types", "formats"))
@@ -15,11 +15,11 @@ def stamp() -> list[Column[Any]]:
     return [integer("thread_id", "Thread that wrote the record."), integer("time_ns", "When it was written.")]
 
 
-def task_ids() -> list[Column[Any]]:
+def task_ids(null: bool = False) -> list[Column[Any]]:
     return [
         integer("device_id", "The device."),
-        integer("stream_id", "The stream."),
-        integer("task_id", "Number of the task on its stream; it wraps and is used again."),
+        integer("stream_id", "The stream.", null=null),
+        integer("task_id", "Number of the task on its stream; it wraps and is used again.", null=null),
     ]
 
 
@@ -45,7 +45,7 @@ host_tasks = PROJECT.table(
 task_flips = PROJECT.table(
     "task_flips",
     "Moments when a stream's task ids wrapped, or the stream was destroyed.",
-    text("side", "`host` or `device`: who logged it."),
+    text("side", "`host`, `device` or `ai_cpu`: who logged it."),
     *task_ids(),
     integer("flip_num", "Count of wraps; 65535 for a destroyed stream."),
     integer("time_ns", "When."),
@@ -92,19 +92,22 @@ context_records = PROJECT.table(
     integer("last_id", "Last context id, inclusive."),
     integer("name_id", "Row of `names`: the operator.", null=True),
 )
-hccl_op_records = PROJECT.table(
-    "hccl_op_records",
-    "Each `hccl_op_info` record.",
-    *stamp(),
-    text("group_id", "Hash of the group's name, in decimal."),
-    text("group_name", "The group's name."),
-    text("data_type", "Element type."),
-    integer("element_count", "Number of elements."),
-    integer("bytes", "Size of the message.", null=True),
-    text("algorithm", "Phases of the algorithm."),
-    integer("relay", "1 if it was relayed."),
-    integer("retry", "1 if it was retried."),
-)
+
+
+def op_description() -> list[Column[Any]]:
+    return [
+        text("group_id", "Hash of the group's name, in decimal."),
+        text("group_name", "The group's name."),
+        text("data_type", "Element type."),
+        integer("element_count", "Number of elements."),
+        integer("bytes", "Size of the message.", null=True),
+        text("algorithm", "Phases of the algorithm."),
+        integer("relay", "1 if it was relayed."),
+        integer("retry", "1 if it was retried."),
+    ]
+
+
+hccl_op_records = PROJECT.table("hccl_op_records", "Each `hccl_op_info` record.", *stamp(), *op_description())
 hccl_task_records = PROJECT.table(
     "hccl_task_records",
     "Each `hccl_info` record.",
@@ -148,4 +151,53 @@ announced_tasks = PROJECT.table(
     integer("span_id", "The operator's `launch` call, or the HCCL call."),
     integer("context_id", "The FFTS+ subtask; NULL for a plain task.", null=True),
     integer("primitive_id", "Row of `primitives`; NULL for an operator's subtask.", null=True),
+)
+ai_cpu_streams = PROJECT.table(
+    "ai_cpu_streams",
+    "The streams of groups whose communication the AI CPU drives (`mc2_comm_info`).",
+    integer("stream_id", "The stream."),
+    integer("runs_kernels", "1 for the stream of the AI CPU's kernels, 0 for one that those kernels queue tasks on."),
+    text("group_id", "Hash of the group's name, in decimal."),
+    text("group_name", "The group's name."),
+    integer("group_size", "Number of ranks in the group.", null=True),
+    integer("group_rank", "This rank's number within the group.", null=True),
+)
+copy_records = PROJECT.table(
+    "copy_records",
+    "Each `memcpy_info` record. `tasks.attributes` has each task's share.",
+    *stamp(),
+    integer("bytes", "Size of the whole copy."),
+    integer("bytes_per_task", "The most that one task moves; 0 for no limit."),
+    text("direction", "Such as `host to device`."),
+)
+model_names = PROJECT.table(
+    "model_names",
+    "Names of compiled graphs (`graph_id_map`).",
+    integer("model_id", "The graph."),
+    text("name", "Its name."),
+)
+FUSION_SIZES = ("input_bytes", "output_bytes", "weight_bytes", "workspace_bytes", "total_bytes")
+fusion_records = PROJECT.table(
+    "fusion_records",
+    "Each `fusion_op_info` record. `fusions` shows them with their graphs.",
+    *stamp(),
+    text("op_name", "The fused operator."),
+    text("original_ops", "The operators that it replaces, joined by `;`."),
+    *(integer(name, f"Its {name.removesuffix('_bytes')} memory.") for name in FUSION_SIZES),
+    ids="serial",
+)
+fusion_models = PROJECT.table(
+    "fusion_models",
+    "The graph that was being loaded when each fusion was reported.",
+    given_id("Row of `fusion_records`."),
+    integer("model_id", "The graph.", null=True),
+    ids="given",
+)
+PROJECT.view(
+    "fusions",
+    "Operators that the graph compiler fused.",
+    *fields_of(fusion_models, "m", "model_id"),
+    Field("model_name", "(SELECT max(name) FROM model_names n WHERE n.model_id = m.model_id)", "Name of the graph."),
+    *fields_of(fusion_records, "f", "op_name", "original_ops", *FUSION_SIZES),
+    source="fusion_records f JOIN fusion_models m ON m.id = f.id",
 )

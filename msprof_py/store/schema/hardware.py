@@ -1,7 +1,7 @@
 """The device side of an Ascend dump."""
 
 from msprof_py.store.declare import given_id, integer, real, text
-from msprof_py.store.schema.ascend import task_ids
+from msprof_py.store.schema.ascend import op_description, task_ids
 from msprof_py.store.schema.common import PROJECT
 
 COUNTERS = tuple(f"c{index}" for index in range(10))
@@ -19,12 +19,12 @@ device_tasks = PROJECT.table(
 )
 step_marks = PROJECT.table(
     "step_marks",
-    "Step trace tags.",
-    *task_ids(),
+    "Step trace tags. Those that the AI CPU logged have no task.",
+    *task_ids(null=True),
     integer("time_ns", "When the device passed the mark."),
     integer("model_id", "The graph."),
     integer("index_id", "The iteration number in the record."),
-    integer("tag_id", "0, 1 graph start and end; 2 FP; 3 BP; 4 loop end; from 10000, pairs of a start and an end."),
+    integer("tag_id", "0, 1 graph start and end; 2 FP; 3 BP; 4 loop end; 11, 12 mstx; from 10000, starts and ends."),
 )
 task_states = PROJECT.table(
     "task_states",
@@ -71,7 +71,7 @@ ai_cpu_tasks = PROJECT.table(
 tagged_intervals = PROJECT.table(
     "tagged_intervals",
     "Work that lies between a pair of step trace tags.",
-    *task_ids(),
+    *task_ids(null=True),
     text("kind", "`communication` (the official all-reduce rows) or `get_next`."),
     integer("model_id", "The graph."),
     integer("start_ns", "Start."),
@@ -107,4 +107,53 @@ operator_metrics = PROJECT.table(
     integer("operator_id", "Row of `operators`."),
     text("metric", "The official column name."),
     real("value", "Its value."),
+)
+pmu_durations = PROJECT.table(
+    "pmu_durations",
+    "How long the counters ran, on the Ascend 950, where that is the core time.",
+    given_id("Row of `pmu_records`."),
+    integer("duration_ns", "End minus start."),
+    ids="given",
+)
+l2_cache_records = PROJECT.table(
+    "l2_cache_records",
+    "L2 cache counters for each run of a kernel, in the order of the runs. The records carry no time.",
+    *task_ids(),
+    integer("requests", "Accesses."),
+    integer("hits", "Those that hit."),
+    integer("victims", "Those that evicted a line."),
+)
+ai_cpu_kernels = PROJECT.table(
+    "ai_cpu_kernels",
+    "The AI CPU's own account of each kernel that it ran.",
+    *task_ids(),
+    integer("start_ns", "Start."),
+    integer("end_ns", "End."),
+    integer("compute_ns", "Time spent computing."),
+    integer("copy_ns", "Time spent copying."),
+    integer("dispatch_ns", "Time spent dispatching."),
+    integer("total_ns", "From submission until after the run."),
+)
+ai_cpu_op_records = PROJECT.table(
+    "ai_cpu_op_records",
+    "What the AI CPU reports about each collective that one of its kernels drives.",
+    *task_ids(),
+    integer("time_ns", "When it was written."),
+    *op_description(),
+    integer("group_size", "Number of ranks in the group.", null=True),
+)
+ai_cpu_task_records = PROJECT.table(
+    "ai_cpu_task_records",
+    "What the AI CPU reports about each communication task that it queues.",
+    *task_ids(),
+    integer("time_ns", "When it was written."),
+    integer("primitive_id", "Row of `primitives`."),
+)
+ai_cpu_op_edges = PROJECT.table(
+    "ai_cpu_op_edges",
+    "The first and the last task on the main stream of each collective that the AI CPU drives.",
+    *task_ids(),
+    integer("time_ns", "When the record was written."),
+    integer("kernel_stream_id", "Stream of the kernel that queued the task."),
+    integer("is_last", "0 for the first task, 1 for the last."),
 )
