@@ -30,6 +30,8 @@ FIGURES = {
 LAYER_FIGURES = ("layer_sequence_index", "allocated_memory", "peak_memory")
 """go-pytorch writes these beside the name."""
 LATEST_NS = 2**62
+_LONGEST_NS = 2**50
+"""13 days. A longer dur is a difference from a time that was never set."""
 _FLOW_PHASES = frozenset("stf")
 _CALL_CATEGORIES = frozenset(("cuda_runtime", "cuda_driver"))
 """Their args repeat those of the kernels that they launch."""
@@ -149,6 +151,7 @@ class EventDecoder:
         everything = _EVENTS.decode(block)
         events = [event for event in everything if event.ph not in _FLOW_PHASES]
         start, duration = _nanoseconds([event.ts for event in events]), _nanoseconds([event.dur for event in events])
+        duration[duration > _LONGEST_NS] = -1
         columns = Frame(start_ns=start, duration_ns=np.maximum(duration, 0))
         args = self._read_args(events, columns)
         heads = self._heads.of(map(_HEAD, events))

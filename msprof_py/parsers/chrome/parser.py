@@ -122,7 +122,7 @@ class TraceParser(Parser):
         is_cut = is_open or reader.cut_at is not None or fault is EOFError
         message = f"The trace breaks off at byte offset {reader.cut_at or size}. Figures cover the events before that."
         out.warn("truncated_trace", path.name, is_cut, message)
-        message = "The text around the events is not valid JSON, so the rank, the devices or the clock may be missing."
+        message = "The text around the events is not valid JSON. The rank, the clock or later events may be missing."
         out.warn("damaged_header", path.name, fault not in (None, EOFError), message)
         return is_cut
 

@@ -24,6 +24,7 @@ _SEPARATORS = re.compile(rb"[\s,]*")
 # A guess: it may also match inside an event, and then the block before it fails to decode.
 _BETWEEN_EVENTS = re.compile(rb"\}(?=\s*,\s*\{\s*%b)" % EVENT_KEY)
 _NEXT_EVENT = re.compile(rb"[,\[\0]\s{0,200}(?=\{\s*%b)" % EVENT_KEY)
+_PHASE = re.compile(rb'"ph"\s*:\s*"')
 _ARRAY_END = re.compile(rb'\]\s*(?:,\s*(?:"|$)|\}|$)')
 
 
@@ -95,12 +96,18 @@ class TraceReader:
                 self._at = gap.end()
             elif self._at == len(self._text):
                 self._is_done = True
-            elif _ARRAY_END.match(self._text, self._at):
+            elif self._is_at_end():
                 self._read(MOST_BYTES)
                 self._tail, self.is_closed, self._is_done = self._text[self._at :], True, True
             else:
                 return True
         return False
+
+    def _is_at_end(self) -> bool:
+        """After damage, a `]` may be that of a list inside an event. Then more events follow it."""
+        if not _ARRAY_END.match(self._text, self._at):
+            return False
+        return not (self.unreadable.count + self.repaired.count and _PHASE.search(self._text, self._at))
 
     def _read(self, size: int) -> bool:
         if more := self._stream.read(size):

@@ -10,6 +10,7 @@ from msprof_py.parsers.text_stream import open_text
 from msprof_py.stages import ParseOptions, Parser
 from msprof_py.store.schema import common
 from msprof_py.store.writer import Writer
+from msprof_py.units import duration, percent
 
 _THREAD_ID = 0
 """The log names no thread."""
@@ -76,11 +77,11 @@ class LogParser(Parser):
         name, counts, totals = self._path.name, self._counts, self._totals_ns
         exec_ns = totals["exec"] + totals["reorder"]
         message = (
-            f"Reorders took {totals['reorder'] / 1e6:.3f} ms, {totals['reorder'] / max(exec_ns, 1):.1%} of the "
-            f"{exec_ns / 1e6:.3f} ms of exec time."
+            f"Reorders took {duration(totals['reorder'])}, {percent(totals['reorder'], exec_ns)} of the "
+            f"{duration(exec_ns)} of exec time."
         )
         out.inform("reorder_share", name, counts["reorder"], message)
-        message = f"Creating primitives took {totals['create'] / 1e6:.3f} ms, which is not counted as compute."
+        message = f"Creating primitives took {duration(totals['create'])}, which is not counted as compute."
         out.inform("create_time", name, counts["create"], message)
         message = (
             f"These lines have no timestamps, so they were laid end to end from {timeline.start_ns} ns, and the time "

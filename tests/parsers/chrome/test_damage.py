@@ -83,6 +83,7 @@ def test_mending_the_last_event_keeps_the_header_after_it(tmp_path):
         ({"ts": 1e30}, "untimed_event", 5000),
         ({"ts": "soon"}, "unreadable_event", 5000),
         ({"dur": -7}, "negative_duration", 5000),
+        ({"dur": 1.7e15}, "negative_duration", 5000),
     ],
 )
 def test_bad_times_do_not_stretch_the_run(tmp_path, either_path, change, code, compute_ns):
@@ -161,6 +162,11 @@ def test_zeros_never_join_halves_of_two_events(tmp_path):
         found, source = read(tmp_path / "t")
         assert len(found) >= 4 and set(found) <= {(f"k{index}", index * 1000) for index in range(6)}
         assert source.unreadable.count
+
+
+def test_a_list_inside_a_damaged_event_does_not_end_the_trace(tmp_path):
+    database = parsed(tmp_path, TEXT.replace(b'"VALUE"', bytes(20) + b', {"id": 1}]'))
+    assert rows(database, "SELECT name FROM tasks") == [("before",), ("after",)]
 
 
 def test_a_hole_larger_than_the_limit_is_skipped(tmp_path):

@@ -68,12 +68,15 @@ def test_a_collective_is_described_by_the_best_source_at_hand(tmp_path):
         *(launch(12, 2), kernel("ncclKernel_AllReduce", 60, 1, 2)),
         *(host("nccl:all_to_all", 20, 7, "user_annotation", args=inputs), launch(21, 3)),
         *(kernel("ncclKernel_SendRecv", 70, 1, 3), launch(30, 4), kernel("ncclKernel_SendRecv", 80, 1, 4)),
+        *(host("symm_mem::multimem_all_reduce_", 40, 5, args=inputs), launch(41, 5)),
+        kernel("multimem_all_reduce_kernel", 90, 1, 5),
     ]
     database = parsed(tmp_path, kineto(events, distributedInfo={"rank": 3, "world_size": 4}))
     assert rows(database, OPS) == [
         *[("allreduce", "2", 2, 1, 20, 9)] * 2,
         ("all_to_all", None, None, None, 80, None),
         ("SendRecv", None, None, None, None, None),
+        ("all_reduce", None, None, None, 80, None),
     ]
 
 

@@ -88,7 +88,7 @@ def test_lines_are_laid_end_to_end_and_another_log_can_follow(tmp_path):
     ]
     assert rows(database, "SELECT compute_ns FROM run_breakdown") == [(4_000_001,)]
     assert rows(database, "SELECT producer, end_ns FROM capture") == [("oneDNN v3.6.1", 6_001_001)]
-    assert "1.000 ms, 25.0%" in message(database, "reorder_share") and "2.000 ms" in message(database, "create_time")
+    assert "1.00 ms, 25.0%" in message(database, "reorder_share") and "2.00 ms" in message(database, "create_time")
     assert diagnostics(database)["untimed_line"] == 2
     end = re.search(r"--start-time (\d+)", message(database, "laid_end_to_end"))[1]
     assert rows(parsed(tmp_path, LOG, "next.log", start_time=end), "SELECT min(start_ns) FROM spans") == [(6_001_001,)]

@@ -10,7 +10,7 @@ from msprof_py.parsers.chrome.events import Form, whole
 ARGS = ("Input Dims", "Input dims", "Input type")
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 _BACKEND_CALL = re.compile(r"(nccl|rccl|hccl|xccl|gloo|ucc|mpi):(\w.*)")
-_NOT_COMPUTE = re.compile(r"c10d::|_?c10d_functional::|record_param_comms|profiler::|symm_mem::")
+_NOT_COMPUTE = re.compile(r"c10d::|_?c10d_functional::|record_param_comms|profiler::")
 _ELEMENT_BYTES = {
     1: "bool byte char signedchar unsignedchar int8 uint8",
     2: "half bfloat16 short shortint float16 fp16 bfp16 int16 uint16",
@@ -35,6 +35,8 @@ def host_span(form: Form, marks_annotations: bool = True) -> Span:
     looks_annotated = "#" in form.name or ("::" not in form.name and any(mark in form.name for mark in " ./"))
     if form.category == "user_annotation" or (looks_annotated and not marks_annotations):
         return span(form, "model", **facts)
+    if form.name.startswith("symm_mem::"):
+        return span(form, "framework", **facts)._replace(collective=_input_size(form))
     return span(form, "framework", None if _NOT_COMPUTE.match(form.name) else "compute", **facts)
 
 
