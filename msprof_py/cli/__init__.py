@@ -1,5 +1,7 @@
 """The commands: arguments in, text out. They import the library only when they run, which keeps --help quick."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -47,6 +49,8 @@ def _root(
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no linear algebra here, and its threads slow start-up
+    gc.set_threshold(200_000)  # collecting during the imports, and at exit, is a tenth of a small job
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch files are removed
     terminal.never_fail_to_encode()
     try:

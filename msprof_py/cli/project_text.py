@@ -30,7 +30,7 @@ def _heading(summary: ProjectSummary) -> list[str]:
         summary.producer,
         summary.rank_id is not None and f"rank {summary.rank_id}",
         summary.hostname and f"on {summary.hostname}",
-        counted(summary.task_count, "device task"),
+        summary.task_count > 0 and counted(summary.task_count, "device task"),
         counted(summary.span_count, "host span"),
         summary.partial and "cut short",
         summary.steps and f"steps {summary.steps} only",
@@ -51,10 +51,11 @@ def _breakdown(device: DeviceTime) -> list[str]:
         (device.memory_ns, "copying"),
         (device.margin_ns, "at the edges"),
     )
+    noticeable = [f"{duration(time)} {reason}" for time, reason in reasons if time > device.free_ns / 100]
     parts = (
         ("compute", device.compute_ns, ""),
         ("exposed communication", device.exposed_communication_ns, hidden if device.communication_ns else "none"),
-        ("idle", device.free_ns, ", ".join(f"{duration(time)} {reason}" for time, reason in reasons if time)),
+        ("idle", device.free_ns, ", ".join(noticeable)),
     )
     rows = [
         (

@@ -18,7 +18,9 @@ class Gaps(Calculator):
     )
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
-        operators = view.columns(common.operators, "id", "task_type", "op_type", "input_shapes", "output_shapes")
+        operators = view.columns(
+            common.operators, "id", "category", "task_type", "op_type", "input_shapes", "output_shapes"
+        )
         operator = find(operators.id, view.column(common.task_records, "operator_id"))
         runs = np.bincount(operator, minlength=operators.length)
 
@@ -28,7 +30,7 @@ class Gaps(Calculator):
         message = "These marking tasks ran and left no mark in ts_track, so steps may be missing."
         out.warn("missing_records", "step_marks", max(lost_marks, 0), message)
 
-        is_kernel = np.isin(operators.task_type, _COUNTED_TYPES)
+        is_kernel = np.isin(operators.task_type, _COUNTED_TYPES) & (operators.category == "compute")
         is_measured = np.zeros(len(operator), bool)
         is_measured[find(view.column(common.task_records, "id"), view.column(hardware.task_pmu, "task"))] = True
         unmeasured = np.count_nonzero(is_kernel[operator] & ~is_measured)

@@ -1,0 +1,175 @@
+#!/usr/bin/env python3
+"""Time msprof-py against its peers, in one run on the same cores. docs/performance.md explains the method."""
+
+import compileall
+import os
+import shutil
+import sqlite3
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import psutil
+import typer
+
+import msprof_py
+from msprof_py.store.columns import insert
+from msprof_py.store.database import create_all, reading, writing
+from msprof_py.store.schema import PROJECT
+from msprof_py.store.view_model import DatabaseView
+from msprof_py.synthetic.kineto import write_kineto_trace
+from msprof_py.synthetic.training import TrainingJob
+
+OURS = [sys.executable, "-m", "msprof_py"]
+TASKS_PER_STEP = 1776
+KERNELS_PER_STEP = 1025
+HTA_PROGRAM = """
+import sys
+from hta.trace_analysis import TraceAnalysis
+analysis = TraceAnalysis(trace_dir=sys.argv[1], include_last_profiler_step=True)
+analysis.get_temporal_breakdown(visualize=False)
+analysis.get_comm_comp_overlap(visualize=False)
+"""
+Command = list[str | Path]
+app = typer.Typer(help=__doc__, add_completion=False, rich_markup_mode=None)
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+    """The peak of the resident memory, added up over the process tree."""
+
+
+def measure_once(commands: list[Command]) -> Cost:
+    os.sync()  # so that no run pays for the one before
+    began, spent, peak = time.perf_counter(), sum(os.times()[2:4]), 0
+    for command in commands:
+        with tempfile.TemporaryFile() as log:
+            process = psutil.Popen(command, stdout=log, stderr=log)
+            while process.poll() is None:
+                with suppress(psutil.Error):
+                    peak = max(peak, sum(member.memory_info().rss for member in (process, *process.children(True))))
+                time.sleep(0.02)
+            if process.returncode:
+                log.seek(0)
+                sys.exit(f"{command} failed:\n{log.read().decode(errors='replace')[-2000:]}")
+    return Cost(time.perf_counter() - began, sum(os.times()[2:4]) - spent, peak / 1e6)
+
+
+def measure(label: str, runs: int, *commands: Command, before: Callable[[], object] = lambda: None) -> Cost:
+    costs = [(before(), measure_once(list(commands)))[1] for _ in range(runs)]
+    seconds, cpu_seconds, megabytes = zip(*costs, strict=True)
+    cost = Cost(statistics.median(seconds), statistics.median(cpu_seconds), max(megabytes))
+    print(f"{label:<34}{cost.seconds:8.2f} s{cost.cpu_seconds:8.2f} CPU s{cost.megabytes:8,.0f} MB", flush=True)
+    return cost
+
+
+def compare(label: str, ours: Cost, theirs: Cost) -> None:
+    speed, memory = theirs.seconds / ours.seconds, ours.megabytes / theirs.megabytes
+    print(f"  {label}: {speed:.2f} times as fast, with {memory:.0%} of the memory")
+
+
+def print_stages(project: Path, database: Path) -> None:
+    seconds = msprof_py.parse(project, database, workers=1, force=True).stage_seconds
+    print("Seconds by stage, with one worker:")
+    for name in sorted(seconds, key=seconds.__getitem__, reverse=True):
+        print(f"  {name:<32}{seconds[name]:8.2f}") if seconds[name] >= 0.01 else None
+
+
+def print_floor(database: Path, scratch: Path, ours: Cost) -> None:
+    """The floor is the time to bind and store the finished rows, with nothing to decode, join or copy."""
+    seconds, cells = 0.0, 0
+    with reading(database) as source, writing(scratch / "floor.db", 32768) as target:
+        create_all(target, PROJECT)
+        for table in PROJECT.metadata.tables.values():
+            columns = DatabaseView(source).columns(table)
+            if table.info["ids"] == "serial":
+                del columns["id"]
+            began = time.process_time()
+            insert(target, table, columns, columns.length)
+            seconds += time.process_time() - began
+            cells += columns.length * len(table.c)
+    above = ours.cpu_seconds / seconds
+    print(f"SQLite's floor: {cells / 1e6:.1f} M cells in {seconds:.2f} CPU s; one worker takes {above:.1f} times that")
+
+
+@app.command()
+def ascend(
+    tasks: Annotated[int, typer.Option(help="Size of the dump to make.")] = 1_000_000,
+    dump: Annotated[Path | None, typer.Option(help="Use this PROF_ folder instead.")] = None,
+    official: Annotated[Path | None, typer.Option(help="A checkout of Ascend/msprof with its C++ library.")] = None,
+    runs: int = 3,
+    official_runs: int = 1,
+    details: Annotated[bool, typer.Option(help="Also time each stage, and SQLite's floor.")] = True,
+) -> None:
+    """A raw 910B dump, against the official parser."""
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        if dump is None:
+            job = TrainingJob(ranks=1, steps=max(round(tasks / TASKS_PER_STEP), 1), kernels_per_step=KERNELS_PER_STEP)
+            dump = job.write(scratch / "made")[0].folder
+        database, copy = scratch / "ours.db", scratch / "official" / dump.name
+        parse: Command = [*OURS, "parse", "--project", dump, "--output", database, "--force"]
+        fresh = lambda: database.unlink(missing_ok=True)  # noqa: E731
+        two = measure("parse, 2 workers", runs, [*parse, "--workers", "2"], before=fresh)
+        one = measure("parse, 1 worker", runs, [*parse, "--workers", "1"], before=fresh)
+        compare("2 workers against 1", two, one)
+        export: Command = [*OURS, "export", database, "--format", "csv", "--output", scratch / "csv"]
+        with_csv = measure("parse + export csv", runs, [*parse, "--workers", "2"], export, before=fresh)
+        measure("summary", runs, [*OURS, "summary", database])
+        measure("--help", runs, [*OURS, "--help"])
+        with closing(sqlite3.connect(database)) as connection:
+            [(count,)] = connection.execute("SELECT count(*) FROM device_tasks")
+        raw = sum(path.stat().st_size for path in dump.glob("*/data/*"))
+        print(f"{count:,} device tasks, {raw / 1e6:,.0f} MB raw, {database.stat().st_size / 1e6:,.0f} MB of database")
+
+        def copy_dump() -> None:  # the official tool writes into the dump, and skips what it has parsed before
+            shutil.rmtree(copy, ignore_errors=True)
+            shutil.copytree(dump, copy, ignore=shutil.ignore_patterns("msprof-py.db"))
+
+        for kind, ours, result in (
+            (("db", two, "msprof_*.db"), ("summary", with_csv, "*/op_summary*.csv")) if official else ()
+        ):
+            command: Command = [sys.executable, official / "analysis/msprof/msprof.py", "export", kind, "-dir", copy]
+            theirs = measure(f"official export {kind}", official_runs, command, before=copy_dump)
+            if not any(copy.glob(result)):  # it exits with 0 when it fails
+                sys.exit(f"The official parser wrote no {result}. Is its C++ library built?")
+            compare(f"ours against export {kind}", ours, theirs)
+        if details:
+            print_stages(dump, database)
+            print_floor(database, scratch, one)
+
+
+@app.command()
+def trace(
+    megabytes: Annotated[int, typer.Option(help="Size of the trace to make.")] = 600,
+    file: Annotated[Path | None, typer.Option(help="Use this Kineto trace instead.")] = None,
+    hta_python: Annotated[Path | None, typer.Option(help="A Python that has HolisticTraceAnalysis.")] = None,
+    runs: int = 3,
+    hta_runs: int = 1,
+) -> None:
+    """A Kineto trace, against HolisticTraceAnalysis."""
+    with tempfile.TemporaryDirectory() as folder:
+        database, alone = Path(folder) / "ours.db", Path(folder) / "trace"  # HTA reads every trace in a folder
+        alone.mkdir()
+        path = alone / (file.name if file else "made.json")
+        shutil.copyfile(file, path) if file else write_kineto_trace(path, megabytes)
+        ours = measure("parse", runs, [*OURS, "parse", "--project", path, "--output", database, "--force"])
+        if hta_python:
+            compare(
+                "ours against HTA",
+                ours,
+                measure("HTA load and overlap", hta_runs, [hta_python, "-c", HTA_PROGRAM, alone]),
+            )
+        print_stages(path, database)
+
+
+if __name__ == "__main__":
+    compileall.compile_dir(Path(msprof_py.__file__).parent, quiet=1)  # as an installed copy is
+    app()
