@@ -4,10 +4,12 @@
 import argparse
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,13 +29,12 @@ def measure(*arguments: object) -> Cost:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: {arguments}")
-    return Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000)
+    return Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
 def blamed(folder: Path) -> str:
-    sql = "SELECT group_concat(rank_id) FROM stragglers"
-    code = f"import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute({sql!r}).fetchone())"
-    return subprocess.check_output([sys.executable, "-c", code, folder / "cluster.db"], text=True).strip()
+    with closing(sqlite3.connect(folder / "cluster.db")) as connection:
+        return str(*connection.execute("SELECT group_concat(rank_id) FROM stragglers").fetchone())
 
 
 def scaling(scratch: Path, sizes: list[int]) -> None:
@@ -68,7 +69,7 @@ def matching(scratch: Path, ranks: int, collectives: int) -> None:
 def write_hybrid(root: Path, ranks: int) -> None:
     from msprof_py.synthetic.hybrid import HybridJob
 
-    HybridJob(tensor=4, pipeline=4, data=ranks // 16, slow_ranks=[SLOW_RANK]).write(root)
+    HybridJob(tensor=4, pipeline=4, data=ranks // 16, steps=2, layers=1, slow_ranks=[SLOW_RANK]).write(root)
 
 
 def write_databases(folder: Path, ranks: int, collectives: int) -> None:

@@ -11,7 +11,7 @@ from msprof_py.cluster.alignment import align, disagree
 from msprof_py.cluster.traffic import Group, GroupKey, Lane
 from msprof_py.store.writer import Writer
 
-_CELLS_AT_ONCE = 2**18
+_CELLS_AT_ONCE = 2**17
 _MOST_MISMATCHES = 0.25
 
 
@@ -49,6 +49,7 @@ def match_group(key: GroupKey, group: Group, out: Writer) -> Matched | None:
         message = "These collectives name no group, so they were matched across ranks by their order."
         out.inform("matched_by_order", name, max(lane.ops.length for lane in lanes), message)
     reference = max(lanes, key=lambda lane: lane.ops.length).ops
+    reference = Frame({name: column.copy() for name, column in reference.items()})
     present = np.zeros(reference.length, np.int64)
     for lane in lanes:
         rows = align(lane.ops, reference)
@@ -61,11 +62,11 @@ def match_group(key: GroupKey, group: Group, out: Writer) -> Matched | None:
         out.inform("capture_shifted", name, rows[0] != 0 and (rows != NULL).any(), message)
         rows[differs] = NULL
         present[rows[rows != NULL]] += 1
-        lane.ops = Frame(
-            lane.ops.only("period", "exposed_ns", "duration_ns"),
-            start_ns=lane.ops.end_ns - lane.ops.duration_ns,
-            column=rows.astype(np.int32),
-        )
+        # Columns are overwritten rather than replaced, as they are most of the run's memory.
+        lane.ops.position[:] = rows
+        lane.ops.end_ns[:] -= lane.ops.duration_ns
+        kept = lane.ops.only("period", "exposed_ns", "duration_ns")
+        lane.ops = Frame(kept, start_ns=lane.ops.end_ns, column=lane.ops.position)
     for lane in lanes:
         shared = (lane.ops.column != NULL) & (present[lane.ops.column] > 1)
         message = "These ops have no counterpart in another rank's capture, so they say nothing of who was late."
@@ -77,7 +78,8 @@ def match_group(key: GroupKey, group: Group, out: Writer) -> Matched | None:
     _forgive_late_starts([lane for lane in lanes if lane.ops.column[0] == 0])
     shortest, last_lane = _compare(lanes, len(present))
     for lane in lanes:
-        lane.ops["wait_ns"] = lane.ops.pop("duration_ns") - shortest[lane.ops.column]
+        lane.ops["wait_ns"] = lane.ops.pop("duration_ns")
+        lane.ops.wait_ns[:] -= shortest[lane.ops.column]
     return Matched(key, lanes, present, shortest, last_lane)
 
 

@@ -5,7 +5,7 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -126,7 +126,10 @@ class _Run:
         """What has to be parsed, largest first."""
         tasks = []
         for relative, message in tree.broken.items():
-            self.entries[self.root / relative] = Entry(relative, self.database.parent / relative, "failed", message)
+            path = self.root / relative
+            entry = self.entries[path] = Entry(relative, self.database.parent / relative, "failed", message)
+            with suppress(OSError):  # a copy that has only just begun does not look like a project yet
+                self._defer_if_recent(entry, [path.stat().st_mtime_ns], settle)
         for relative, project in tree.projects.items():
             if self.wanted is not None:
                 claimed = ranks_in_metadata(project)
@@ -141,12 +144,17 @@ class _Run:
             sweep(entry.database)
             if not self.force and _holds(entry.database, fingerprint):
                 continue
-            if any(abs(time.time() - changed / 1e9) < settle for _, changed in project.files.values()):
-                entry.status, entry.message = "deferred", f"{project.path}: changed within the last {settle:g} seconds."
-            else:
+            self._defer_if_recent(entry, [changed for _, changed in project.files.values()], settle)
+            if entry.status == "ok":
                 size = decoded_size(project.files)
                 tasks.append(Task(project.path, entry.database, self.options, fingerprint, self.force, size))
         return sorted(tasks, key=lambda task: (-task.size, task.project))
+
+    def _defer_if_recent(self, entry: Entry, changes_ns: list[int], settle: float) -> None:
+        now = time.time()
+        if any(abs(now - changed / 1e9) < settle for changed in changes_ns):  # a file server's clock may run ahead
+            entry.status = "deferred"
+            entry.message = f"{self.root / entry.project}: changed within the last {settle:g} seconds."
 
     def parse(self, tasks: list[Task], workers: int | None, scheduler: str | None, progress: bool) -> None:
         if not tasks:

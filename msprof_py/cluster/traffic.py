@@ -71,7 +71,8 @@ class Traffic:
         group.size = max(group.size, int(ops.group_size.max()))
         if ops.group_rank.max() != NULL:
             group.numbered[int(ops.group_rank.max())] = rank
-        is_numbered = ops.sequence.min() != NULL and len(np.unique(ops.sequence)) == ops.length
+        is_numbered = ops.sequence.min() != NULL and np.ptp(ops.sequence) < 2**31
+        is_numbered = is_numbered and len(np.unique(ops.sequence)) == ops.length
         if is_numbered:
             ops = ops.take(np.argsort(ops.sequence))
         is_pairwise = ops.pattern >= Pattern.SEND

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msprof_py.errors import ProfileError, explain
 from msprof_py.parsers.chrome.dialects.own import is_export
-from msprof_py.pipeline.discovery import DATABASE_NAME, Project, identify, not_a_profile
+from msprof_py.pipeline.discovery import DATABASE_NAME, Project, identify
 from msprof_py.store.schema.cluster import CLUSTER_DATABASE_NAME
 from msprof_py.store.writer import Diagnostic, storable
 
@@ -55,21 +55,25 @@ def _visit(path: Path, relative: Path, tree: Tree) -> list[os.DirEntry[str]]:
     path.stat()  # a link that dangles or loops says so here
     if path.is_file():
         path.open("rb").close()
-    if not is_export(path) and (project := identify(path)):
+        if is_export(path):
+            return []
+    if project := identify(path):
         tree.projects[relative] = project
-    elif not path.is_dir():
-        tree.other_files += 1
+    elif path.is_dir():
+        with os.scandir(path) as listing:
+            entries = sorted((entry for entry in listing if not _is_ignored(entry.name)), key=lambda entry: entry.name)
+        if not (path.match("PROF_*") and entries and all(map(_is_part_of_dump, entries))):
+            return entries
+        tree.broken[relative] = f"{path}: holds neither metadata nor data."
+    elif path.name.removesuffix(".gz").endswith(".pt.trace.json"):
+        tree.broken[relative] = f"{path}: is named as a PyTorch trace, and is empty or holds something else."
     else:
-        with os.scandir(path) as entries:
-            names = sorted((entry for entry in entries if not _is_ignored(entry.name)), key=lambda entry: entry.name)
-        if not (path.match("PROF_*") and relative.parts and _lacks_projects(names)):
-            return names
-        tree.broken[relative] = str(not_a_profile(path)).partition(" Looked for")[0]
+        tree.other_files += 1
     return []
 
 
-def _lacks_projects(entries: list[os.DirEntry[str]]) -> bool:
-    return all(entry.name == "host" or entry.name.startswith("device_") for entry in entries)
+def _is_part_of_dump(entry: os.DirEntry[str]) -> bool:
+    return entry.name == "host" or entry.name.startswith("device_")
 
 
 def _is_ignored(name: str) -> bool:

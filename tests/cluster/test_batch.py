@@ -1,6 +1,7 @@
 """Scheduling: what is parsed, when, and what becomes of the rest."""
 
 import json
+import os
 import shutil
 import threading
 import time
@@ -148,15 +149,18 @@ def test_a_broken_project_costs_only_itself(tmp_path):
     write_job(tmp_path, slow_rank=1)
     (tmp_path / "PROF_broken" / "device_0" / "data").mkdir(parents=True)
     (tmp_path / "PROF_broken" / "device_0" / "data" / "stars_soc.data.0.slice_0").write_bytes(bytes(64))
-    (tmp_path / "PROF_empty").mkdir()
+    (tmp_path / "PROF_empty" / "host").mkdir(parents=True)
+    (tmp_path / "cut.pt.trace.json.gz").touch()
+    os.mkfifo(tmp_path / "pipe")
     (tmp_path / "notes.txt").write_text("not a profile")
     done = run("batch", "--root", tmp_path, "--json", status=3)
     result = msgspec.json.decode(done.stdout, type=BatchResult)
-    assert (result.parsed, result.failed, result.other_files) == (4, 2, 1)
+    assert (result.parsed, result.failed, result.other_files) == (4, 3, 2)
     assert "failed: " in done.stderr and "PROF_broken" in done.stderr and "PROF_empty" in done.stderr
     assert statuses(result.database)["PROF_broken"] == "failed"
     assert stragglers(result.database) == [1]
-    assert batch(tmp_path, workers=1).failed == 2
+    assert batch(tmp_path, workers=1).failed == 3
+    assert batch(tmp_path, workers=1, settle=600).deferred == 3
 
 
 def test_a_damaged_rank_database_costs_only_its_rank(tmp_path):
@@ -218,6 +222,7 @@ def test_our_own_outputs_and_hidden_files_are_not_projects(tmp_path):
     write_job(tmp_path, 2)
     write_trace(tmp_path / ".trace2.json.Xa81Zq", 2)
     batch(tmp_path, tmp_path / "results", workers=1)
+    (tmp_path / "results" / "PROF_whose_database_goes_here").mkdir()
     export(tmp_path / "results" / "trace0.json.msprof-py.db", "timeline", tmp_path / "timeline.json")
     assert list(outcomes(batch(tmp_path, workers=1))) == ["trace0.json", "trace1.json"]
 

@@ -15,7 +15,7 @@ from msprof_py import batch
 from msprof_py.cluster import schedule
 from msprof_py.pipeline import project
 from tests.cluster.traces import scratch_folders, snapshot, sorted_contents, statuses, write_job
-from tests.support import COMMAND, ROOT, diagnostics, rows
+from tests.support import COMMAND, ROOT, diagnostics, rows, run, without_root
 
 # Imports take most of a run, so one process pays for them and forks a victim for each line that it reads.
 # The victim signals its own process group, or itself alone, when the named function is entered for the nth time.
@@ -135,18 +135,12 @@ def test_two_runs_at_once_parse_each_project_once(tmp_path):
     write_job(tmp_path)
     command = [*COMMAND, "batch", "--root", tmp_path, "--json"]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
-    assert sum(run.communicate()[0].count('"outcome": "parsed"') for run in runs) == 4
-    assert [run.returncode for run in runs] == [0, 0]
+    assert sum(process.communicate()[0].count('"outcome": "parsed"') for process in runs) == 4
+    assert [process.returncode for process in runs] == [0, 0]
 
 
 def batch_without_privilege(*arguments, status):
-    """The superuser ignores permissions, so it gives up that power for the run."""
-    if os.geteuid() == 0 and not shutil.which("setpriv"):
-        pytest.skip("needs an ordinary user, or setpriv")
-    drop = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
-    done = subprocess.run([*drop, *COMMAND, "batch", *arguments], capture_output=True, text=True, timeout=120)
-    assert done.returncode == status and "Traceback" not in done.stderr and "internal" not in done.stderr, done.stderr
-    return done
+    return run("batch", *arguments, status=status, preexec_fn=without_root)
 
 
 def test_what_cannot_be_read_is_named_and_costs_nothing_else(tmp_path):
