@@ -3,13 +3,14 @@
 import zlib
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from itertools import compress
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Ints
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask
 from msprof_py.parsers.chrome.reader import Locate
 from msprof_py.parsers.text_stream import Tally
 
@@ -33,8 +34,11 @@ LATEST_NS = 2**62
 _LONGEST_NS = 2**50
 """13 days. A longer dur is a difference from a time that was never set."""
 _FLOW_PHASES = frozenset("stf")
-_CALL_CATEGORIES = frozenset(("cuda_runtime", "cuda_driver"))
-"""Their args repeat those of the kernels that they launch."""
+_FRAME, _CALL, _NO_CATEGORY, _METADATA, _COUNTER, _ASYNC = (1 << bit for bit in range(6))
+# Frames and calls are most of a file. A frame's args are ids that nesting makes redundant, and a call's repeat those
+# of its kernel, so neither are part of a form.
+_CATEGORY_TRAITS = {"python_function": _FRAME, "cuda_runtime": _CALL, "cuda_driver": _CALL, None: _NO_CATEGORY}
+_PHASE_TRAITS = {"M": _METADATA, "C": _COUNTER, "b": _ASYNC, "e": _ASYNC}
 _EXACT_FLOAT_US = 2**43
 """Below this, a float64 of microseconds still tells nanoseconds apart."""
 
@@ -113,6 +117,16 @@ class _Codes(dict[Any, int]):
         return np.fromiter(map(self.__getitem__, keys), np.int64)
 
 
+class _HeadCodes(_Codes):
+    def __init__(self) -> None:
+        super().__init__()
+        self.traits = bytearray()
+
+    def __missing__(self, head: tuple[Any, ...]) -> int:
+        self.traits.append(_PHASE_TRAITS.get(head[0], 0) | _CATEGORY_TRAITS.get(head[1], 0))
+        return super().__missing__(head)
+
+
 class _ArgsCodes(_Codes):
     """Decodes each distinct text once, and at once, so that a bad one fails with its block."""
 
@@ -132,7 +146,7 @@ class EventDecoder:
         keys = {f"key{index}": key for index, key in enumerate(sorted(set(form_args)))}
         self._form_args = _args_decoder(keys, msgspec.Raw, msgspec.Raw(b"null"))
         self._figures = _args_decoder(FIGURES, Any, NULL)
-        self._heads, self._args, self._forms = _Codes(), _ArgsCodes(), _Codes()
+        self._heads, self._args, self._forms = _HeadCodes(), _ArgsCodes(), _Codes()
         self.untimed, self.at_zero, self.no_duration = Tally(), Tally(), Tally()
         self.earliest_ns, self.latest_ns = LATEST_NS, 0
         """The range of the start times above 0."""
@@ -153,56 +167,68 @@ class EventDecoder:
         start, duration = _nanoseconds([event.ts for event in events]), _nanoseconds([event.dur for event in events])
         duration[duration > _LONGEST_NS] = -1
         columns = Frame(start_ns=start, duration_ns=np.maximum(duration, 0))
-        args = self._read_args(events, columns)
         heads = self._heads.of(map(_HEAD, events))
-        pairs, positions = np.unique(heads << 32 | args, return_inverse=True)
-        columns["form"] = self._forms.of(pairs.tolist())[positions]
+        traits = np.frombuffer(self._heads.traits, np.uint8)[heads]
+        self._read_figures(events, traits, columns)
+        pairs = heads << 32 | self._read_form_args(events, traits, columns)
+        columns["form"] = self._forms.of(pairs.tolist())
 
-        is_timed = np.ones(len(events), bool)
+        is_timed = traits & _METADATA == 0
         if len(events) and (start.min() <= 0 or duration.min() < 0):
-            is_timed = np.array([event.ph != "M" for event in events])
             faults = ((self.untimed, start == -LATEST_NS), (self.at_zero, (start <= 0) & (start != -LATEST_NS)))
             for tally, is_faulty in (*faults, (self.no_duration, duration < 0)):
                 if len(rows := np.flatnonzero(is_faulty & is_timed)):
                     tally.add(0 if tally.count else locate(everything.index(events[rows[0]])), len(rows))
         self.earliest_ns = int(start.min(where=is_timed & (start > 0), initial=self.earliest_ns))
         self.latest_ns = int(start.max(where=is_timed, initial=self.latest_ns))
-        return columns if is_timed.all() else columns.take(is_timed & (start != -LATEST_NS))
+        is_kept = is_timed & (start != -LATEST_NS)
+        return columns if is_kept.all() else columns.take(is_kept)
 
-    def _read_args(self, events: list[_Event], columns: Frame) -> Ints:
-        """Add the figures to `columns`, and return a code for the rest of each event's args."""
-        # Python frames are often most of a file, and their args are ids that nesting makes redundant.
-        rows = [row for row, event in enumerate(events) if event.cat != "python_function"]
-        chosen = [events[row] for row in rows]
-        args = [event.args if len(event.args) > len("null") else b"{}" for event in chosen]
-        figures = self._figures.decode(_array_of(args))
+    def _read_figures(self, events: list[_Event], traits: Array, columns: Frame) -> None:
+        rows, chosen = _select(events, traits & _FRAME == 0)
+        figures = _decode_args(self._figures, chosen)
         present = _ENCODER.encode(figures)
         found = {name: _integers(figures, name) for name, key in FIGURES.items() if b'"%b"' % key.encode() in present}
-        args = [b"{}" if event.cat in _CALL_CATEGORIES else text for event, text in zip(chosen, args, strict=True)]
-        # Written out again without the figures, equal args are equal lines, which are quick to look up.
-        described = _ENCODER.encode_lines(self._form_args.decode(_array_of(args).replace(b"\n", b" "))).split(b"\n")[
-            :-1
-        ]
-        if any(event.cat is None for event in chosen):
+        if (traits & _NO_CATEGORY).any():
             layers = {name: _integers(chosen, name) for name in LAYER_FIGURES}
             if any((values != NULL).any() for values in layers.values()):
                 self.has_layer_figures = True
                 found |= layers
-        phases = {event.ph for event in chosen}
-        if "C" in phases:
-            found["value"] = _counter_values(chosen, described)
-        if phases & {"b", "e"}:
+        if (traits & _ASYNC).any():
             found["async_id"] = np.array([zlib.crc32(str(event.id).encode()) for event in chosen], np.int64)
-        positions, codes = np.array(rows, np.int64), np.zeros(len(events), np.int64)
         for name, values in found.items():
-            columns[name] = np.full(len(events), NULL, values.dtype)
-            columns[name][positions] = values
-        codes[positions] = self._args.of(described)
+            columns[name] = np.full(len(events), NULL)
+            columns[name][rows] = values
+
+    def _read_form_args(self, events: list[_Event], traits: Array, columns: Frame) -> Ints:
+        """A code for each event's args. Written out again without the figures, equal args are equal lines."""
+        codes = np.zeros(len(events), np.int64)
+        rows, chosen = _select(events, traits & (_FRAME | _CALL | _COUNTER) == 0)
+        codes[rows] = self._args.of(_ENCODER.encode_lines(_decode_args(self._form_args, chosen)).split(b"\n")[:-1])
+        rows, counters = _select(events, traits & _COUNTER != 0)
+        if counters:
+            values, described = zip(*map(_read_counter, _decode_args(_OBJECTS, counters)), strict=True)
+            columns["value"] = np.full(len(events), np.nan)
+            columns["value"][rows], codes[rows] = values, self._args.of(described)
         return codes
 
     def forms(self) -> list[Form]:
         heads = [(*("" if part is None else str(part) for part in head[:5]), head[5]) for head in self._heads]
         return [Form._make((*heads[pair >> 32], self._args.decoded[pair & 0xFFFFFFFF])) for pair in self._forms]
+
+
+def _select(events: list[_Event], is_chosen: Mask) -> tuple[Ints, list[_Event]]:
+    return np.flatnonzero(is_chosen), list(compress(events, is_chosen.tobytes()))
+
+
+def _decode_args(decoder: msgspec.json.Decoder[Any], events: list[_Event]) -> Any:
+    args = [event.args for event in events]
+    try:
+        return decoder.decode(_array_of(args).replace(b"\n", b" "))
+    except msgspec.ValidationError:  # Go writes null for no args
+        return decoder.decode(
+            _array_of([b"{}" if bytes(text) == b"null" else text for text in args]).replace(b"\n", b" ")
+        )
 
 
 def _array_of(values: Sequence[Any]) -> bytes:
@@ -231,13 +257,9 @@ def _nanoseconds(microseconds: Sequence[msgspec.Raw]) -> Ints:
     return np.where(is_time, result, -LATEST_NS)
 
 
-def _counter_values(events: Sequence[_Event], described: list[bytes]) -> Array:
+def _read_counter(args: dict[str, Any] | None) -> tuple[float, bytes]:
     """A counter's first arg is its value, under a key that names the unit. Its form keeps that key as `series`."""
-    values = np.full(len(events), np.nan)
-    rows = [row for row, event in enumerate(events) if event.ph == "C"]
-    for row, args in zip(rows, _OBJECTS.decode(_array_of([events[row].args for row in rows])), strict=True):
-        series, value = next(iter(args.items())) if args else (None, None)
-        described[row] = _ENCODER.encode({"series": series, "unit_id": args and args.get("acc_id")})
-        if isinstance(value, int | float) and abs(value) < LATEST_NS:
-            values[row] = value
-    return values
+    series, value = next(iter(args.items())) if args else (None, None)
+    is_number = isinstance(value, int | float) and abs(value) < LATEST_NS
+    described = _ENCODER.encode({"series": series, "unit_id": args.get("acc_id") if args else None})
+    return float(value or 0) if is_number else np.nan, described

@@ -39,6 +39,7 @@ from msprof_py.store.writer import Writer
 
 _EVENTS_PER_WRITE = 50_000
 _DEVICE_COLUMNS = ("form", "start_ns", "end_ns", "link", "task_id", "context_id", "sequence")
+_ABSENT = dict.fromkeys((*FIGURES, *LAYER_FIGURES, "async_id"), np.int64(NULL)) | {"value": np.float64(np.nan)}
 _FAR_FROM_ZERO_NS = 10**8
 
 
@@ -196,11 +197,12 @@ def _replay(spool: IO[bytes]) -> Iterator[Frame]:
 
 
 def _joined(blocks: list[Frame]) -> Frame:
+    present = {name for block in blocks for name in block}
     for block in blocks:
-        absent = np.full(block.length, NULL)
-        block.update({name: absent for name in (*FIGURES, *LAYER_FIGURES, "async_id") if name not in block})
-        block.setdefault("value", np.full(block.length, np.nan))
-    return Frame.concatenate(blocks)
+        block.update({name: np.full(block.length, _ABSENT[name]) for name in present - block.keys()})
+    events = Frame.concatenate(blocks)
+    events.update({name: np.broadcast_to(_ABSENT[name], events.length) for name in _ABSENT.keys() - present})
+    return events
 
 
 def _on_clock(events: Frame, clock: Clock) -> Frame:

@@ -13,6 +13,8 @@ from msprof_py.store.writer import Writer
 class HostSpans:
     def __init__(self, meanings: Meanings, out: Writer) -> None:
         self._meanings, self._out = meanings, out
+        self._columns = ["form", "start_ns", "end_ns", "link", "handover", "sequence", "sequence_number"]
+        self._columns += LAYER_FIGURES if meanings.dialect.trace.has_layer_figures else ()
         self._is_span = meanings.mask(Span)
         self._kind_id = meanings.column(Span, lambda span: out.intern(common.span_kinds, **span.kind))
         self._is_mark = meanings.mask(Span, lambda span: span.step is not None or span.collective is not None)
@@ -21,7 +23,7 @@ class HostSpans:
         self._kept: dict[str, list[Frame]] = {"launches": [], "marks": [], "handovers": [], "owners": []}
 
     def write(self, events: Frame) -> None:
-        spans = events.take(self._is_span[events.form])
+        spans = events.only(*self._columns).take(self._is_span[events.form])
         spans["thread_id"] = self._meanings.thread_id[spans.form]
         place = ("thread_id", "start_ns", "end_ns")
         spans["id"] = self._out.write(common.span_records, **spans.only(*place), kind_id=self._kind_id[spans.form])

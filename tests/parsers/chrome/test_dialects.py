@@ -21,7 +21,7 @@ def test_go_pytorch_keys_are_columns_and_a_missing_one_is_zero(tmp_path):
     first = legacy("aten::conv2d", 0, 10.5, shape="[[1, 3, 224, 224], []]", allocated_memory=4096, peak_memory=2**33)
     del first["ts"]
     database = parsed(
-        tmp_path, [first, legacy("aten::relu", 20.001, 1, layer_sequence_index=1)], start_time="1700000000s"
+        tmp_path, [first, legacy("aten::relu", 20.001, 1, layer_sequence_index=1, args=None)], start_time="1700000000s"
     )
     sql = "SELECT start_ns - ?, shape, allocated_memory, peak_memory, layer_sequence_index FROM spans"
     assert rows(database, sql, BASE_NS) == [(0, "[[1, 3, 224, 224], []]", 4096, 2**33, 0), (20_001, None, 0, 0, 1)]
