@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from msprof_py.cluster.stragglers import find_stragglers
 from msprof_py.cluster.topology import find_topology
 from msprof_py.cluster.traffic import Traffic
 from msprof_py.errors import ProfileError
+from msprof_py.store.columns import insert
 from msprof_py.store.schema import cluster
 from msprof_py.store.schema.cluster import CLUSTER
 from msprof_py.store.view_model import DatabaseView
@@ -31,7 +33,7 @@ class JobWriter:
 
     def __init__(self, connection: Connection, job_id: int, ranks: Sequence[Rank]) -> None:
         self._connection, self._job_id, self._ranks = connection, job_id, ranks
-        self._out = Writer(connection, dict.fromkeys(CLUSTER.metadata.tables.values(), 0))
+        self._out = Writer(partial(insert, connection), dict.fromkeys(CLUSTER.metadata.tables.values(), 0))
         self._traffic = Traffic()
         self._read: list[Rank] = []
         self._rank_ids: list[int] = []

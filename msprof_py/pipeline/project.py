@@ -131,9 +131,8 @@ def build_database(
         workers = 1 if is_small else min(usable_cores(), _MOST_WORKERS)
     with writing(draft, page_size=4096 if is_small else 32768) as connection:
         create_all(connection, PROJECT)
-        seconds = run_stages(stages, connection, draft.parent, workers, progress)
         connection.execute(common.provenance.insert(), {**provenance, "version": __version__})
-    return seconds
+    return run_stages(stages, draft, workers, progress)
 
 
 def _check_output(project: Project, database: Path, force: bool) -> None:

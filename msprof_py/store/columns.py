@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from sqlalchemy import REAL, Column, Connection, Integer, Table
+from sqlalchemy import REAL, Column, Connection, Integer, Table, func, select
 
 from msprof_py.arrays import NULL, Array
 from msprof_py.store.database import driver
@@ -29,9 +29,19 @@ def as_array(column: Column[Any], values: object) -> Array:
 
 
 def insert(connection: Connection, table: Table, columns: Mapping[str, Array], count: int) -> None:
-    """Insert many rows a statement. Binding a cell is the cost, so an integer column of one value is not bound."""
-    if not count:
-        return
+    """Binding a cell is the cost. So a column of one integer is not bound, nor ids that SQLite can count by itself."""
+    if "id" in columns and table.primary_key and count > _VARIABLES_PER_STATEMENT:
+        ids = columns["id"]
+        highest = connection.scalar(select(func.max(table.c.id))) or 0
+        if ids[0] > highest and (np.diff(ids) == 1).all():
+            _insert(connection, table, {name: np.atleast_1d(values)[:1] for name, values in columns.items()}, 1)
+            columns = {name: values[1:] if values.ndim else values for name, values in columns.items() if name != "id"}
+            count -= 1
+    if count:
+        _insert(connection, table, columns, count)
+
+
+def _insert(connection: Connection, table: Table, columns: Mapping[str, Array], count: int) -> None:
     slots, bound = [], []
     for name, values in columns.items():
         is_integer, nullable = values.dtype == np.int64, table.c[name].nullable
@@ -41,7 +51,8 @@ def insert(connection: Connection, table: Table, columns: Mapping[str, Array], c
         else:
             slots.append(f"nullif(?, {NULL})" if is_integer and nullable and lowest <= NULL else "?")
             bound.append(np.broadcast_to(values, count))
-    head, row = f'INSERT INTO "{table.name}" ({", ".join(columns)}) VALUES ', f"({', '.join(slots)})"
+    verb = "INSERT OR IGNORE" if table.info.get("ids") == "content" else "INSERT"  # two stages may intern one row
+    head, row = f'{verb} INTO "{table.name}" ({", ".join(columns)}) VALUES ', f"({', '.join(slots)})"
     width = _VARIABLES_PER_STATEMENT // len(slots) if count > _VARIABLES_PER_STATEMENT else 1
     whole, block = count - count % width, width * _STATEMENTS_PER_BLOCK
     pieces = [(low, min(low + block, whole), width) for low in range(0, whole, block)] + [(whole, count, 1)]

@@ -60,7 +60,7 @@ def writing(path: Path, page_size: int = 4096) -> Iterator[Connection]:
         for pragma in (f"page_size = {page_size}", "journal_mode = OFF", "synchronous = OFF"):
             connection.exec_driver_sql(f"PRAGMA {pragma}")
         yield connection
-        connection.commit()
+        driver(connection).commit()  # SQLAlchemy does not see the transactions of bulk inserts
 
 
 def create_all(connection: Connection, schema: Schema) -> None:

@@ -81,11 +81,11 @@ class Schema:
         return [
             f"PRAGMA application_id = {self.application_id}",
             f"PRAGMA user_version = {self.version}",
-            *map(table_ddl, self.metadata.tables.values()),
+            *map(_table_ddl, self.metadata.tables.values()),
             *(view.ddl for view in self.views),
         ]
 
 
 @cache
-def table_ddl(table: Table) -> str:
+def _table_ddl(table: Table) -> str:
     return str(CreateTable(table).compile(dialect=sqlite.dialect())).strip().replace(", \n", ",\n")

@@ -83,7 +83,7 @@ class CachedView(ViewModel):
         chunks = self._chunks[table.name]
         result, low = np.empty(sum(chunk.length for chunk in chunks), dtype_of(table.c[name])), 0
         for chunk in chunks:
-            values = chunk.load(name)
-            result[low : low + chunk.length] = as_array(table.c[name], None) if values is None else values
+            values = chunk.load(name) if name in chunk.offsets else as_array(table.c[name], None)
+            result[low : low + chunk.length] = values
             low += chunk.length
         return result

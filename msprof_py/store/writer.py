@@ -6,12 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection, Table
+from sqlalchemy import Table
 
 from msprof_py.arrays import Array, Ints, group_by
-from msprof_py.store.cache import CacheWriter
-from msprof_py.store.columns import as_array, insert
-from msprof_py.store.declare import table_ddl
+from msprof_py.store.columns import as_array
 
 ID_RANGE = 10**9
 """Each stage that writes a table counts its ids in a range of this size, so that none needs remapping."""
@@ -26,14 +24,12 @@ class Diagnostic(NamedTuple):
 
 
 class Writer:
-    def __init__(self, connection: Connection, slots: Mapping[Table, int], cache: CacheWriter | None = None) -> None:
+    def __init__(self, sink: Callable[[Table, Mapping[str, Array], int], None], slots: Mapping[Table, int]) -> None:
         """`slots` holds the tables that may be written, each with the number of this writer's id range."""
-        self._connection = connection
-        self._cache = cache
+        self._sink = sink
         self._next_id = {table: slot * ID_RANGE + 1 for table, slot in slots.items()}
         self._interned: dict[Table, dict[tuple[object, ...], int]] = defaultdict(dict)
         self._diagnostics: dict[tuple[str, str, str, str], int] = defaultdict(int)
-        self.written: set[Table] = set()
 
     def write(self, table: Table, **columns: Any) -> Ints:
         """Append rows and return their ids. A column is an array, a list or one value; those left out are NULL."""
@@ -42,20 +38,9 @@ class Writer:
         arrays = {name: as_array(table.c[name], values) for name, values in columns.items()}
         count = next((len(values) for values in arrays.values() if values.ndim), 1)
         ids = np.arange(self._next_id[table], self._next_id[table] + count)
-        if not count:
-            return ids
         self._next_id[table] += count
-        is_first, is_serial = table not in self.written, table.info["ids"] == "serial" and "id" not in arrays
-        if is_first:
-            self.written.add(table)
-            self._connection.exec_driver_sql(table_ddl(table).replace("TABLE", "TABLE IF NOT EXISTS", 1))
-        if self._cache:
-            self._cache.append(table, {**arrays, "id": ids} if is_serial else arrays, count)
-        if is_first and is_serial:  # SQLite counts on from the first row, which saves binding the other ids
-            head = {name: values[:1] if values.ndim else values for name, values in arrays.items()}
-            insert(self._connection, table, {"id": ids[:1], **head}, 1)
-            arrays, count = {name: values[1:] if values.ndim else values for name, values in arrays.items()}, count - 1
-        insert(self._connection, table, arrays, count)
+        if count:
+            self._sink(table, {"id": ids, **arrays} if table.info["ids"] == "serial" else arrays, count)
         return ids
 
     def write_rows(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> Ints:

@@ -23,6 +23,7 @@ def test_nesting_matches_a_stack(rows, pass_size):
     with patch.object(span_tree, "_SPANS_PER_PASS", pass_size):
         parent, self_ns = span_tree.nest(thread, start, end)
     assert dict(enumerate(parent.tolist())) == parents
+    assert span_tree.is_outermost(thread, start, end).tolist() == (parent == -1).tolist()
     for row in parents:
         in_children = {t for child in parents if parents[child] == row for t in range(start[child], end[child])}
         assert self_ns[row] == length[row] - len(in_children)

@@ -1,10 +1,13 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from msprof_py.store.cache import CacheWriter
-from msprof_py.store.database import reading, writing
+from msprof_py.store.columns import insert
+from msprof_py.store.database import create_all, reading, writing
 from msprof_py.store.declare import Schema, integer, real, text
 from msprof_py.store.view_model import CachedView, DatabaseView
 from msprof_py.store.writer import Writer
@@ -30,10 +33,13 @@ def test_rows_come_back_the_same_from_sql_and_from_both_view_models(tmp_path_fac
     folder = tmp_path_factory.mktemp("models")
     planted = [(*row[:3], row[3] if with_text else None) for row in planted] * repeats
     columns = dict(zip("abcd"[: 3 + with_text], map(list, zip(*planted, strict=True)), strict=False))
-    cache = CacheWriter(folder / "cache", {"things"})
+    cache = CacheWriter(folder / "cache")
+    out = Writer(cache.append, {things: 2})
+    ids = [*out.write(things, **columns), *out.write(things, **columns)]
     with writing(folder / "a.db") as connection:
-        out = Writer(connection, {things: 2}, cache)
-        ids = [*out.write(things, **columns), *out.write(things, **columns)]
+        create_all(connection, SCHEMA)
+        for chunk in cache.chunks["things"][::-1]:
+            insert(connection, things, chunk.load_all(), chunk.length)
     assert ids == list(range(2 * 10**9 + 1, 2 * 10**9 + 1 + 2 * len(planted)))
     assert rows(folder / "a.db", "SELECT * FROM things") == [(i, *row) for i, row in zip(ids, planted * 2, strict=True)]
     with reading(folder / "a.db") as connection:
@@ -42,17 +48,18 @@ def test_rows_come_back_the_same_from_sql_and_from_both_view_models(tmp_path_fac
 
 def test_equal_rows_get_equal_ids_in_separate_writers(tmp_path):
     ids = []
-    for name, size in (("a.db", 7), ("b.db", np.uint16(7))):
-        with writing(tmp_path / name) as connection:
-            out = Writer(connection, {kinds: 0})
+    with writing(tmp_path / "a.db") as connection:
+        create_all(connection, SCHEMA)
+        for size in (7, np.uint16(7)):
+            out = Writer(partial(insert, connection), {kinds: 0})
             ids.append([out.intern(kinds, name="x", size=size), out.intern(kinds, name="x")])
             out.finish()
     assert ids[0] == ids[1]
     assert set(rows(tmp_path / "a.db", "SELECT * FROM kinds")) == {(ids[0][0], "x", 7), (ids[0][1], "x", None)}
 
 
-def test_a_stage_reaches_only_the_tables_that_it_declares(tmp_path):
-    with writing(tmp_path / "a.db") as connection, pytest.raises(KeyError, match="writes things"):
-        Writer(connection, {kinds: 0}).write(things, a=1)
+def test_a_stage_reaches_only_the_tables_that_it_declares():
+    with pytest.raises(KeyError, match="writes things"):
+        Writer(print, {kinds: 0}).write(things, a=1)
     with pytest.raises(KeyError, match="reads things"):
         CachedView({}).columns(things)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, find, neighbours, pick
-from msprof_py.calculators.common.span_tree import nest
+from msprof_py.calculators.common.span_tree import is_outermost
 from msprof_py.store.schema import common
 from msprof_py.store.view_model import ViewModel
 
@@ -12,7 +12,7 @@ class Calls:
     """The spans of one CANN level: id, thread_id, start_ns, end_ns and kind_id, none inside another."""
 
     def __init__(self, spans: Frame) -> None:
-        is_outer = nest(spans.thread_id, spans.start_ns, spans.end_ns)[0] == NULL
+        is_outer = is_outermost(spans.thread_id, spans.start_ns, spans.end_ns)
         self.spans = spans if is_outer.all() else spans.take(is_outer)
         self._nested = spans.take(~is_outer)
 

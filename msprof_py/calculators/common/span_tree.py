@@ -1,6 +1,6 @@
 import numpy as np
 
-from msprof_py.arrays import NULL, Ints, Mask, group_by, order_by, pick, run_starts
+from msprof_py.arrays import NULL, Ints, Mask, group_by, order_by, pack, pick, run_starts
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import analysed, common
 from msprof_py.store.view_model import ViewModel
@@ -55,6 +55,19 @@ def nest(thread: Ints, start: Ints, end: Ints) -> tuple[Ints, Ints]:
     return parent, self_ns
 
 
+def is_outermost(thread: Ints, start: Ints, end: Ints) -> Mask:
+    order = order_by(thread, then=start)
+    new_thread = run_starts(thread[order])
+    _break_ties(order, new_thread, start, end)
+    outermost = np.empty(len(order), bool)
+    outermost[order] = _ends_last_so_far(new_thread, end[order])
+    return outermost
+
+
+def _ends_last_so_far(new_thread: Mask, end: Ints) -> Mask:
+    return run_starts(np.maximum.accumulate(pack([np.cumsum(new_thread), end])))
+
+
 def _passes(order: Ints, new_thread: Mask, start: Ints, end: Ints) -> list[tuple[Ints, Mask]]:
     """Cut the sorted spans where no span is open, to keep the working arrays small."""
     cuts = [0]
@@ -71,13 +84,15 @@ def _passes(order: Ints, new_thread: Mask, start: Ints, end: Ints) -> list[tuple
 
 def _break_ties(rows: Ints, new_thread: Mask, start: Ints, end: Ints) -> None:
     opens = run_starts(start[rows]) | new_thread
-    tied = np.flatnonzero(~(opens & np.append(opens[1:], True)[: len(opens)]))
+    if opens.all():
+        return
+    tied = np.flatnonzero(~(opens & np.append(opens[1:], True)))
     rows[tied] = rows[tied][np.lexsort((-rows[tied], -end[rows[tied]], np.cumsum(opens)[tied]))]
 
 
 def _nearest_enclosing(new_thread: Mask, end: Ints) -> Ints:
     """The nearest earlier span that ends no sooner. All spans search at once, each skipping what its guess skipped."""
-    guess = np.where(new_thread, NULL, np.arange(len(end)) - 1)
+    guess = np.where(_ends_last_so_far(new_thread, end), NULL, np.arange(len(end)) - 1)
     reach = np.append(end, np.iinfo(np.int64).max)
     searching = np.flatnonzero(reach[guess] < end)
     while len(searching):
