@@ -57,9 +57,13 @@ class Workers(Generic[Key, Answer]):
         context = multiprocess.get_context("fork" if sys.platform == "linux" else "spawn")
         receiver, sender = context.Pipe(duplex=False)
         process = context.Process(target=_serve, args=(sender, subject, job), daemon=True)
-        process.start()
-        self._running[receiver] = key, subject, process
-        sender.close()
+        _hold_signals(True)
+        try:
+            process.start()
+            self._running[receiver] = key, subject, process
+            sender.close()
+        finally:
+            _hold_signals(False)
 
     def next_answer(self) -> tuple[Key, Answer | ProfileError]:
         """Wait for a job to end. A failure is returned, not raised."""
@@ -86,6 +90,12 @@ def attempt(subject: str, job: Callable[[], Answer]) -> Answer | ProfileError:
         return explain(subject, error)
 
 
+def _hold_signals(hold: bool) -> None:
+    """A signal in the middle of a fork would be lost in the parent, and reach the child before it is ready."""
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_BLOCK if hold else signal.SIG_UNBLOCK, (signal.SIGINT, signal.SIGTERM))
+
+
 def _is_daemon() -> bool:
     """Daemons may have no children, whichever of the two libraries started them."""
     libraries = (multiprocess, sys.modules.get("multiprocessing"))
@@ -101,6 +111,7 @@ def _describe_death(exit_code: int) -> str:
 def _serve(sender: Any, subject: str, job: Callable[[], object]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent tidies up
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _hold_signals(False)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     try:
         sender.send(attempt(subject, job))
