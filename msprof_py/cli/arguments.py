@@ -7,7 +7,7 @@ import typer
 
 Target = Annotated[
     Path,
-    typer.Argument(metavar="P", help="A parsed project, a cluster folder or a result database.", show_default=False),
+    typer.Argument(metavar="P", help="A project, a cluster folder or a result database.", show_default=False),
 ]
 StepsOption = Annotated[
     str | None, typer.Option("--steps", "--step", metavar="RANGE", help="Only these steps: 3, 2-5 or 2-.")

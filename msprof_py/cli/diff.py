@@ -12,7 +12,7 @@ REGRESSION_STATUS = 4
 
 def command(
     a: Annotated[
-        Path, typer.Argument(metavar="A", help="The baseline: a parsed project, a cluster folder or a result database.")
+        Path, typer.Argument(metavar="A", help="The baseline: a project, a cluster folder or a result database.")
     ],
     b: Annotated[Path, typer.Argument(metavar="B", help="The run to compare with it.")],
     steps: StepsOption = None,

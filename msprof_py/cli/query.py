@@ -1,5 +1,6 @@
 import csv
 import json
+import math
 import sys
 from collections.abc import Iterator
 from enum import Enum
@@ -71,6 +72,7 @@ def _print_json(names: list[str], rows: Iterator[list[Any]]) -> None:
     names, separator = distinct_names(names), "\n"
     sys.stdout.write("[")
     for row in rows:
-        sys.stdout.write(separator + json.dumps(dict(zip(names, row, strict=True))))
+        finite = (None if cell in (math.inf, -math.inf) else cell for cell in row)  # JSON has no infinity
+        sys.stdout.write(separator + json.dumps(dict(zip(names, finite, strict=True))))
         separator = ",\n"
     print("\n]")

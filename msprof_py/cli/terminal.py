@@ -1,6 +1,7 @@
 """Text for terminals. Names from a profile stay text: control characters are shown, never sent."""
 
 import io
+import logging
 import shutil
 import sys
 import textwrap
@@ -28,6 +29,11 @@ def say(*lines: str) -> None:
 
 def complain(message: str) -> None:
     print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+class LoggedWarnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(printable(f"warning: {record.getMessage()}"))
 
 
 def say_json(value: object) -> None:

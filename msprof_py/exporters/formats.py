@@ -1,12 +1,15 @@
 """The export formats. Each is a module with `export(database, output, options)`, which returns the files written."""
 
+import os
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
+from msprof_py.analysis.members import members
 from msprof_py.analysis.results import PathArgument, is_cluster, locate
 from msprof_py.analysis.step_range import StepRange, Steps
-from msprof_py.errors import UsageError
+from msprof_py.errors import ProfileError, UsageError, cannot_write
+from msprof_py.exporters.destination import check_destination, project_of
 from msprof_py.exporters.options import ExportOptions
 
 
@@ -14,13 +17,14 @@ class Format(NamedTuple):
     module: str
     options: tuple[str, ...] = ()
     takes_clusters: bool = False
+    takes_folders: bool = False
 
 
 FORMATS = {
-    "csv": Format("official_csv"),
+    "csv": Format("official_csv", takes_folders=True),
     "timeline": Format("timeline", ("steps", "window", "ranks"), takes_clusters=True),
-    "msprof-db": Format("msprof_db"),
-    "communication": Format("communication_json"),
+    "msprof-db": Format("msprof_db", takes_folders=True),
+    "communication": Format("communication_json", takes_folders=True),
     "otlp": Format("tracing.otlp", ("level", "endpoint")),
     "zipkin": Format("tracing.zipkin", ("level", "endpoint")),
 }
@@ -48,18 +52,31 @@ def export(
         raise UsageError(
             f"say where the export goes, with --output{' or --endpoint' * ('endpoint' in chosen.options)}."
         )
-    database = locate(target)
-    if is_cluster(database) and not chosen.takes_clusters:
-        raise UsageError(f"{database}: the format {format} holds one rank. Name one rank's project or database.")
-    destination = None if output is None else Path(output)
+    database, destination = locate(target), None if output is None else Path(output)
+    write = import_module(f"{__package__}.{chosen.module}").export
     if destination:
         check_destination(database, destination)
-    written: list[Path] = import_module(f"{__package__}.{chosen.module}").export(database, destination, options)
-    return written
+    parts = [(database, destination)]
+    if is_cluster(database) and not chosen.takes_clusters:
+        parts = _rank_by_rank(database, destination, format)
+    return [path for source, place in parts for path in write(source, place, options)]
 
 
-def check_destination(database: Path, output: Path) -> None:
-    """An output must not replace the result that it is made from, nor the trace file behind that result."""
-    trace = database.with_name(database.name.removesuffix(".msprof-py.db"))
-    if output.exists() and any(source.exists() and output.samefile(source) for source in (database, trace)):
-        raise UsageError(f"{output}: is the input itself. Choose another --output.")
+def _rank_by_rank(cluster: Path, output: Path | None, format: str) -> list[tuple[Path, Path | None]]:
+    """A folder for each project, at the path that it has under the cluster's root. A lone project needs none."""
+    databases = list(dict.fromkeys(member.database for member in members(cluster)))
+    if len(databases) == 1:
+        return [(databases[0], output)]
+    if output is None or not FORMATS[format].takes_folders:
+        raise UsageError(f"{cluster}: the format {format} holds one rank. Name one, such as {databases[0]}.")
+    parts: list[tuple[Path, Path | None]] = []
+    for database in databases:
+        project = Path(os.path.relpath(project_of(database), cluster.parent))
+        if ".." in project.parts:
+            raise ProfileError(f"{cluster}: names {database}, which lies outside its folder. Run `batch` again.")
+        try:
+            (output / project).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise cannot_write(output / project, error.strerror) from error
+        parts.append((database, output / project))
+    return parts

@@ -57,8 +57,37 @@ def test_what_is_not_a_profile_exits_with_2(tmp_path, name, cause):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["empty", "text"]
 
 
-def test_a_project_that_was_not_parsed_says_how_to(dump):
-    assert f"msprof-py parse --project {dump}" in run("summary", dump, status=2).stderr
+def test_a_project_is_parsed_on_first_use_with_its_warnings(dump):
+    min(dump.glob("device_0/data/stars_soc*slice_1")).unlink()
+    done = run("query", dump, "SELECT count(*) AS n FROM steps", "--json")
+    assert json.loads(done.stdout) == [{"n": 3}] and "warning: " in done.stderr and "missing_slice" in done.stderr
+    assert not msprof_py.parse(dump).parsed
+
+
+def test_a_folder_that_was_not_parsed_says_how_to(dump):
+    with pytest.raises(msprof_py.NotAProfileError, match=f"parse --project {dump.parent}"):
+        msprof_py.summary(dump.parent)
+    assert not list(dump.parent.rglob("*.db"))
+
+
+def test_a_result_older_than_its_trace_is_not_shown_in_silence(tmp_path, caplog):
+    trace = tmp_path / "trace.json"
+    trace.write_text('[{"name": "a", "ph": "X", "ts": 1, "dur": 2, "pid": "CPU functions", "tid": 1}]')
+    database = msprof_py.parse(trace, start_time=10**18).database
+    msprof_py.summary(trace)
+    assert not caplog.records
+    trace.write_text(trace.read_text().replace("2", "30"))
+    os.utime(database, (1, 1))
+    msprof_py.summary(trace)
+    assert "changed after it was parsed" in caplog.text
+
+
+def test_query_json_is_json_and_mistakes_are_wrong_usage(training_database):
+    assert json.loads(run("query", training_database, "SELECT 1e999 AS x", "--json").stdout) == [{"x": None}]
+    late_overflow = "SELECT abs(-9223372036854775807 - (index_id > 2)) FROM steps"
+    for sql, cause in {" ": "empty", "SELECT nope FROM tasks": "table_info", late_overflow: "overflow"}.items():
+        with pytest.raises(msprof_py.UsageError, match=cause):
+            msprof_py.query(training_database, sql)
 
 
 def test_summary_json_has_the_planted_figures_for_a_range_of_steps(training, training_database):

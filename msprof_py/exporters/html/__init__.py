@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from msprof_py.analysis.members import cluster_members
 from msprof_py.analysis.results import PathArgument, is_cluster, locate, open_result
 from msprof_py.analysis.step_range import StepRange, Steps
-from msprof_py.exporters.formats import check_destination
+from msprof_py.exporters.destination import check_destination
 from msprof_py.exporters.html.cluster import cluster_page
 from msprof_py.exporters.html.project import project_page
 from msprof_py.files import replacing
@@ -15,10 +14,8 @@ def report(target: PathArgument, output: PathArgument | None = None, *, steps: S
     """Write the report of a project or a cluster, by default beside its database, and return its path."""
     database, chosen = locate(target), StepRange.parse(steps)
     destination = Path(output) if output else database.with_name(f"{database.name.removesuffix('.db')}.html")
+    check_destination(database, destination)
     with open_result(database) as view:
-        ranks = cluster_members(view, database) if is_cluster(database) else []
-        for source in (database, *(rank.database for rank in ranks)):
-            check_destination(source, destination)
         page = (cluster_page if is_cluster(database) else project_page)(view, database, chosen)
     with replacing(destination) as draft:
         draft.write_text(page, "utf-8", errors="replace")

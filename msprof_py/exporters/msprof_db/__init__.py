@@ -4,13 +4,12 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from msprof_py.analysis.results import open_result
-from msprof_py.errors import UsageError
 from msprof_py.exporters import communication_json
+from msprof_py.exporters.destination import check_destination
 from msprof_py.exporters.msprof_db import communication, metadata, metrics, tasks
 from msprof_py.exporters.msprof_db.tables import Output
 from msprof_py.exporters.options import ExportOptions
 from msprof_py.files import replacing
-from msprof_py.pipeline.discovery import identify
 from msprof_py.store.database import writing
 from msprof_py.store.schema import common
 
@@ -22,7 +21,7 @@ def export(database: Path, output: Path, options: ExportOptions) -> list[Path]:
         if output.is_dir():
             began = datetime.fromtimestamp(max(capture.start_ns, 0) // 10**9, timezone.utc)
             output = output / f"msprof_{began:%Y%m%d%H%M%S}.db"
-        _check_is_no_input(database, output)
+        check_destination(database, output)
         with replacing(output) as draft, writing(draft) as connection:
             out = Output(connection)
             metadata.write(view, capture, out)
@@ -33,9 +32,3 @@ def export(database: Path, output: Path, options: ExportOptions) -> list[Path]:
             tasks.write_overlap(view, out)
             out.finish()
         return [output, *communication_json.write_files(view, output.parent)]
-
-
-def _check_is_no_input(database: Path, output: Path) -> None:
-    project = identify(database.parent) if output.exists() else None
-    if project and any(output.samefile(file) for file in project.files):
-        raise UsageError(f"{output}: is the input itself. Choose another --output.")
