@@ -14,6 +14,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -29,13 +30,45 @@ from msprof_py.synthetic.records import TASK_IDS
 
 Case = tuple[Callable[[Dump], None], dict[str, Any]]
 Facts = dict[str, Any]
-"""Values by a path such as `op_summary/3/Op Name`."""
+"""Values by a path such as `overlap/0/3`."""
 
-ACCEPTED = {}
+ACCEPTED = {
+    r"counters/AI Core freq MHz": "it adds samples at both ends of the capture to the logged changes of frequency",
+    r"counters/AI Core r\w+ AI": "its database has no event counts for each sample",
+    r"counters/(HBM|DDR|LLC throughput|AI Core usage).*/2$": "it gives the first sample a rate, though it has no period",
+    r"counters/HCCS": "it loses the last period",
+    r"^system_counters(-950|-version2)?: counters/DDR": "it reads ddr.data only on other chips",
+    r"-950: (counters/(NIC|RoCE)|l2_cache)": "it does not read these files on the 950",
+    r"^memory-950: copies": "it gives copies no size on the 950",
+    r"-level0: communication(_matrix)?/": "it refuses to analyse communication at level 0",
+    r"^rdma.*: communication(_matrix)?/(hcom_allGather|Total.*/(Elapse|Idle))": (
+        "we list an op in communication.json only if hccl_info describes its tasks, and this AIV op has none"
+    ),
+    r"op_summary (hcom_allGather|allGatherAiv).*Wait Time": "the op and its kernel start together, in either order",
+    r"^fused_communication(-level0)?: (op_summary|communication_statistic) MatmulAllReduceAicpuKernel": (
+        "it leaves MC2 ops out of its CSV files, though its database and overlap have them"
+    ),
+    r"^fused_communication-950: (communication|copies)": (
+        "nothing marks MC2's main stream on the 950, so neither tool has an op; it still lists the tasks' traffic"
+    ),
+    r"-310[bp]: api_statistic.*Device_id": "on these chips it prints the device for host calls",
+    r"-310b: counters/(PCIe|RoCE)": "it does not read these files on the 310B",
+    r"^pmu-.*-310b: op_summary.*/(vec_(?!exe)|ub_(read|write)_bw\(|l0c_write_bw\()": (
+        "it prints N/A for the metrics that it holds unsupported on the 310B"
+    ),
+    r"-950: step_trace/./(FP|BP|Data Aug|Iteration Refresh)": "on the 950 it prints 0 for N/A",
+}
 """Patterns for `case: path`, each with the reason for the difference."""
 
 _SHARES = (0.11, 0.23, 0.31, 0.05, 0.43, 0.17, 0.59, 0.07, 0.29, 0.37)
+_CHIPS_WITH_GROUP = {
+    "PipeUtilizationExct": (),  # the other cases of the 910B have it
+    "PipelineExecuteUtilization": ("310b",),
+    "MemoryAccess": ("910b",),
+    "L2Cache": ("910b", "950", "310b"),
+}
 _CSV_FILES = ("op_summary", "op_statistic", "communication_statistic", "task_time", "api_statistic", "step_trace")
+_ROW_KEYS = ("Op Name", "OP Type", "Level", "API Name", "stream_id", "task_id")
 _READ_BACK = {  # from our result, and from the official database as we read it
     "memory": "SELECT kind, time_ns, bytes FROM memory",
     "allocations": "SELECT owner, start_ns, end_ns, bytes FROM allocations",
@@ -55,6 +88,11 @@ _SIDE_BY_SIDE = {  # our query; then the official file, and the query on it
         "SELECT task_id, stream_id, task_time * 1e6, compute_time * 1e6, memcpy_time * 1e6, dispatch_time * 1e6, "
         "total_time * 1e6 FROM AiCpuData",
     ),
+    "ai_cpu_marks": (
+        "SELECT tag_id, index_id, model_id FROM step_marks WHERE task_id IS NULL",
+        "device_*/sqlite/step_trace.db",
+        "SELECT tag_id, index_id, model_id FROM ModelWithQ",
+    ),
     "l2_cache": (
         "SELECT task_id, stream_id, 1.0 * hits / requests, 1.0 * victims / requests FROM l2_cache_records",
         "device_*/sqlite/l2cache.db",
@@ -63,7 +101,8 @@ _SIDE_BY_SIDE = {  # our query; then the official file, and the query on it
     "fusions": (
         "SELECT op_name, model_id, original_ops, input_bytes, output_bytes, weight_bytes, total_bytes FROM fusions",
         "host/sqlite/ge_model_info.db",
-        "SELECT fusion_name, model_id, op_names, 0 + memory_input, 0 + memory_output, 0 + memory_weight, "
+        "SELECT fusion_name, model_id, replace(op_names, ',', ';'), "
+        " 0 + memory_input, 0 + memory_output, 0 + memory_weight, "
         "0 + memory_total FROM GeFusionOpInfo",
     ),
 }
@@ -85,19 +124,24 @@ def cases() -> dict[str, Case]:
     found["user_marks-cann9.1"] = scenes.user_marks, {"info": {"cannVersion": "9.1.0"}}
     found["rdma-wrapped"] = scenes.rdma, {"first_task_ids": {COMPUTE_STREAM: TASK_IDS - 8, 7: TASK_IDS - 40}}
     found["rdma-unexpanded"] = scenes.rdma, {"expanded_streams": False}
-    for suffix, platform, groups, counters in (("", 5, GROUPS, 8), ("-950", 15, WIDE_GROUPS, 10)):
-        for group in groups.keys() - {"PipeUtilizationExct", "PipelineExecuteUtilization"}:
-            events = ",".join(map(hex, _events(groups[group])[:counters]))
-            sample = {f"{core}_metrics": group for core in ("ai_core", "aiv")}
-            sample |= {f"{core}_profiling_events": events for core in ("ai_core", "aiv")}
-            found[f"pmu-{group}{suffix}"] = scenes.kernels, {"platform": platform, "sample": sample, "shares": _SHARES}
+    for scene in (scenes.system_counters, scenes.ai_cpu_records, scenes.old_ai_cpu_records):
+        found[f"{scene.__name__}-310b"] = scene, {"platform": 7, "sample": {"aiv_metrics": "PipeUtilizationExct"}}
+    del found["old_ai_cpu_records-950"]
+    for chip, platform in (("910b", 5), ("950", 15), ("310b", 7), ("310p", 4)):
+        for group, metrics in (WIDE_GROUPS if chip == "950" else GROUPS).items():
+            if chip in _CHIPS_WITH_GROUP.get(group, (chip,)):
+                events = ",".join(map(hex, _events(metrics, chip)))
+                sample = {f"{core}_metrics": group for core in ("ai_core", "aiv")}
+                sample |= {f"{core}_profiling_events": events for core in ("ai_core", "aiv")}
+                scene = scenes.one_kind_of_core if chip.startswith("310") else scenes.kernels
+                found[f"pmu-{group}-{chip}"] = scene, {"platform": platform, "sample": sample, "shares": _SHARES}
     return dict(sorted(found.items()))
 
 
-def _events(metrics: list[Metric]) -> list[int]:
-    listed = (event for metric in metrics for event in (metric.divisor, *metric.weights) if event)
-    only_on_310b = (0x17F, 0x180, 0x191, 0x1A5, 0x1A6)
-    return [event for event in dict.fromkeys(listed) if event not in only_on_310b]
+def _events(metrics: list[Metric], chip: str) -> list[int]:
+    listed = dict.fromkeys(event for metric in metrics for event in (metric.divisor, *metric.weights) if event)
+    absent = (0x3D, 0x3E, 0x43, 0x44) if chip == "310b" else (0x17F, 0x180, 0x191, 0x1A5, 0x1A6)
+    return [event for event in listed if event not in absent or 0x191 not in listed]
 
 
 def run_official(command: list[str], folder: Path) -> None:
@@ -128,11 +172,13 @@ def queried(name: str, database: Path | None, sql: str) -> Facts:
 
 def exported(csv_folder: Path, json_folder: Path) -> Facts:
     facts: Facts = {}
+    seen: Counter[str] = Counter()
     for name in _CSV_FILES:
         for path in csv_folder.glob(f"{name}*.csv"):
             with path.open(newline="") as file:
-                for index, row in enumerate(csv.DictReader(file)):
-                    facts |= {f"{name}/{index}/{column}": (cell or "").strip() for column, cell in row.items()}
+                for row in csv.DictReader(file):
+                    seen[key := " ".join([name, *(row[column] for column in _ROW_KEYS if column in row)])] += 1
+                    facts |= {f"{key}/{seen[key]}/{column}": (cell or "").strip() for column, cell in row.items()}
     for path in json_folder.glob("communication*.json"):
         facts |= _flattened(path.stem, json.loads(path.read_text()))
     return facts
@@ -146,7 +192,7 @@ def _flattened(path: str, value: Any) -> Facts:
 
 def both_sides(folder: Path) -> tuple[Facts, Facts]:
     official, result = folder / "PROF_official", folder / "ours.db"
-    msprof_py.parse(folder / "PROF_ours", output=result, workers=1)
+    msprof_py.parse(folder / "PROF_ours", output=result, workers=1, force=True)
     for kind, output in (("csv", "csv"), ("msprof-db", "exported.db"), ("communication", "json")):
         try:
             msprof_py.export(result, kind, folder / output)
@@ -155,8 +201,10 @@ def both_sides(folder: Path) -> tuple[Facts, Facts]:
                 raise
     ours = exported(folder / "csv", folder / "json")
     theirs = exported(official / "mindstudio_profiler_output", official / "analyze")
-    database = next(official.glob("msprof_*.db"))
-    msprof_py.parse(database, output=folder / "read_back.db", workers=1)
+    database = next(official.glob("msprof_*.db"), None)
+    if database is None:
+        return {"database": "written"}, {}
+    msprof_py.parse(database, output=folder / "read_back.db", workers=1, force=True)
     for name, sql in _READ_BACK.items():
         ours |= queried(name, result, sql)
         theirs |= queried(name, folder / "read_back.db", sql)
@@ -180,8 +228,13 @@ def agree(path: str, ours: Any, theirs: Any) -> bool:
         return abs(first - second) <= 256
     if first > 10**15 or "Wait Time(us)" in path:  # the same in microseconds
         return abs(first - second) <= Decimal("0.26")
-    rounding = 0.006 if path.endswith("_time(us)") else 1 if path.startswith("counters") else 0.0011
-    return math.isclose(first, second, rel_tol=1e-6, abs_tol=rounding * (not path.startswith("communication/")) + 1e-9)
+    rounding = 0.006 if path.endswith("_time(us)") else 0.0011
+    return math.isclose(
+        first,
+        second,
+        rel_tol=1e-3 if path.startswith("counters") else 1e-6,
+        abs_tol=rounding * (not path.startswith("communication/")) + 1e-9,
+    )
 
 
 def differences(ours: Facts, theirs: Facts) -> Iterator[tuple[str, Any, Any]]:
@@ -213,10 +266,10 @@ def main() -> int:
         for name in chosen:
             ours, theirs = both_sides(root / name)
             print(f"{name}: {len(ours | theirs)} values")
-            accepted: dict[str, int] = {}
+            accepted: Counter[str] = Counter()
             for path, mine, official in differences(ours, theirs):
                 if reason := next((why for text, why in ACCEPTED.items() if re.search(text, f"{name}: {path}")), ""):
-                    accepted[reason] = accepted.get(reason, 0) + 1
+                    accepted[reason] += 1
                 else:
                     unexplained += 1
                     print(f"  DIFFERS {path}: ours {mine}, official {official}")

@@ -214,6 +214,12 @@ class Dump(Records):
         subtask = (6 if is_cube else 7) * is_mix
         if is_mix:
             self.run(task, start, end, subtask_type=subtask, ffts=_FFTS_PLUS_MODE)
+        if self.platform <= _LAST_HWTS_PLATFORM and self.shares:
+            cycles = (end - start) * 8 // 5 * op.blocks
+            counters = (cycles[:, None] * self.shares[:8]).astype(np.int64)
+            for run in range(len(start)):  # the records have no stamps to be counted by
+                one = Task(task.stream, task.serial[run % len(task.serial)][None])
+                self.on_device("aicore.data", layouts.AI_CORE_PMU, task=one, cycles=cycles[run], counters=counters[run])
         if op.core == "AI_CPU" or self.platform <= _LAST_HWTS_PLATFORM:
             return
 

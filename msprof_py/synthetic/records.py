@@ -88,10 +88,13 @@ class Records:
         """As `on_host`. With `swap`, a Task's ids change places, as they do for FFTS+ tasks."""
         self._files[False, stem].append((layout, fields))
 
+    def device_ticks(self, time: Ints | int) -> Ints:
+        return _DEVICE_ANCHOR + np.asarray(time) // DEVICE_TICK_NS
+
     def samples(self, stem: str, layout: layouts.Layout, time: Ints, /, **fields: Any) -> None:
         """Add sampled records to a device's file, stamped by whichever clock the layout has."""
         stamps = {"elapsed": time // 1000, "uptime": DEVICE_UPTIME_NS + time, "wall": EPOCH_NS + time}
-        stamps |= {"time": _DEVICE_ANCHOR + time // DEVICE_TICK_NS, "host_time": _HOST_ANCHOR + time // HOST_TICK_NS}
+        stamps |= {"time": self.device_ticks(time), "host_time": _HOST_ANCHOR + time // HOST_TICK_NS}
         records = np.zeros(len(time), layout.dtype)
         for name in layout.dtype.names or ():
             records[name] = stamps.get(name, fields.get(name, 0))

@@ -29,6 +29,13 @@ def kernels(dump: Dump) -> None:
     dump.mark(60001, [1, 2, 3], STEPS + 5 * MS)
 
 
+def one_kind_of_core(dump: Dump) -> None:
+    """For the chips before the 910B."""
+    dump.host_ns = STEPS - MS
+    for index, op in enumerate((MATMUL, ADD._replace(core="AI_CORE"))):
+        dump.kernel(op, STEPS + 100_000 * index, STEPS + 100_000 * index + 50_000)
+
+
 def rdma(dump: Dump) -> None:
     """An all-reduce on two planes, a send, a receive, and an op in which one run of payloads begins inside another."""
     kernels(dump)
@@ -43,7 +50,7 @@ def rdma(dump: Dump) -> None:
 def ai_cpu_collectives(dump: Dump) -> None:
     kernels(dump)
     hccl.announce_streams(dump, GROUP)
-    dump.run(hccl.launch_driver(dump, "hcomAicpuInit", GROUP), STEPS + 1000, STEPS + 9000, "KERNEL_AICPU")
+    dump.run(hccl.launch_driver(dump, "hcomAicpuInit", GROUP), STEPS + 2000, STEPS + 9000, "KERNEL_AICPU")
     start = STEPS + 30_000
     primitives = [
         Primitive("Notify_Wait", start, start + 2000, 4),
@@ -66,20 +73,28 @@ def fused_communication(dump: Dump) -> None:
     hccl.fused_collective(dump, Op("MatmulAllReduce", "MIX_AIC", 4), GROUP, STEPS, STEPS + 100_000, primitives)
 
 
-def ai_cpu_records(dump: Dump) -> None:
-    """A graph whose iterations the AI CPU marks, with its account of a kernel in the new file and in the old."""
-    dump.host_ns = STEPS - MS
-    op = Op("Unique", "AI_CPU", 1)
-    task = dump.launch(op)
+def ai_cpu_records(dump: Dump, old_files: bool = False) -> None:
+    """A graph whose iterations the AI CPU marks, and its account of a kernel."""
+    op, dump.host_ns = Op("Unique", "AI_CPU", 1), times(8 * MS)
+    with dump.call(MODEL, "ModelLoad", 5):
+        task = dump.launch(op)
     dump.execute(task, op, STEPS + 1000, STEPS + 51_000)
     stamps = {"start": STEPS + 2000, "end": STEPS + 50_000, "submitted": STEPS + 1000, "finished": STEPS + 51_000}
-    fields = {"task": task, "computing": 100, "copying": 130, "copied": 142, "dispatch": 3, **stamps}
-    hccl.on_ai_cpu(dump, "kernel", layouts.AI_CPU_KERNEL, **fields)
-    dump.on_device("DATA_PREPROCESS.AICPU", layouts.OLD_AI_CPU_KERNEL, tag=60, **fields)
-    hccl.on_ai_cpu(dump, "mark", layouts.AI_CPU_MARK, time=STEPS, index=[1, 2, 3], model=5, mark=0)
-    ends = {"time": STEPS + MS, "index": [1, 2, 3], "model": 5, "mark": 1}
-    dump.on_device("DATA_PREPROCESS.AICPU_MODEL", layouts.OLD_AI_CPU_MARK, tag=61, **ends)
+    kernel = {"task": task, "computing": 100, "copying": 130, "copied": 142, "dispatch": 3, **stamps}
+    marks = [{"time": STEPS + tag * MS, "index": [1, 2, 3], "model": 5, "mark": tag} for tag in (0, 1)]
+    if old_files:
+        dump.on_device("DATA_PREPROCESS.AICPU", layouts.OLD_AI_CPU_KERNEL, tag=60, **kernel)
+        for mark in marks:
+            dump.on_device("DATA_PREPROCESS.AICPU_MODEL", layouts.OLD_AI_CPU_MARK, tag=61, **mark)
+        return
+    hccl.on_ai_cpu(dump, "kernel", layouts.AI_CPU_KERNEL, **kernel)
+    for mark in marks:
+        hccl.on_ai_cpu(dump, "mark", layouts.AI_CPU_MARK, **mark)
     hccl.on_ai_cpu(dump, "flip", layouts.AI_CPU_FLIP, time=STEPS[:1], stream=9, task=0, flip=1)
+
+
+def old_ai_cpu_records(dump: Dump) -> None:
+    ai_cpu_records(dump, old_files=True)
 
 
 def memory(dump: Dump) -> None:
@@ -137,7 +152,7 @@ def user_marks(dump: Dump) -> None:
 
 
 def system_counters(dump: Dump) -> None:
-    kernels(dump)
+    one_kind_of_core(dump)
     second = dump.info.get("version") == "2.0"
     dump.sample |= {"hbm_profiling_events": "read,write", "llc_profiling": "read", "ddr_profiling_events": "read,write"}
     dump.sample |= {"l2CacheTaskProfilingEvents": "0xfb,0xfc,0x90,0x91,0x9c", "l2CacheTaskProfiling": "on"}
@@ -149,6 +164,9 @@ def system_counters(dump: Dump) -> None:
     for event, count in zip((0, 1, 2, 0x13, 0x20, 0x22, 0x34, 0x36), (70, 30, 10, 20, 150, 5, 50, 15), strict=True):
         dump.samples("llc.data", layouts.LLC[second], STEPS, event=event, count=count)
     dump.samples("pcie.data", layouts.PCIE, STEPS, figures=10 * np.arange(7)[:, None] + [1, 3, 2])
+    changes = np.zeros((55, 2), np.int64)
+    changes[0] = dump.device_ticks(15 * MS), 1200
+    dump.on_device("lpmFreqConv.data", layouts.FREQUENCIES, count=1, slots=changes)
     uptimes = (DEVICE_UPTIME_NS + STEPS).tolist()
     totals = "".join(f"{time}: {5000 * index} {700 * index}\n" for index, time in enumerate(uptimes))
     dump.texts["hccs.data"] = f"time tx rx\n{totals}".encode()
@@ -192,6 +210,6 @@ def captured_graph(dump: Dump) -> None:
 
 
 SCENES: tuple[Callable[[Dump], None], ...] = (
-    *(kernels, rdma, ai_cpu_collectives, fused_communication, ai_cpu_records),
+    *(kernels, rdma, ai_cpu_collectives, fused_communication, ai_cpu_records, old_ai_cpu_records),
     *(memory, user_marks, system_counters, sampled_cores, captured_graph),
 )

@@ -10,7 +10,17 @@ WIDE_PLATFORMS = (15, 16)
 """The 950 has ten counters and other events, and its records say how long the cores ran."""
 _SPLIT_CORE_PLATFORMS = (5, *WIDE_PLATFORMS)
 """They have cube and vector cores apart, and a set of columns for each."""
-_NARROW_VECTOR_PLATFORMS = (2, 3, 4)
+_UNUSED_ON_ONE_CORE = ("l2_read_bw(GB/s)", "l2_write_bw(GB/s)", "ub_read_bw_mte(GB/s)", "ub_write_bw_mte(GB/s)")
+_OWN_WEIGHTS = {
+    **{platform: {"vector_fops": {0x4E: 16, 0x4F: 16}} for platform in (2, 3, 4)},
+    5: {
+        "l1_write_bw(GB/s)": {0x32: 128},
+        "l0b_read_bw(GB/s)": {0x21: 512},
+        "l0c_read_bw_cube(GB/s)": {0x28: 1024},
+        "l0c_write_bw_cube(GB/s)": {0x2A: 1024},
+    },
+}
+"""By platform, where its units are narrower or wider than those of GROUPS."""
 
 
 class Metric(NamedTuple):
@@ -119,11 +129,11 @@ GROUPS = {
     "MemoryAccess": [
         *count("read_main_memory_datas(KB)", {0x50D: 1 / 8, 0x50E: 1 / 8}),
         *count("write_main_memory_datas(KB)", {0x50C: 1 / 8}),
-        *count("gm_to_l1_datas(KB)", {0x32: 1 / 4, 0x206: -1 / 4}),
-        *count("l0c_to_l1_datas(KB)", {0x206: 1 / 8}),
-        *count("l0c_to_gm_datas(KB)", {0x20C: 1 / 8, 0x206: -1 / 8}),
-        *count("gm_to_ub_datas(KB)", {0x3E: 1 / 8}),
-        *count("ub_to_gm_datas(KB)", {0x3D: 1 / 8}),
+        *count("GM_to_L1_datas(KB)", {0x32: 1 / 4, 0x206: -1 / 4}),
+        *count("L0C_to_L1_datas(KB)", {0x206: 1 / 8}),
+        *count("L0C_to_GM_datas(KB)", {0x20C: 1 / 8, 0x206: -1 / 8}),
+        *count("GM_to_UB_datas(KB)", {0x3E: 1 / 8}),
+        *count("UB_to_GM_datas(KB)", {0x3D: 1 / 8}),
     ],
 }
 WIDE_GROUPS = {
@@ -147,7 +157,7 @@ WIDE_GROUPS = {
         Metric("vec_resc_cflt_ratio", "rate", {0x528: 1}, "v", divisor=0x502),
     ],
     "Memory": [
-        *bandwidth("ub_read_bw", "v", 128, 0x56F, 0x571),
+        Metric("ub_read_bw(GB/s)", "ratio", {0x56F: 128, 0x571: 32}, "v", is_bandwidth=True),
         *bandwidth("ub_write_bw", "v", 128, 0x570),
         *bandwidth("l1_read_bw", "c", 512, 0x707),
         *bandwidth("l1_write_bw", "c", 256, 0x709),
@@ -194,10 +204,8 @@ def formulas(device: SimpleNamespace, is_vector: bool) -> Iterator[dict[str, obj
     yield core | {"metric": f"{prefix}total_cycles", "kind": "count", "w_cycles": 1.0}
     groups = WIDE_GROUPS if device.platform in WIDE_PLATFORMS else GROUPS
     for metric in groups.get(group) or [Metric(f"r{event:x}", "count", {event: 1}) for event in events]:
-        weights = metric.weights
-        if metric.name == "vector_fops" and device.platform in _NARROW_VECTOR_PLATFORMS:
-            weights = weights | {0x4E: 16, 0x4F: 16}
-        has_unit = not is_split or "cv"[is_vector] in metric.cores
+        weights = metric.weights | _OWN_WEIGHTS.get(device.platform, {}).get(metric.name, {})
+        has_unit = "cv"[is_vector] in metric.cores if is_split else metric.name not in _UNUSED_ON_ONE_CORE
         if has_unit and weights.keys() & set(events) and metric.divisor in (None, *events):
             scale = (
                 device.core_mhz * 1e6 / 2**30

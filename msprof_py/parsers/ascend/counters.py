@@ -60,7 +60,7 @@ class DdrParser(SampleParser):
 
 class LlcParser(SampleParser):
     kinds = ("llc.data",)
-    _LINE_BYTES = 64
+    _BYTES_PER_COUNT = 64 * 64  # as the official tool scales them
     _TRAFFIC = (0x00, 0x01)
     _HITS_AND_ACCESSES = (
         ("read", (0x02, 0x13, 0x22, 0x36), (0x20, 0x34)),
@@ -78,7 +78,7 @@ class LlcParser(SampleParser):
         is_write = np.isin(rows.event, self._HITS_AND_ACCESSES[1][2]).any()
         mode, hits, accesses = self._HITS_AND_ACCESSES[int(is_write)]
         hit_rate = 100 * total(hits) / np.where(total(accesses) > 0, total(accesses), np.nan)
-        throughput = per_second(total(self._TRAFFIC) * self._LINE_BYTES, time_ns, unit)
+        throughput = per_second(total(self._TRAFFIC) * self._BYTES_PER_COUNT, time_ns, unit)
         for quantity, values in (("hitRate", hit_rate), ("throughput", throughput)):
             write_counter(self.side, "LLC", quantity, time_ns, values, out, np.full(len(unit), mode), unit)
 

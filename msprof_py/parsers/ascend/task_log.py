@@ -134,9 +134,17 @@ class WideStarsParser(StarsParser):
     """The 950. It has no FFTS+ subtasks."""
 
     layout = layouts.WIDE_STARS_LOG
+    _FUSION_START = 22
+
+    def decode(self, out: Writer) -> None:
+        self._fusion_tasks = 0
+        super().decode(out)
+        message = "These fusion tasks are not parsed, so their time may count as free."
+        out.warn("not_parsed", self.streams[0].label, self._fusion_tasks, message)
 
     def edges(self, records: Array) -> tuple[Frame, Mask]:
         head, none = records["head"].copy(), np.full(len(records), NULL, np.int8)
+        self._fusion_tasks += int(np.count_nonzero(head & 0b111111 == self._FUSION_START))
         ids = self._ids.decode(records["stream"], records["task"])
         edges = Frame(ids, context_id=none, thread=none, type=head >> 10, is_end=head & 1 == 1)
         return edges, head & 0b111110 == self._TASK
