@@ -21,6 +21,9 @@ class Cost(NamedTuple):
     cpu_seconds: float
     peak_megabytes: float
 
+    def __str__(self) -> str:
+        return f"{self.cpu_seconds:.1f} / {self.seconds:.1f}"
+
 
 def measure(*arguments: object) -> Cost:
     """CPU time includes the workers'; memory is the largest process's."""
@@ -38,7 +41,8 @@ def blamed(folder: Path) -> str:
 
 
 def scaling(scratch: Path, sizes: list[int]) -> None:
-    print("ranks  first run  CPU a rank  peak memory  one rank changed  nothing new  blamed")
+    print("Seconds are CPU / wall clock.")
+    print(f"ranks{'first run':>16}{'one rank changed':>18}{'nothing new':>16}  CPU a rank  peak memory  blamed")
     for ranks in sizes:
         root = scratch / str(ranks)
         measure(__file__, "write-hybrid", root, ranks)
@@ -47,8 +51,8 @@ def scaling(scratch: Path, sizes: list[int]) -> None:
         os.utime(next(root.glob("PROF_*/host/info.json")))
         changed = measure(*command)
         print(
-            f"{ranks:5}  {first.seconds:7.1f} s  {1000 * first.cpu_seconds / ranks:7.0f} ms  "
-            f"{first.peak_megabytes:8.0f} MB  {changed.seconds:14.1f} s  {again.seconds:9.1f} s  {blamed(root):>6}",
+            f"{ranks:5}{first!s:>16}{changed!s:>18}{again!s:>16}  {1000 * first.cpu_seconds / ranks:7.0f} ms  "
+            f"{first.peak_megabytes:8.0f} MB  {blamed(root):>6}",
             flush=True,
         )
         shutil.rmtree(root)

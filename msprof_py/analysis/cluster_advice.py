@@ -64,7 +64,8 @@ _Test = tuple[Advice, bool, str]
 
 def _test(code: str, value: float, limit: float, figure: str, remedy: str) -> _Test:
     figure = figure.format(percent(value))
-    return Advice(code, f"{figure}, over the limit of {limit:.0%}. {remedy}", value, limit), value > limit, figure
+    message = f"{figure[0].upper()}{figure[1:]}, over the limit of {limit:.0%}. {remedy}"
+    return Advice(code, message, value, limit), value > limit, figure
 
 
 def _data_parallel(job: _Job) -> Iterator[_Test]:
@@ -108,9 +109,9 @@ def _pipeline_parallel(job: _Job) -> Iterator[_Test]:
     off = {rank: time / mean - 1 if mean else 0.0 for rank, time in work.items()}
     heavy = RankList.of(rank for rank, by in off.items() if by > _IMBALANCE_LIMIT)
     light = RankList.of(rank for rank, by in off.items() if by < -_IMBALANCE_LIMIT)
-    moves = (f" away from ranks {heavy}" if heavy else "") + (f" to ranks {light}" if light else "")
+    moves = (f" away from {heavy.in_words()}" if heavy else "") + (f" to {light.in_words()}" if light else "")
     remedy = f"Move layers{moves}{job.setting('pipeline_stage')}."
-    figure = "{} is how far a rank's stage time lies from the mean at most"
+    figure = "stage times lie up to {} from their mean"
     yield _test("uneven_stages", max(map(abs, off.values())), _IMBALANCE_LIMIT, figure, remedy)
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 from msprof_py.cluster.claims import rank_in_name
 from msprof_py.cluster.ranks import RankList
-from msprof_py.errors import ProfileError
+from msprof_py.errors import ProfileError, ProjectChangedError
 from msprof_py.store.database import reading_result
 from msprof_py.store.schema import PROJECT
 from msprof_py.store.view_model import DatabaseView
@@ -29,6 +29,10 @@ class Entry:
     message: str | None = None
     claimed: Sequence[int] = ()
     """For one that was not parsed, the ranks that its metadata names."""
+
+    def set_aside(self, path: Path, error: ProfileError) -> None:
+        self.status = "deferred" if isinstance(error, ProjectChangedError) else "failed"
+        self.message = str(error) if str(path) in str(error) else f"{path}: {error}"
 
 
 @dataclass(eq=False)

@@ -125,9 +125,10 @@ class _Run:
     def plan(self, tree: Tree, settle: float) -> list[Task]:
         """What has to be parsed, largest first."""
         tasks = []
-        for relative, message in tree.broken.items():
+        for relative, error in tree.broken.items():
             path = self.root / relative
-            entry = self.entries[path] = Entry(relative, self.database.parent / relative, "failed", message)
+            entry = self.entries[path] = Entry(relative, self.database.parent / relative)
+            entry.set_aside(path, error)
             with suppress(OSError):  # a copy that has only just begun does not look like a project yet
                 self._defer_if_recent(entry, [path.stat().st_mtime_ns], settle)
         for relative, project in tree.projects.items():
@@ -153,8 +154,7 @@ class _Run:
     def _defer_if_recent(self, entry: Entry, changes_ns: list[int], settle: float) -> None:
         now = time.time()
         if any(abs(now - changed / 1e9) < settle for changed in changes_ns):  # a file server's clock may run ahead
-            entry.status = "deferred"
-            entry.message = f"{self.root / entry.project}: changed within the last {settle:g} seconds."
+            entry.set_aside(self.root / entry.project, ProjectChangedError(f"changed in the last {settle:g} seconds."))
 
     def parse(self, tasks: list[Task], workers: int | None, scheduler: str | None, progress: bool) -> None:
         if not tasks:
@@ -165,10 +165,8 @@ class _Run:
         try:
             with bar, closing(answers):
                 for done, (task, answer) in enumerate(answers, 1):
-                    entry = self.entries[task.project]
                     if isinstance(answer, ProfileError):
-                        entry.status = "deferred" if isinstance(answer, ProjectChangedError) else "failed"
-                        entry.message = _naming(task.project, str(answer))
+                        self.entries[task.project].set_aside(task.project, answer)
                     else:
                         self.seconds[task.project] = answer
                         unfinished.remove(task)
@@ -248,7 +246,3 @@ def _holds(database: Path, fingerprint: str) -> bool:
         return stored_fingerprint(database) == fingerprint
     except OSError:
         return False  # parsing will say what is wrong, and for this project alone
-
-
-def _naming(project: Path, message: str) -> str:
-    return message if str(project) in message else f"{project}: {message}"

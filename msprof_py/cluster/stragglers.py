@@ -12,7 +12,7 @@ from msprof_py.units import duration, percent
 
 THRESHOLD = 0.03
 """The share of the run that a rank must cost its peers."""
-_THRESHOLD_WITH_NO_CAUSE = 0.08
+_THRESHOLD_WITH_NO_CAUSE = 0.2
 """In a short run, chance alone can make one rank the late one."""
 _TIMES_TYPICAL = 2
 """Where all ranks keep each other waiting in turn, that is jitter, and nobody's fault."""

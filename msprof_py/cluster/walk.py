@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from msprof_py.errors import ProfileError, explain
+from msprof_py.errors import ProfileError, ProjectChangedError, explain
 from msprof_py.parsers.chrome.dialects.own import is_export
 from msprof_py.pipeline.discovery import DATABASE_NAME, Project, identify
 from msprof_py.store.schema.cluster import CLUSTER_DATABASE_NAME
@@ -20,7 +20,7 @@ class Tree:
     """What lies under a root. Paths are relative to it."""
 
     projects: dict[Path, Project] = field(default_factory=dict)
-    broken: dict[Path, str] = field(default_factory=dict)
+    broken: dict[Path, ProfileError] = field(default_factory=dict)
     notes: list[Diagnostic] = field(default_factory=list)
     other_files: int = 0
 
@@ -38,7 +38,7 @@ def walk(root: Path) -> Tree:
         seen.add(real)
         try:
             entries = _visit(path, path.relative_to(root), tree)
-        except (OSError, ProfileError) as error:
+        except Exception as error:
             _note_unreadable(path, path.relative_to(root), error, tree)
             continue
         for entry in entries:
@@ -64,9 +64,9 @@ def _visit(path: Path, relative: Path, tree: Tree) -> list[os.DirEntry[str]]:
             entries = sorted((entry for entry in listing if not _is_ignored(entry.name)), key=lambda entry: entry.name)
         if not (path.match("PROF_*") and entries and all(map(_is_part_of_dump, entries))):
             return entries
-        tree.broken[relative] = f"{path}: holds neither metadata nor data."
+        tree.broken[relative] = ProfileError(f"{path}: holds neither metadata nor data.")
     elif path.name.removesuffix(".gz").endswith(".pt.trace.json"):
-        tree.broken[relative] = f"{path}: is named as a PyTorch trace, and is empty or holds something else."
+        tree.broken[relative] = ProfileError(f"{path}: is named as a PyTorch trace, but holds none.")
     else:
         tree.other_files += 1
     return []
@@ -82,17 +82,15 @@ def _is_ignored(name: str) -> bool:
 
 
 def _note_unreadable(path: Path, relative: Path, error: Exception, tree: Tree) -> None:
-    failure = explain(str(path), error) if isinstance(error, ProfileError) else _in_words(path, error)
+    failure = explain(str(path), error)
     if not relative.parts:
         raise failure
-    if isinstance(error, FileNotFoundError) and not path.is_symlink():
-        return  # it went, or is being renamed, while we looked
-    if isinstance(error, ProfileError) or any(map(path.match, _PROJECT_NAMES)):
-        tree.broken[relative] = str(failure)
+    if isinstance(error, FileNotFoundError) and path.exists():
+        tree.broken[relative] = ProjectChangedError(f"{path}: its files changed while they were listed.")
+    elif isinstance(error, FileNotFoundError) and not path.is_symlink():
+        return  # it has gone since its folder was listed
+    elif not isinstance(error, OSError) or any(map(path.match, _PROJECT_NAMES)):
+        tree.broken[relative] = failure
     else:
-        message = f"It cannot be read ({getattr(error, 'strerror', error)}), so any project there is left out."
+        message = f"It cannot be read ({error.strerror}), so any project there is left out."
         tree.notes.append(Diagnostic("warning", "unreadable_path", storable(str(relative)), 1, message))
-
-
-def _in_words(path: Path, error: Exception) -> ProfileError:
-    return ProfileError(f"{getattr(error, 'filename', None) or path}: {getattr(error, 'strerror', error)}")

@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock
 
 from msprof_py import NotAProfileError, ProfileError, UsageError, batch, export, parse, summary
-from msprof_py.cluster import database, schedule
+from msprof_py.cluster import database, schedule, walk
 from msprof_py.cluster.record import BatchResult
 from msprof_py.pipeline import project
 from tests.cluster.traces import (
@@ -110,6 +110,19 @@ def test_a_project_that_changes_during_the_run_waits_for_the_next(tmp_path, monk
     result = batch(tmp_path, workers=1)
     assert (result.projects[victim].outcome, result.parsed, result.failed) == ("deferred", 1, 0)
     assert batch(tmp_path, workers=1).projects[victim].outcome == "parsed"
+
+
+def test_trouble_while_listing_a_project_costs_only_that_project(tmp_path, monkeypatch):
+    write_job(tmp_path, 3)
+    troubles = {"trace0.json": FileNotFoundError(2, "renamed by rsync"), "trace1.json": ProfileError("past a limit")}
+
+    def identify(path, original=walk.identify):
+        if path.name in troubles:
+            raise troubles[path.name]
+        return original(path)
+
+    monkeypatch.setattr(walk, "identify", identify)
+    assert list(outcomes(batch(tmp_path, workers=1)).values()) == ["deferred", "failed", "parsed"]
 
 
 def test_the_largest_project_starts_first(tmp_path, monkeypatch):

@@ -1,5 +1,8 @@
 """Blame in jobs with several kinds of group, slow links, hangs and advice, against what was planted."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from msprof_py import batch, summary
@@ -32,6 +35,11 @@ def test_a_hybrid_job_blames_the_slow_rank_and_not_those_it_held_up(tmp_path):
     assert all(rank.bubble_ns > 0.05 * rank.span_ns for rank in job.ranks)
     text = full(found)
     assert "    Late only from waiting for it: ranks 0,4-5." in text and len(text) < 45
+
+    for database in tmp_path.glob("*/msprof-py.db"):  # as in a trace that does not say with whom it sends and receives
+        with closing(sqlite3.connect(database)) as connection, connection:
+            connection.execute("UPDATE communication_ops SET group_id = NULL, peer_rank = NULL WHERE peer_rank >= 0")
+    assert batch(tmp_path, workers=1).jobs[0].stragglers == [1]
 
 
 def test_bubbles_of_a_healthy_pipeline_are_nobodys_fault(tmp_path):
