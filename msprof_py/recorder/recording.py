@@ -54,6 +54,7 @@ class profile:
             self._stream = stream
             _add(stream)
             _tell_children()
+        stream.begin_first_step()
         return self
 
     def flush(self) -> None:

@@ -79,6 +79,10 @@ class Stream:
         with suppress(RuntimeError):  # no thread is to be had, as when the interpreter is ending
             threading.Thread(target=self._flush_regularly, name="msprof-py recorder", daemon=True).start()
 
+    def begin_first_step(self) -> None:
+        """After the set-up, whose milliseconds are not the program's."""
+        self._last_step = (0, time.perf_counter_ns())
+
     def step(self) -> None:
         with self._lock:
             (index, start_ns), now = self._last_step, time.perf_counter_ns()

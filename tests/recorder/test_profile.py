@@ -308,3 +308,13 @@ for folder, room in ("run", 120_000), ("no room at all", 0):
     assert done.stderr.count("the recording stops here") == 2
     assert rows(database, COUNTS)[0][1] > 0
     assert {"recording_damaged", "recording_unfinished"} <= notes(database).keys()
+
+
+def test_the_first_step_leaves_out_the_recorders_own_start(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr("platform.node", lambda: asked.append(time.time_ns()) or time.sleep(0.02) or "host")
+    with recorder.profile(tmp_path):
+        scope()
+        recorder.step()
+    [(start_ns,)] = rows(msprof_py.parse(tmp_path), "SELECT start_ns FROM steps")
+    assert start_ns > asked[0] + 10**7
