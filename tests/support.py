@@ -54,7 +54,8 @@ def diagnostics(database):
 
 
 def contents(database):
-    tables = rows(database, "SELECT name FROM sqlite_master WHERE type = 'table'")
+    """Every table but `provenance`, which depends on the files' times."""
+    tables = rows(database, "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'provenance'")
     return {name: rows(database, f'SELECT * FROM "{name}"') for (name,) in tables}
 
 

@@ -58,7 +58,7 @@ def writing(path: Path, page_size: int = 4096) -> Iterator[Connection]:
     """Write a draft. It needs no journal, since a draft that fails is thrown away."""
     with _connect(path, "mode=rwc", partial(cannot_write, path.parent.parent)) as connection:
         for pragma in (f"page_size = {page_size}", "journal_mode = OFF", "synchronous = OFF"):
-            connection.exec_driver_sql(f"PRAGMA {pragma}")
+            connection.exec_driver_sql(f"PRAGMA {pragma}").close()  # an open statement would block the commit
         yield connection
         driver(connection).commit()  # SQLAlchemy does not see the transactions of bulk inserts
 

@@ -85,3 +85,14 @@ def test_work_on_the_host_alone_is_broken_down_as_device_minus_one(tmp_path):
 
     database = planted_database(tmp_path / "a.db", plant)
     assert rows(database, f"SELECT device_id, {FIGURES} FROM run_breakdown") == [(-1, 30, 20, 10, 5, 5, 5, 0, 0)]
+
+
+def test_a_run_on_the_host_takes_in_its_steps(tmp_path):
+    def plant(out):
+        kind = out.intern(common.span_kinds, name="mm", layer="framework", kind="cpu_op", category="compute")
+        out.write(common.span_records, thread_id=1, kind_id=kind, start_ns=40, end_ns=50)
+        out.write(common.host_steps, index_id=1, start_ns=0, end_ns=100)
+
+    assert rows(planted_database(tmp_path / "a.db", plant), "SELECT span_ns, margin_ns FROM run_breakdown") == [
+        (100, 90)
+    ]

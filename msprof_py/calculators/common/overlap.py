@@ -55,9 +55,11 @@ class ParallelOverlap(Calculator):
             if not bounds.length or (work.device_id == common.HOST_DEVICE and not len(lanes.busy.start)):
                 continue
             has_communication |= work.ops.length > 0
+            steps = all_steps.take(all_steps.device_id == work.device_id)
+            if work.device_id == common.HOST_DEVICE:  # there a step is itself time that the program ran
+                bounds = Frame.concatenate([bounds.only("start_ns", "end_ns"), steps.only("start_ns", "end_ns")])
             run = lanes.breakdown(bounds.start_ns.min(keepdims=True), bounds.end_ns.max(keepdims=True))
             out.write(analysed.run_breakdown, device_id=work.device_id, **run)
-            steps = all_steps.take(all_steps.device_id == work.device_id)
             _write_steps(work, lanes, steps, out)
             _write_ops(work, lanes, steps, out)
         message = "The capture holds no communication, so HcclOperatorOverlap is empty."

@@ -114,7 +114,7 @@ class Stream:
                 out.warn("bad_record", self.label, np.count_nonzero(~sound), message)
 
     def _is_sound(self, records: Array, layout: Layout) -> Mask:
-        words = records.view(np.uint64).reshape(len(records), -1)
+        words = records.view(np.uint32).reshape(len(records), -1)
         sound: Mask = np.asarray(words.any(axis=1) if layout.magic is None else records["magic"] == layout.magic)
         return sound & self.clock.is_plausible(records["time"]) if "time" in (layout.dtype.names or ()) else sound
 

@@ -190,8 +190,7 @@ def test_a_trip_through_windows_and_the_official_tool_changes_nothing(dump, trai
         (dump / name).parent.mkdir(exist_ok=True)
         (dump / name).write_text("left over")
     moved = dump.rename(tmp_path / "训练 run #1 (50%)?")
-    ours, clean = contents(msprof_py.parse(moved).database), contents(training_database)
-    assert {name for name in clean if ours[name] != clean[name]} == {"provenance"}
+    assert contents(msprof_py.parse(moved).database) == contents(training_database)
 
 
 def test_an_unsupported_chip_is_named(dump):
