@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ class Writer:
 
     def intern(self, table: Table, **values: Any) -> int:
         """The id of a row of a table whose ids are content hashes. Equal rows get equal ids in every process."""
-        row = tuple(_plain(values.pop(column.name, None)) for column in list(table.c)[1:])
+        row = tuple([_plain(values.pop(name, None)) for name in _content_columns(table)])
         if values:
             raise KeyError(f"{table.name} has no column {next(iter(values))}")
         known = self._interned[table]
@@ -89,7 +90,14 @@ def storable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
+@cache
+def _content_columns(table: Table) -> list[str]:
+    return table.c.keys()[1:]
+
+
 def _plain(value: Any) -> Any:
+    if value is None or type(value) is str:
+        return value
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, int):
         return None if value == -1 else int(value)

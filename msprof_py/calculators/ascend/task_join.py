@@ -141,20 +141,24 @@ def _roles(runs: Frame, view: ViewModel) -> Ints:
 
 
 def _describe(runs: Frame, launch: Ints, view: ViewModel, out: Writer) -> Ints:
-    launched, names = view.by_id(common.operators), view.by_id(ascend.names)
+    """The host's description stands, but for what only the device knows: subtasks, block counts, unlaunched tasks."""
+    launched, names = view.columns(common.operators), view.by_id(ascend.names)
     operator_id, role = pick(view.column(ascend.launches, "operator_id"), launch), _roles(runs, view)
     dims = view.columns(hardware.block_dims)
     dim = nearest([dims[key] for key in IDS], dims.time_ns, dims.time_ns, [runs[key] for key in IDS], runs.start_ns)
     counts = pick(group_by(dims.block_num, dims.mix_block_num).of_row, dim)
+    known_row = find(launched.id, operator_id)
+    is_vague = pick(launched.task_type == "FFTS_PLUS", known_row, True) | (runs.type_id == _FROM_STATES)
+    changing = np.flatnonzero(is_vague | (role != _WHOLE) | (dim != NULL))
 
-    def describe(row: int) -> dict[str, Any]:
+    def describe(position: int) -> dict[str, Any]:
+        row = changing[position]
         type_id = runs.type_id[row]
         device_type = "AI_CPU" if type_id == _FROM_STATES else names[type_id].text
-        known = launched.get(operator_id[row])
-        if known is None or (role[row] == _UNANNOUNCED and known.category == "compute"):
-            operator = undescribed(device_type) | {"runtime_type": known and known.runtime_type}
-        else:
-            operator = {column: value for column, value in vars(known).items() if column != "id"}
+        known = known_row[row] != NULL
+        operator = {name: column[known_row[row]] for name, column in launched.items() if known and name != "id"}
+        if not known or (role[row] == _UNANNOUNCED and operator["category"] == "compute"):
+            operator = undescribed(device_type) | {"runtime_type": operator.get("runtime_type")}
         if operator["task_type"] == "FFTS_PLUS":
             operator["task_type"] = device_type
             if operator["name"] == "Launch_Ffts":
@@ -167,7 +171,8 @@ def _describe(runs: Frame, launch: Ints, view: ViewModel, out: Writer) -> Ints:
             operator |= {"category": "envelope", "is_operator": 0, "bounds_run": 0}
         return operator
 
-    operator_id = out.intern_each(common.operators, [operator_id, runs.type_id, role, counts], describe)
+    keys = [key[changing] for key in (known_row, runs.type_id, role, counts)]
+    operator_id[changing] = out.intern_each(common.operators, keys, describe)
     unlaunched = np.flatnonzero(launch == NULL)
     operator_id[unlaunched] = _describe_unlaunched(runs.take(unlaunched), operator_id[unlaunched], view, out)
     return operator_id

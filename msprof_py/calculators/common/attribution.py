@@ -38,7 +38,7 @@ class Attribution(Calculator):
         if not any(kinds[role].any() for role in framework.ROLES) or not (work := _work(view)).length:
             return
         ids = view.column(common.span_records, "id")
-        kind = find(kinds.id, view.column(common.span_records, "kind_id"))
+        kind = find(kinds.id, view.column(common.span_records, "kind_id")).astype(np.int32)
         roles, in_backward = _roles(view, ids, kinds, kind)
         work["span"] = find(ids, work.pop("span_id"))
         work["is_backward"] = pick(in_backward, work.span, False)
@@ -53,7 +53,7 @@ class Attribution(Calculator):
         codes = encode(kinds.name)
         texts = kinds.name[group_by(codes).first]
         for name, role in roles.items():
-            times = _times(work, role, codes[kind], out)
+            times = _times(work, role, codes.astype(np.int32)[kind], out)
             times.update(name=pick(texts, times.name, None), category=np.array(CATEGORIES, object)[times.category])
             out.write(framework.framework_times, role=name, **times)
 
@@ -91,7 +91,7 @@ def _work(view: ViewModel) -> Frame:
 
 def _roles(view: ViewModel, ids: Ints, kinds: Frame, kind: Ints) -> tuple[dict[str, Role], Mask]:
     """The roles that the capture has, and which spans lie in the backward pass."""
-    above = find(ids, view.column(analysed.span_tree, "parent_id"))
+    above = find(ids, view.column(analysed.span_tree, "parent_id")).astype(np.int32)  # a dozen such arrays follow
     causes = view.columns(common.span_causes)
     above[find(ids, causes.id)] = find(ids, causes.cause_id)
     in_backward = _innermost(kinds.backward[kind], above) != NULL
@@ -149,7 +149,7 @@ def _through_waiting_thread(
 
 def _innermost(is_wanted: Mask, above: Ints) -> Ints:
     """Each span's nearest wanted one, itself included. Every round doubles the distance, and a loop finds nothing."""
-    found = np.where(is_wanted, np.arange(len(above)), above)
+    found = np.where(is_wanted, np.arange(len(above), dtype=above.dtype), above)
     is_settled = np.append(is_wanted, True)
     searching = np.flatnonzero(~is_settled[found])
     for _ in range(len(above).bit_length()):

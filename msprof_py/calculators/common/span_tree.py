@@ -6,7 +6,7 @@ from msprof_py.store.schema import analysed, common
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
 
-_SPANS_PER_PASS = 1_000_000
+_SPANS_PER_PASS = 250_000
 
 
 class SpanTree(Calculator):
@@ -74,7 +74,7 @@ def _passes(order: Ints, new_thread: Mask, start: Ints, end: Ints) -> list[tuple
     while cuts[-1] + _SPANS_PER_PASS < len(order):
         low, middle = cuts[-1], cuts[-1] + _SPANS_PER_PASS
         own_thread = low + int(np.flatnonzero(np.append(True, new_thread[low + 1 : middle]))[-1])
-        ahead = order[middle : middle + _SPANS_PER_PASS]
+        ahead = order[middle : middle + 4 * _SPANS_PER_PASS]
         reach = np.maximum.accumulate(np.append(end[order[own_thread:middle]].max(), end[ahead[:-1]]))
         quiet = np.flatnonzero((start[ahead] > reach) | new_thread[middle : middle + len(ahead)])
         next_thread = middle + np.flatnonzero(np.append(new_thread[middle:], True))[0]
