@@ -35,10 +35,11 @@ Facts = dict[str, Any]
 ACCEPTED = {
     r"counters/AI Core freq MHz": "it adds samples at both ends of the capture to the logged changes of frequency",
     r"counters/AI Core r\w+ AI": "its database has no event counts for each sample",
-    r"counters/(HBM|DDR|LLC throughput|AI Core usage).*/2$": "it gives the first sample a rate, though it has no period",
+    r"counters/(HBM|DDR|LLC throughput|AI Core usage).*/2$": "it gives the first sample a rate, with no period",
     r"counters/HCCS": "it loses the last period",
     r"^system_counters(-950|-version2)?: counters/DDR": "it reads ddr.data only on other chips",
-    r"-950: (counters/(NIC|RoCE)|l2_cache)": "it does not read these files on the 950",
+    r"-950: counters/(NIC|RoCE)": "it does not read these files on the 950",
+    r"-950: l2_cache": "the scene lists the L2 events of the 910B",
     r"^memory-950: copies": "it gives copies no size on the 950",
     r"-level0: communication(_matrix)?/": "it refuses to analyse communication at level 0",
     r"^rdma.*: communication(_matrix)?/(hcom_allGather|Total.*/(Elapse|Idle))": (
@@ -225,7 +226,7 @@ def agree(path: str, ours: Any, theirs: Any) -> bool:
     except ArithmeticError:
         return bool(ours == theirs)
     if first > 10**18:  # nanoseconds of the wall clock, which the official parser may pass through a float
-        return abs(first - second) <= 256
+        return abs(first - second) <= (0 if path.startswith(tuple(_OFFICIAL_LAYOUT)) else 256)
     if first > 10**15 or "Wait Time(us)" in path:  # the same in microseconds
         return abs(first - second) <= Decimal("0.26")
     rounding = 0.006 if path.endswith("_time(us)") else 0.0011

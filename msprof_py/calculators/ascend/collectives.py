@@ -46,14 +46,10 @@ class Collectives(Calculator):
         ops.update(nodes.only(*_DESCRIPTION).take(node))
         ops["name"] = _names(ops, nodes.take(node))
         members = Frame(tasks.only("id", "primitive_id", "is_master"), op=_op_of_tasks(tasks, ops))
-        ops, driven = add_driven_work(ops, view, out)
+        ops, members = add_driven_work(ops, members.take(members.op != NULL), view, out)
         ops["sequence"] = occurrence([ops.device_id, encode(ops.group_id)], ops.start_ns)
         op_id = out.write(common.communication_ops, **ops.only(*(ops.keys() - {"run", "is_tagged"})))
 
-        members = members.take(members.op != NULL)
-        if driven.length:
-            members = Frame.concatenate([members, driven])
-            members = members.take(np.argsort(members.id))
         out.write(common.communication_tasks, op_id=op_id[members.pop("op")], **members)
         _write_unfinished(launches, ran, nodes, Frame(ops, id=op_id), out)
 

@@ -37,13 +37,10 @@ _MAIN_STREAM_TASK = "C_CORE_SQE"
 _GROUP = ("group_id", "group_name", "group_size")
 
 
-def add_driven_work(ops: Frame, view: ViewModel, out: Writer) -> tuple[Frame, Frame]:
-    """`ops` with the MC2 ops after them; and the kernels' tasks: id, primitive_id, is_master and their row `op`."""
-    none = Frame(dict.fromkeys(("id", "primitive_id", "is_master", "op"), np.empty(0, np.int64)))
-    if not len(view.column(ascend.ai_cpu_streams, "stream_id")) + len(
-        view.column(hardware.ai_cpu_task_records, "task_id")
-    ):
-        return ops, none
+def add_driven_work(ops: Frame, members: Frame, view: ViewModel, out: Writer) -> tuple[Frame, Frame]:
+    """Add the MC2 ops to `ops`, and the kernels' tasks to `members`: id, primitive_id, is_master and the row `op`."""
+    if not any(len(view.column(table, "stream_id")) for table in (ascend.ai_cpu_streams, hardware.ai_cpu_task_records)):
+        return ops, members
     kernels, tasks = _kernels_and_tasks(view)
     _describe(kernels, view)
     tasks["is_first"] = _fit_to_edges(kernels, tasks, view)
@@ -65,7 +62,10 @@ def add_driven_work(ops: Frame, view: ViewModel, out: Writer) -> tuple[Frame, Fr
     message = "No task on the main stream of these AI CPU kernels ran, so they count as no communication op."
     out.warn("op_without_master", "ai_cpu_streams", np.count_nonzero(kernels.op == NULL), message)
     tasks["op"] = kernels.op[tasks.kernel]
-    return Frame.concatenate([ops, own]), tasks.only(*none).take(tasks.op != NULL)
+    ops, members = Frame.concatenate([ops, own]), Frame.concatenate([members, tasks.take(tasks.op != NULL)])
+    by_start = np.argsort(ops.start_ns, kind="stable")
+    members["op"] = np.argsort(by_start)[members.op]
+    return ops.take(by_start), members.take(np.argsort(members.id))
 
 
 def _kernels_and_tasks(view: ViewModel) -> tuple[Frame, Frame]:

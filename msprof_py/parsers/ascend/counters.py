@@ -1,7 +1,6 @@
 """System counters: memory bandwidth, caches, links and sample-based PMU."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -38,14 +37,6 @@ class HbmParser(SampleParser):
 class DdrParser(SampleParser):
     kinds = ("ddr.data",)
     _PLATFORMS_WITH_WIDE_BUS = (1, 2, 3, 4)
-
-    def records(self, layout: layouts.Layout, out: Writer | None) -> Iterator[Array]:
-        """These are not a whole number of 8-byte words, which `Stream.records` needs."""
-        for stream in self.streams:
-            count, stray = divmod(stream.size, layout.dtype.itemsize)
-            if out:
-                out.warn("partial_record", stream.label, stray, "These bytes are pieces of records that were cut off.")
-            yield np.frombuffer(stream.read(), layout.dtype, count, stray if stream.slices[0].number else 0)
 
     def decode(self, out: Writer) -> None:
         rows = self.samples(layouts.DDR, out)

@@ -28,6 +28,8 @@ class Metadata:
     """The folder's entry in `DeviceInfo`."""
     sample: dict[str, Any]
     """Empty if `sample.json` is missing or damaged."""
+    uptime_ns: int | None
+    """A device's own monotonic clock, at the anchor of `clock`."""
 
 
 class _Files:
@@ -70,7 +72,8 @@ def read_metadata(folder: Path, paths: list[Path], device_id: int | None) -> Met
         sample = files.read("sample.json")
     with suppress(ProfileError):
         end_ns = min(files.number("end_info", "collectionTimeEnd") * 1000, 2**63 - 1)
-    return Metadata(chip, clock, start_ns, end_ns, info, device, sample or {})
+    uptime_ns = None if device_id is None else whole_number(files.read("dev_start.log").get("clock_monotonic_raw"))
+    return Metadata(chip, clock, start_ns, end_ns, info, device, sample or {}, uptime_ns)
 
 
 def megahertz(value: object) -> float | None:

@@ -168,7 +168,9 @@ class FrequencyParser(StreamParser):
     def decode(self, out: Writer) -> None:
         for stream in self.streams:
             for records in stream.records(layouts.FREQUENCIES, out):
-                if "lpmInfoConv" in stream.label:  # it holds voltages too
+                if "lpmInfoConv" in stream.label:
+                    message = "These records hold voltages, which are not parsed."
+                    out.inform("not_parsed", stream.label, np.count_nonzero(records["type"]), message)
                     records = records[records["type"] == 0]
                 slots = records["slots"]
                 too_many = records["count"] > slots.shape[1]

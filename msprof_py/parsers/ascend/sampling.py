@@ -1,6 +1,5 @@
 """What the parsers of sampled data share: its three clocks, and the names of its counters."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,10 +8,9 @@ from sqlalchemy import Table
 from msprof_py.arrays import Array, Frame, Ints, group_by, neighbours, pick
 from msprof_py.parsers.ascend.base import StreamParser
 from msprof_py.parsers.ascend.clock import Clock
-from msprof_py.parsers.ascend.dump import Side, metadata_files
+from msprof_py.parsers.ascend.dump import Side
 from msprof_py.parsers.ascend.layouts import Layout
 from msprof_py.parsers.msprof_db.resources import COUNTERS
-from msprof_py.parsers.text_files import read_text
 from msprof_py.store.schema import resources
 from msprof_py.store.writer import Writer
 
@@ -58,10 +56,8 @@ class SampleParser(StreamParser):
     def _clock_of(self, field: str) -> Clock | None:
         anchor_ns = self.clock.anchor_ns
         if field == "uptime":
-            logs = metadata_files(self.streams[0].slices[0].path.parent.parent)
-            text = "".join(read_text(path) for path in logs if path.name.startswith("dev_start.log"))
-            found = re.search(r"clock_monotonic_raw[ \t]*[:=][ \t]*(\d{1,18})", text)
-            return Clock(int(found[1]), anchor_ns, 1) if found else None
+            uptime_ns = self.side.metadata.uptime_ns
+            return None if uptime_ns is None else Clock(uptime_ns, anchor_ns, 1)
         if field == "host_time":
             return self.host.metadata.clock if self.host else None
         return {"elapsed": Clock(0, anchor_ns, 1000), "wall": Clock(anchor_ns, anchor_ns, 1), "time": self.clock}[field]

@@ -88,6 +88,17 @@ def test_mc2_is_an_op_from_its_first_main_task_to_its_last(tmp_path, level):
     assert warnings(database) == {}
 
 
+def test_mc2_ops_take_their_places_among_their_groups_other_ops(tmp_path):
+    def all_gather(dump):
+        start = STEPS + scenes.MS
+        dump.collective("allGather", GROUP, 64, start, start + 1000, start + 9000)
+
+    database = parsed(tmp_path, scenes.fused_communication, all_gather)
+    sql = "SELECT sequence, op_type, (SELECT max(bytes) FROM transfers WHERE op_id = o.id) FROM communication_ops o"
+    pair = [("MatmulAllReduceAicpuKernel", 2 * MEGABYTE), ("hcom_allGather_", 64)]
+    assert rows(database, sql) == [(sequence, *op) for sequence, op in enumerate(3 * pair)]
+
+
 def test_mc2_with_no_sign_of_its_main_stream_is_reported(tmp_path):
     assert warnings(parsed(tmp_path, scenes.fused_communication, platform=15)) == {"op_without_master": 3}
 
