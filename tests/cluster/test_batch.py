@@ -168,7 +168,7 @@ def test_a_broken_project_costs_only_itself(tmp_path):
     (tmp_path / "notes.txt").write_text("not a profile")
     done = run("batch", "--root", tmp_path, "--json", status=3)
     result = msgspec.json.decode(done.stdout, type=BatchResult)
-    assert (result.parsed, result.failed, result.other_files) == (4, 3, 2)
+    assert (result.parsed, result.failed, len(result.skipped)) == (4, 3, 2)
     assert "failed: " in done.stderr and "PROF_broken" in done.stderr and "PROF_empty" in done.stderr
     assert statuses(result.database)["PROF_broken"] == "failed"
     assert stragglers(result.database) == [1]
