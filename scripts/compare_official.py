@@ -42,13 +42,7 @@ ACCEPTED = {
     r"-950: l2_cache": "the scene lists the L2 events of the 910B",
     r"^memory-950: copies": "it gives copies no size on the 950",
     r"-level0: communication(_matrix)?/": "it refuses to analyse communication at level 0",
-    r"^rdma.*: communication(_matrix)?/(hcom_allGather|Total.*/(Elapse|Idle))": (
-        "we list an op in communication.json only if hccl_info describes its tasks, and this AIV op has none"
-    ),
     r"op_summary (hcom_allGather|allGatherAiv).*Wait Time": "the op and its kernel start together, in either order",
-    r"^fused_communication(-level0)?: (op_summary|communication_statistic) MatmulAllReduceAicpuKernel": (
-        "it leaves MC2 ops out of its CSV files, though its database and overlap have them"
-    ),
     r"^fused_communication-950: (communication|copies)": (
         "nothing marks MC2's main stream on the 950, so neither tool has an op; it still lists the tasks' traffic"
     ),

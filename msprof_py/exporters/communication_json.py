@@ -36,7 +36,7 @@ def export(database: Path, output: Path, options: ExportOptions) -> list[Path]:
 
 def write_files(view: DatabaseView, folder: Path) -> list[Path]:
     """Nothing is written if no op's tasks are known."""
-    ops = view.columns(common.communication_ops, "id", "name", "group_id")
+    ops = view.columns(common.communication_ops, "id", "name", "group_id", "start_ns", "end_ns")
     tasks, kinds, transfers = tasks_and_transfers(view, ops.id)
     if not tasks.length:
         return []
@@ -45,6 +45,7 @@ def write_files(view: DatabaseView, folder: Path) -> list[Path]:
         _traffic(transfers, transfers.op),
         _traffic(transfers),
     )
+    times = Frame.concatenate([times, _bare_times(ops, np.setdiff1d(np.arange(ops.length), times.op))])
     times = times.take(np.argsort(times.start, kind="stable"))
     keys = [f"{ops.name[op]}@{ops.group_id[op] or 'N/A'}" for op in times.op.tolist()] + [_TOTAL]
     links = [traffic[op] for op in times.op.tolist()] + [total_traffic[0]]
@@ -109,6 +110,12 @@ def _times(tasks: Frame, kinds: Frame, transfers: Frame) -> Frame:
         wait=ops.sum(wait),
         synchronization=ops.sum(np.where(position < first_transit[ops.of_row], wait, 0)),
     )
+
+
+def _bare_times(ops: Frame, chosen: Ints) -> Frame:
+    """For ops with no described task, such as those that run on the vector cores."""
+    unknown = dict.fromkeys(("transit", "wait", "synchronization"), np.zeros(len(chosen), np.int64))
+    return Frame(op=chosen, start=ops.start_ns[chosen], elapse=(ops.end_ns - ops.start_ns)[chosen], **unknown)
 
 
 def _traffic(transfers: Frame, owner: Ints | None = None) -> dict[int, list[Traffic]]:

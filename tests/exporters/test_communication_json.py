@@ -4,6 +4,9 @@ import pytest
 
 import msprof_py
 from msprof_py.store.schema import common
+from msprof_py.synthetic import scenes
+from tests.official_tables import read_csv
+from tests.planted_scenes import parsed
 from tests.support import CORPUS, copy_of, needs_corpus, plant_ops, plant_tasks, planted_database
 
 
@@ -68,3 +71,18 @@ def test_with_nothing_to_export_it_says_why(tmp_path):
     with pytest.raises(msprof_py.ProfileError, match="no records of the HCCL tasks"):
         msprof_py.export(ours, "communication", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_an_op_with_no_described_task_has_its_elapsed_time(tmp_path):
+    msprof_py.export(parsed(tmp_path, scenes.rdma), "communication", tmp_path)
+    entries = json.loads((tmp_path / "communication.json").read_text())
+    times = [entry["Communication Time Info"] for key, entry in entries.items() if "allGather" in key]
+    assert [(time["Elapse Time(ms)"], time["Transit Time(ms)"]) for time in times] == 3 * [(0.03, 0)]
+
+
+def test_mc2_ops_are_left_out_of_the_csv_files_as_in_the_official_ones(tmp_path):
+    database = parsed(tmp_path, scenes.fused_communication)
+    assert msprof_py.query(database, "SELECT 1 FROM collectives WHERE name LIKE '%AicpuKernel%'")
+    msprof_py.export(database, "csv", tmp_path)
+    assert "COMMUNICATION" not in {row["Task Type"] for row in read_csv(tmp_path / "op_summary.csv")[1]}
+    assert not (tmp_path / "communication_statistic.csv").exists()

@@ -29,18 +29,8 @@ ENUMS = {
     "HCCL_RDMA_TYPE": _hccl(enums.HCCL_RDMA_TYPES),
     "MSTX_EVENT_TYPE": enums.counted("marker push/pop start/end marker_ex"),
     "OVERLAP_ANALYSIS_TYPE": enums.counted("COMPUTE COMMUNICATION COMM_NOT_OVERLAP_COMP FREE") | {INVALID: "RESERVE"},
-    "MEMCPY_OPERATION": enums.counted(
-        "host~to~host host~to~device device~to~host device~to~device managed~memory addr~device~to~device "
-        "host~to~device~ex device~to~host~ex"
-    )
-    | {INVALID: "other"},
-    "MODULE": enums.counted("SLOG IDEDD SCC HCCL FMK CCU DVPP RUNTIME CCE HDC DRV NET")
-    | enums.counted(
-        "DEVMM KERNEL LIBMEDIA CCECPU - ROS HCCP ROCE TEFUSION PROFILING DP APP TS TSDUMP AICPU LP TDT FE MD MB ME IMU "
-        "IMP GE - CAMERA ASCENDCL TEEOS ISP SIS HSM DSS PROCMGR BBOX AIVECTOR TBE FV - TUNE HSS FFTS OP UDF "
-        "HICAID TSYNC AUDIO TPRT ASCENDCKERNEL ASYS ATRACE RTC SYSMONITOR AMP ADETECT MBUFF CUSTOM",
-        22,
-    ),
+    "MEMCPY_OPERATION": enums.COPY_DIRECTIONS | {INVALID: "other"},
+    "MODULE": enums.MODULES,
 }
 
 

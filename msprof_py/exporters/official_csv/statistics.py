@@ -7,7 +7,7 @@ import numpy as np
 from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, encode, find, group_by, neighbours, pick
 from msprof_py.calculators.ascend.pmu_metrics import divide
 from msprof_py.exporters.official_csv.sheet import Cells, Sheet, choices, decimals, integers
-from msprof_py.exporters.official_csv.tasks import Runs
+from msprof_py.exporters.official_csv.tasks import Runs, listed_ops
 from msprof_py.store.schema import common
 from msprof_py.store.view_model import DatabaseView
 
@@ -29,7 +29,7 @@ def op_statistic(view: DatabaseView, runs: Runs) -> Sheet:
 
 
 def communication_statistic(view: DatabaseView) -> Sheet:
-    ops = view.columns(common.communication_ops, "device_id", "start_ns", "end_ns", "op_type")
+    ops = listed_ops(view)
     labels = [(op_type or _NO_TYPE,) for op_type in ops.op_type]
     return _by_device(view, ops, labels, np.arange(ops.length), "OP Type")
 

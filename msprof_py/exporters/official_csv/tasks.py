@@ -34,6 +34,12 @@ def read_runs(view: DatabaseView) -> Runs:
     return Runs(tasks.take(order_by(tasks.device_id, then=tasks.start_ns)), list(operators.rows()))
 
 
+def listed_ops(view: DatabaseView) -> Frame:
+    """The official files leave out MC2 ops, which are named after their AI CPU kernel."""
+    ops = view.columns(common.communication_ops, "device_id", "model_id", "start_ns", "end_ns", "name", "op_type")
+    return ops.take(np.array(["AicpuKernel" not in name for name in ops.name], bool))
+
+
 def task_time(runs: Runs) -> Sheet:
     """As in the official file, an FFTS+ collective has no rows, and a mix kernel has its subtask's."""
     in_collective = runs.where(
@@ -64,7 +70,7 @@ def op_summary(view: DatabaseView, runs: Runs) -> Sheet:
         op.is_operator and (op.core_type not in _HIDDEN_CORE_TYPES or op.name.endswith("AivKernel"))
         for op in runs.operators
     ]
-    ops = view.columns(common.communication_ops, "device_id", "model_id", "start_ns", "end_ns", "name", "op_type")
+    ops = listed_ops(view)
     operators = [
         *runs.operators,
         *(_communication_row(op.name, op.op_type) for op in ops.only("name", "op_type").rows()),
