@@ -31,7 +31,7 @@ FIGURES = {
 LAYER_FIGURES = ("layer_sequence_index", "allocated_memory", "peak_memory")
 """go-pytorch writes these beside the name."""
 LATEST_NS = 2**62
-_LONGEST_NS = 2**50
+LONGEST_NS = 2**50
 """13 days. A longer dur is a difference from a time that was never set."""
 _FLOW_PHASES = frozenset("stf")
 _FRAME, _CALL, _NO_CATEGORY, _METADATA, _COUNTER, _ASYNC = (1 << bit for bit in range(6))
@@ -165,7 +165,7 @@ class EventDecoder:
         everything = _EVENTS.decode(block)
         events = [event for event in everything if event.ph not in _FLOW_PHASES]
         start, duration = _nanoseconds([event.ts for event in events]), _nanoseconds([event.dur for event in events])
-        duration[duration > _LONGEST_NS] = -1
+        duration[duration > LONGEST_NS] = -1
         columns = Frame(start_ns=start, duration_ns=np.maximum(duration, 0))
         heads = self._heads.of(map(_HEAD, events))
         traits = np.frombuffer(self._heads.traits, np.uint8)[heads]

@@ -3,6 +3,7 @@
 Its clock and its dialect may be named only at its very end. So the events first go to a temporary file, as columns.
 """
 
+import os
 import pickle
 import tempfile
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ from msprof_py.parsers.chrome.dialect import (
 )
 from msprof_py.parsers.chrome.dialects import DIALECTS
 from msprof_py.parsers.chrome.dialects.unknown import Unknown
-from msprof_py.parsers.chrome.events import FIGURES, LATEST_NS, LAYER_FIGURES, EventDecoder, whole
+from msprof_py.parsers.chrome.events import FIGURES, LATEST_NS, LAYER_FIGURES, LONGEST_NS, EventDecoder, whole
 from msprof_py.parsers.chrome.meanings import Meanings
 from msprof_py.parsers.chrome.pairs import EDGE_PHASES, pair_up
 from msprof_py.parsers.chrome.reader import TraceReader
@@ -48,6 +49,8 @@ class Clock(NamedTuple):
     is_wall: bool
     zero_is_unset: bool
     """A ts of 0 is a time that the profiler failed to get."""
+    believed: tuple[int, int]
+    """The range of the other starts, before the shift, without those that stray."""
 
 
 class TraceParser(Parser):
@@ -76,7 +79,7 @@ class TraceParser(Parser):
             stream.report(out)
             trace = Trace(decoder.forms(), reader.header() | self._header, self._options, decoder.has_layer_figures)
             dialect = next(dialect for dialect in DIALECTS if dialect.recognises(trace))(trace)
-            clock, meanings = self._clock(decoder, dialect, out), Meanings(dialect)
+            clock, meanings = self._clock(*self._range(decoder, spool, out), dialect, out), Meanings(dialect)
             is_cut = self._report_damage(reader, dialect, stream.position, out) or stream.damage is not None
             self._report_times(decoder, dialect, clock, out)
             start_ns, end_ns = self._write_events(self._placed(_replay(spool), clock, meanings, out), meanings, out)
@@ -96,21 +99,31 @@ class TraceParser(Parser):
         meanings.write_threads(out)
         _write_devices(meanings, out)
 
-    def _clock(self, decoder: EventDecoder, dialect: Dialect, out: Writer) -> Clock:
-        earliest, start_ns = min(decoder.earliest_ns, decoder.latest_ns), self._options.start_ns
-        is_far = earliest > max(_FAR_FROM_ZERO_NS, 10 * (decoder.latest_ns - earliest))
+    def _range(self, decoder: EventDecoder, spool: IO[bytes], out: Writer) -> tuple[int, int]:
+        """The first and last start above 0. One wild ts would stretch the run to years, and be taken for the clock."""
+        if decoder.latest_ns - decoder.earliest_ns <= LONGEST_NS:
+            return min(decoder.earliest_ns, decoder.latest_ns), decoder.latest_ns
+        starts = np.concatenate([events.start_ns[events.start_ns > 0] for events in _replay(spool)])
+        near = starts[np.abs(starts - np.sort(starts)[len(starts) // 2]) <= LONGEST_NS]
+        message = "These events have a ts more than 13 days from the middle of the trace, and were left out."
+        out.warn("stray_timestamp", self._path.name, len(starts) - len(near), message)
+        return int(near.min()), int(near.max())
+
+    def _clock(self, earliest: int, latest: int, dialect: Dialect, out: Writer) -> Clock:
+        start_ns, believed = self._options.start_ns, (earliest, latest)
+        is_far = earliest > max(_FAR_FROM_ZERO_NS, 10 * (latest - earliest))
         zero_is_unset = earliest >= EPOCH_LIKE_NS or (is_far and not dialect.counts_from_start)
         base = whole(dialect.trace.header.get("baseTimeNanoseconds"), 0)
         base = base if 0 <= base < LATEST_NS and earliest < EPOCH_LIKE_NS else 0
         if base + earliest >= EPOCH_LIKE_NS:
             message = "--start-time was not used, since the trace has wall-clock times of its own."
             out.warn("start_time_unused", self._path.name, start_ns is not None, message)
-            return Clock(base, True, zero_is_unset)
+            return Clock(base, True, zero_is_unset, believed)
         if start_ns is None:
             message = "The trace has only relative times. Give --start-time to put it on the wall clock."
             out.inform("relative_times", self._path.name, earliest > 0, message)
-            return Clock(base, False, zero_is_unset)
-        return Clock(start_ns - (earliest if zero_is_unset else 0), True, zero_is_unset)
+            return Clock(base, False, zero_is_unset, believed)
+        return Clock(start_ns - (earliest if zero_is_unset else 0), True, zero_is_unset, believed)
 
     def _report_damage(self, reader: TraceReader, dialect: Dialect, size: int, out: Writer) -> bool:
         """Return whether the file is cut short."""
@@ -144,8 +157,9 @@ class TraceParser(Parser):
         is_edge = np.array([form.phase in EDGE_PHASES for form in meanings.forms], bool)
         is_span, spans_before, edges = meanings.mask(Span), 0, []
         for events in blocks:
-            if clock.zero_is_unset and (events.start_ns <= 0).any():
-                events = events.take(events.start_ns > 0)
+            is_believed = (events.start_ns >= clock.believed[0]) & (events.start_ns <= clock.believed[1])
+            if not (is_kept := np.where(events.start_ns > 0, is_believed, not clock.zero_is_unset)).all():
+                events = events.take(is_kept)
             events["link"] = np.where(events.link == NULL, events.connection, events.link)
             if meanings.dialect.tasks_follow_launch and meanings.mask(Task).any():
                 events["link"] = spans_before + np.cumsum(is_span[events.form])
@@ -186,7 +200,10 @@ class TraceParser(Parser):
 
 def _replay(spool: IO[bytes]) -> Iterator[Frame]:
     """The spooled events in larger blocks, at least one, each with every column."""
-    size, blocks = spool.tell(), [Frame(dict.fromkeys(("form", "start_ns", "duration_ns"), np.empty(0, np.int64)))]
+    size, blocks = (
+        spool.seek(0, os.SEEK_END),
+        [Frame(dict.fromkeys(("form", "start_ns", "duration_ns"), np.empty(0, np.int64)))],
+    )
     spool.seek(0)
     while spool.tell() < size:
         if sum(block.length for block in blocks) >= _EVENTS_PER_WRITE:

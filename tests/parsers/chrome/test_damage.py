@@ -222,3 +222,11 @@ def test_what_is_no_trace(tmp_path):
 
 def test_a_trace_with_no_events_says_so(tmp_path):
     assert "no_events" in diagnostics(parsed(tmp_path, kineto([])))
+
+
+@pytest.mark.parametrize("wild_us", [5, 4 * 10**15])
+def test_one_wild_time_neither_stretches_the_run_nor_sets_the_clock(tmp_path, wild_us):
+    events = [kernel("k", 0, 5) | {"ts": ts} for ts in (17 * 10**14, wild_us, 17 * 10**14 + 10)]
+    database = parsed(tmp_path, {"traceEvents": events})
+    assert rows(database, "SELECT span_ns, compute_ns, wall_clock FROM run_breakdown, capture") == [(15_000, 10_000, 1)]
+    assert rows(database, "SELECT code, count FROM diagnostics WHERE severity = 'warning'") == [("stray_timestamp", 1)]

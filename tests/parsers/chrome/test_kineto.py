@@ -155,3 +155,9 @@ def test_the_form_of_2020(tmp_path):
     database = parsed(tmp_path, events, start_time=BASE_NS)
     assert rows(database, "SELECT device_id, stream_id, start_ns FROM tasks") == [(1, 9, BASE_NS + 20_000)]
     assert rows(database, "SELECT index_id FROM steps") == [(2,)]
+
+
+def test_an_ops_type_is_found_in_any_spelling(tmp_path):
+    types = {"hcom_allReduce_1": "allReduce", "HcclAllgather": "Allgather", "ncclKernel_Reduce_RING": "Reduce"}
+    database = parsed(tmp_path, kineto([kernel(name, 10 * at, 5) for at, name in enumerate(types)]))
+    assert dict(rows(database, "SELECT op_name, op_type FROM HcclOperatorOverlap")) == types

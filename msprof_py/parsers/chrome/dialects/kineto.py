@@ -28,14 +28,15 @@ from msprof_py.store.schema.common import HOST_DEVICE
 
 COMMUNICATION_KERNELS = {
     "NCCL and RCCL": r"^(?:void )?[nr]ccl|[nr]ccl(?:Dev|Sym\w*)?Kernel|\bmscclKernel",
-    "HCCL": r"^(?:hccl|hcom_)",
+    "HCCL": r"^(?:[Hh]ccl|hcom_)",
     "symmetric memory": r"\bmultimem_(?:one_shot_)?(?:all_|reduce)|\b(?:one|two)_shot_all_reduce",
     "DeepEP": r"\b(?:deep_ep|dpsk::ep)::(?:\w+::)*\w*(?:dispatch|combine|notify|barrier)(?<!get_dispatch)",
 }
 """A kernel is communication if one of these, or of the user's patterns, is found in its name."""
 _OP_IN_NAME = re.compile(
-    r"AllReduce|AllGather|ReduceScatter|AllToAll|Broadcast|SendRecv|Reduce|all_reduce|all_gather|reduce_scatter"
-    r"|notify_dispatch|cached_notify|dispatch|combine"
+    r"all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast|sendrecv|reduce"
+    r"|notify_dispatch|cached_notify|dispatch|combine",
+    re.IGNORECASE,
 )
 _TASK_TYPES = {
     **dict.fromkeys(("kernel", "Kernel", "mtia_ccp_events"), "kernel"),
