@@ -74,14 +74,19 @@ def command(
 def _describe(result: "BatchResult", job_depth: int | None) -> list[str]:
     from msprof_py.analysis.cluster_summary import ClusterSummary
     from msprof_py.cli.cluster_text import brief
+    from msprof_py.cluster.record import describe_skipped
     from msprof_py.units import counted
 
     counts = {"parsed": result.parsed, "unchanged": result.unchanged, "left for the next run": result.deferred}
     outcomes = ", ".join(f"{count:,} {what}" for what, count in {**counts, "failed": result.failed}.items() if count)
-    others = f" Passed over {counted(result.other_files, 'other file')}." if result.other_files else ""
     summary = msprof_py.summary(result.database, top=3)
     assert isinstance(summary, ClusterSummary)
-    lines = [f"{counted(len(result.projects), 'project')}: {outcomes}.{others}", *brief(summary), ""]
+    lines = [
+        f"{counted(len(result.projects), 'project')}: {outcomes}.",
+        *describe_skipped(result.skipped),
+        *brief(summary),
+        "",
+    ]
     if job_depth is None and sum(job.missing_ranks is not None for job in result.jobs) > 1:
         lines.append("Several jobs lack ranks. If they are one job with a folder for each node, use --job-depth.")
     return [*lines, f"The results are in {result.database}. See them with `msprof-py summary`."]

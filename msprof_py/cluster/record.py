@@ -4,7 +4,10 @@ from typing import Literal
 
 import msgspec
 
+from msprof_py.units import counted
+
 Outcome = Literal["parsed", "unchanged", "deferred", "failed"]
+_SKIPPED_NAMED = 5
 
 
 class ProjectRecord(msgspec.Struct):
@@ -37,7 +40,7 @@ class Note(msgspec.Struct):
 
 
 class BatchResult(msgspec.Struct):
-    """One run of `batch`. The four counts are of projects; `other_files` were looked at and are not profiles."""
+    """One run of `batch`. The four counts are of projects; `skipped` lists the files that are not profiles."""
 
     root: str
     database: str
@@ -46,10 +49,18 @@ class BatchResult(msgspec.Struct):
     unchanged: int
     deferred: int
     failed: int
-    other_files: int
+    skipped: list[str]
     projects: list[ProjectRecord]
     jobs: list[JobRecord]
     diagnostics: list[Note]
 
     def __fspath__(self) -> str:
         return self.database
+
+
+def describe_skipped(paths: list[str]) -> list[str]:
+    """One line, or none."""
+    more = f", and {len(paths) - _SKIPPED_NAMED:,} more" if paths[_SKIPPED_NAMED:] else ""
+    return [
+        f"Skipped {counted(len(paths), 'file')} with no profile: {', '.join(paths[:_SKIPPED_NAMED])}{more}."
+    ] * bool(paths)

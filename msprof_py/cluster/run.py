@@ -18,11 +18,11 @@ from msprof_py.cluster.database import write_cluster
 from msprof_py.cluster.jobs import Entry, job_folder
 from msprof_py.cluster.ledger import Ledger, digest, stamp
 from msprof_py.cluster.ranks import RankList, Ranks
-from msprof_py.cluster.record import BatchResult, JobRecord, Note, Outcome, ProjectRecord
+from msprof_py.cluster.record import BatchResult, JobRecord, Note, Outcome, ProjectRecord, describe_skipped
 from msprof_py.cluster.remote import run_on_dask
 from msprof_py.cluster.schedule import Task, decoded_size, run_locally
 from msprof_py.cluster.walk import Tree, walk
-from msprof_py.errors import ProfileError, ProjectChangedError, UsageError
+from msprof_py.errors import NotAProfileError, ProfileError, ProjectChangedError, UsageError
 from msprof_py.files import sweep
 from msprof_py.pipeline.discovery import Project, default_database, not_a_profile
 from msprof_py.pipeline.options import parse_options
@@ -78,7 +78,9 @@ def batch(
 
 def _nothing_found(root: Path, tree: Tree) -> ProfileError:
     unread = [note for note in tree.notes if note.severity == "warning"]
-    return ProfileError(f"{root / unread[0].source}: {unread[0].message}") if unread else not_a_profile(root)
+    if unread:
+        return ProfileError(f"{root / unread[0].source}: {unread[0].message}")
+    return NotAProfileError("\n".join([str(not_a_profile(root)), *describe_skipped(tree.skipped)]))
 
 
 @contextmanager
@@ -224,7 +226,7 @@ class _Run:
             unchanged=counts["unchanged"],
             deferred=counts["deferred"],
             failed=counts["failed"],
-            other_files=tree.other_files,
+            skipped=tree.skipped,
             projects=projects,
             jobs=[JobRecord(**job, stragglers=stragglers[job["job_id"]]) for job in jobs],
             diagnostics=notes,

@@ -22,7 +22,7 @@ class Tree:
     projects: dict[Path, Project] = field(default_factory=dict)
     broken: dict[Path, ProfileError] = field(default_factory=dict)
     notes: list[Diagnostic] = field(default_factory=list)
-    other_files: int = 0
+    skipped: list[str] = field(default_factory=list)
 
 
 def walk(root: Path) -> Tree:
@@ -47,6 +47,7 @@ def walk(root: Path) -> Tree:
             else:
                 waiting.appendleft((path / entry.name, f"{real.rstrip(os.sep)}{os.sep}{entry.name}"))
     tree.notes.sort()
+    tree.skipped.sort()
     return tree
 
 
@@ -68,7 +69,7 @@ def _visit(path: Path, relative: Path, tree: Tree) -> list[os.DirEntry[str]]:
     elif path.name.removesuffix(".gz").endswith(".pt.trace.json"):
         tree.broken[relative] = ProfileError(f"{path}: is named as a PyTorch trace, but holds none.")
     else:
-        tree.other_files += 1
+        tree.skipped.append(storable(relative.as_posix()))
     return []
 
 

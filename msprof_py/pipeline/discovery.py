@@ -1,5 +1,6 @@
 """What a path is, and whether it changed."""
 
+import codecs
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,9 @@ from msprof_py import __version__
 from msprof_py.errors import NotAProfileError
 from msprof_py.pipeline.sources import COMPANIONS, SOURCES
 from msprof_py.stages import ParseOptions, Parser, Source
+from msprof_py.store.database import is_of
+from msprof_py.store.schema import PROJECT
+from msprof_py.store.schema.cluster import CLUSTER
 
 DATABASE_NAME = "msprof-py.db"
 
@@ -57,7 +61,20 @@ def identify(path: Path) -> Project | None:
 def not_a_profile(path: Path) -> NotAProfileError:
     if not path.exists():
         return NotAProfileError(f"{path}: no such file or folder.")
-    if path.is_file() and not path.stat().st_size:
-        return NotAProfileError(f"{path}: the file is empty (0 bytes), so it holds no profile.")
+    if cause := _near_miss(path):
+        return NotAProfileError(f"{path}: {cause}")
     kinds = "".join(f"\n  - {source.description}" for source in SOURCES)
     return NotAProfileError(f"{path}: not a profile. Looked for:{kinds}")
+
+
+def _near_miss(path: Path) -> str | None:
+    if not path.is_file():
+        is_side = path.name == "host" or path.match("device_*")
+        return f"is only a part of a dump. Name {path.parent}." if is_side and identify(path.parent) else None
+    if is_of(PROJECT, path) or is_of(CLUSTER, path):
+        return "is a result of msprof-py, not a profile. Read it with `summary` or `query`."
+    with path.open("rb") as file:
+        head = file.read(2)
+    if head in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return "is UTF-16, as PowerShell's `>` writes it. Save it as UTF-8."
+    return None if head else "the file is empty (0 bytes), so it holds no profile."

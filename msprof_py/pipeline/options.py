@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
 
-import msgspec
-
 from msprof_py.errors import UsageError
 from msprof_py.stages import ParseOptions
 
@@ -31,8 +29,8 @@ def _start_ns(value: int | str | datetime) -> int:
         if number := re.fullmatch(r"(\d+)|(\d+\.?\d*) *(ns|us|ms|s)", text):
             nanoseconds = int(Decimal(number[1] or number[2]) * _UNITS[number[3] or "ns"])
         else:
-            nanoseconds = round(msgspec.convert(text, datetime).timestamp() * 10**6) * 1000
-    except (msgspec.ValidationError, InvalidOperation, OverflowError, ValueError):
+            nanoseconds = _date_ns(text)
+    except (InvalidOperation, OverflowError, ValueError):
         nanoseconds = -1
     if not 0 <= nanoseconds < _LATEST_NS:
         raise UsageError(
@@ -40,3 +38,10 @@ def _start_ns(value: int | str | datetime) -> int:
             "(1700000000.5s), or a date such as 2026-01-31T08:00:00Z."
         )
     return nanoseconds
+
+
+def _date_ns(text: str) -> int:
+    """`datetime` would round away the nanoseconds, which Go writes."""
+    whole, fraction, zone = (*re.split(r"(?<=:\d\d)(\.\d+)", text, maxsplit=1), "", "")[:3]
+    moment = datetime.fromisoformat((whole + zone).upper().replace("Z", "+00:00"))
+    return int(moment.timestamp()) * 10**9 + int(Decimal(fraction or 0) * 10**9)

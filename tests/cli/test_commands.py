@@ -204,3 +204,20 @@ def test_the_demo_names_its_slow_rank_and_all_json_follows_its_schema(tmp_path):
 def test_help_and_the_recorder_import_nothing_heavy():
     program = "import sys, msprof_py.cli, msprof_py.recorder; print({'numpy', 'sqlalchemy'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_batch_names_the_files_that_it_skips(dump):
+    (dump.parent / "logs").mkdir()
+    (dump.parent / "logs/train.txt").write_text("loss 0.5\n")
+    assert "Skipped 1 file with no profile: logs/train.txt." in run("batch", "--root", dump.parent).stdout
+    assert msprof_py.batch(dump.parent).skipped == ["logs/train.txt"]
+    with pytest.raises(msprof_py.NotAProfileError, match=r"Skipped 1 file with no profile: train\.txt"):
+        msprof_py.batch(dump.parent / "logs")
+
+
+def test_a_near_miss_is_told_what_is_wrong(dump, training_database):
+    log = dump.parent / "saved-by-powershell.log"
+    log.write_text("onednn_verbose,exec,cpu,reorder,jit:uni,undef,src,,,2x3,0.5\n", "utf-16")
+    for path, cause in {log: "UTF-16", training_database: "a result", dump / "device_0": f"Name {dump}"}.items():
+        with pytest.raises(msprof_py.NotAProfileError, match=cause):
+            msprof_py.parse(path)

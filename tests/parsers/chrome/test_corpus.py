@@ -107,6 +107,6 @@ def test_a_batch_matches_collectives_and_skips_what_is_no_trace(tmp_path):
     for path in CORPUS.glob("not-a-trace/*/*"):
         assert SOURCE.inputs(shutil.copyfile(path, root / path.name)) == []
     result = msprof_py.batch(root, workers=1)
-    assert (result.parsed, result.other_files) == (8, 2)
+    assert (result.parsed, result.skipped) == (8, ["benchmark_simple_add_et.json.gz", "memory_timeline.raw.gz"])
     assert rows(root / "cluster.db", "SELECT collectives FROM jobs") == [(8,)]
     assert rows(root / "cluster.db", "SELECT rank_id FROM rank_breakdown ORDER BY 1") == [(rank,) for rank in range(8)]
