@@ -9,6 +9,7 @@ import msgspec
 from msprof_py.analysis.results import PathArgument, locate
 from msprof_py.analysis.step_range import StepRange, Steps
 from msprof_py.analysis.workload import PARTS, Cost, Workload, workload
+from msprof_py.cluster.op_types import plain_type
 from msprof_py.errors import UsageError
 
 
@@ -164,7 +165,7 @@ def _collective_changes(old: Workload, new: Workload) -> list[WorkChange]:
     spellings: dict[str, str] = {}
     for load, side in zip((old, new), sides, strict=True):
         for name, cost in load.collectives.items():
-            spelling = spellings.setdefault(name.lower().replace("_", "").removeprefix("hcom"), name)
+            spelling = spellings.setdefault(plain_type(name), name)
             side[spelling].add(cost.count, cost.time_ns, cost.total_ns)
     return _changes(old, sides[0], new, sides[1])
 

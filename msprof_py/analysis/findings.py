@@ -105,7 +105,7 @@ def idle_time(time: MeanTime, subject: str, launches_known: bool) -> Finding:
     share, waiting = time.free_ns / (time.span_ns or 1), time.launch_wait_ns
     headline = f"{subject} is idle for {percent(share)} of the time ({duration(time.free_ns)})."
     wait = f"{duration(waiting)} ({percent(waiting, time.free_ns)} of the idle time)"
-    if waiting >= _COSTLY_SHARE * time.span_ns or (share >= _COSTLY_SHARE and 2 * waiting >= time.free_ns):
+    if waiting >= _COSTLY_SHARE * time.span_ns > 0 or (share >= _COSTLY_SHARE and 2 * waiting >= time.free_ns):
         launching = f"The host launches too slowly: for {wait}, it had not yet launched the next work."
     elif waiting or launches_known:
         launching = f"Waiting for the host's launches takes {wait}."
@@ -194,11 +194,7 @@ def warm_up(view: DatabaseView, chosen: str) -> Finding | None:
 
 
 def memory_peak(peak: MemoryPeak) -> Finding:
-    where = "the host" if peak.device_id < 0 else f"device {peak.device_id}"
-    when = (
-        f"{duration(peak.elapsed_ns)} into the capture{'' if peak.index_id is None else f', in step {peak.index_id}'}"
-    )
-    headline = f"Memory on {where} peaks at {size(peak.bytes)} ({shortened(peak.kind)}), {when}."
+    headline = f"Memory on {peak.where} peaks at {size(peak.bytes)} ({shortened(peak.kind)}), {peak.when}."
     held = [f"{shortened(holder.owner)} ({size(holder.bytes)})" for holder in peak.holders if holder.owner]
     detail = f"The largest recorded holders: {', '.join(held[:_NAMES_QUOTED])}." if held else ""
     return Finding("memory_peak", "note", headline, detail)

@@ -7,6 +7,7 @@ from sqlalchemy import RowMapping
 
 from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.store.view_model import DatabaseView
+from msprof_py.units import duration
 
 _LEADING_KINDS = ("allocated", "app", "device")
 """What says most about the program comes first: its allocator, then its process, then the whole device."""
@@ -37,6 +38,16 @@ class MemoryPeak(msgspec.Struct):
     """What no recorded block accounts for, mostly memory taken before the capture. None if no blocks were recorded."""
     peaks: dict[str, int]
     """The highest value of every kind, each at its own time."""
+
+    @property
+    def where(self) -> str:
+        return "the host" if self.device_id < 0 else f"device {self.device_id}"
+
+    @property
+    def when(self) -> str:
+        return f"{duration(self.elapsed_ns)} into the capture" + f", in step {self.index_id}" * (
+            self.index_id is not None
+        )
 
 
 def memory_peaks(view: DatabaseView, steps: StepRange | None, top: int) -> list[MemoryPeak]:

@@ -128,16 +128,12 @@ def _memory(summary: ProjectSummary) -> list[str]:
 
 
 def _peak(peak: MemoryPeak) -> list[str]:
-    where = "the host" if peak.device_id < 0 else f"device {peak.device_id}"
-    when = (
-        f"{duration(peak.elapsed_ns)} into the capture{'' if peak.index_id is None else f', in step {peak.index_id}'}"
-    )
     held = [(holder.owner or "no operator", f"{holder.count:,}", holder.bytes) for holder in peak.holders]
     held += [("from before the capture", "-", peak.untraced_bytes)] if peak.untraced_bytes else []
     rows = [(owner, count, size(amount), percent(amount, peak.bytes)) for owner, count, amount in held]
     lines = table(("held by", "blocks", "size", "share"), rows, "<>>>") if rows else []
     others = ", ".join(f"{kind} {size(amount)}" for kind, amount in peak.peaks.items() if kind != peak.kind)
-    title = f"Peak memory on {where}: {size(peak.bytes)} ({peak.kind}), {when}"
+    title = f"Peak memory on {peak.where}: {size(peak.bytes)} ({peak.kind}), {peak.when}"
     return [*section(title, lines), *(paragraph(f"Other peaks: {others}") if others else [])]
 
 
