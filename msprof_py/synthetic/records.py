@@ -89,7 +89,7 @@ class Records:
         self._files[False, stem].append((layout, fields))
 
     def device_ticks(self, time: Ints | int) -> Ints:
-        return _DEVICE_ANCHOR + np.asarray(time) // DEVICE_TICK_NS
+        return np.asarray(_DEVICE_ANCHOR + time // DEVICE_TICK_NS, np.int64)
 
     def samples(self, stem: str, layout: layouts.Layout, time: Ints, /, **fields: Any) -> None:
         """Add sampled records to a device's file, stamped by whichever clock the layout has."""
