@@ -54,7 +54,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that scratch files are removed
     terminal.never_fail_to_encode()
-    logging.getLogger("msprof_py").addHandler(terminal.LoggedWarnings())
+    logging.getLogger("msprof_py").handlers = [terminal.LoggedWarnings()]
     try:
         app(prog_name="msprof-py")
     except Exception as error:

@@ -14,12 +14,13 @@ _LATEST_NS = 2**62
 
 
 def parse_options(start_time: StartTime, communication_patterns: Sequence[str]) -> ParseOptions:
-    for pattern in communication_patterns:
+    patterns = (communication_patterns,) if isinstance(communication_patterns, str) else tuple(communication_patterns)
+    for pattern in patterns:
         try:
             re.compile(pattern)
         except re.error as error:
             raise UsageError(f"--communication {pattern!r} is not a regular expression: {error}.") from error
-    return ParseOptions(None if start_time is None else _start_ns(start_time), tuple(communication_patterns))
+    return ParseOptions(None if start_time is None else _start_ns(start_time), patterns)
 
 
 def _start_ns(value: int | str | datetime) -> int:

@@ -142,3 +142,7 @@ def test_a_date_keeps_its_nanoseconds_and_needs_no_seconds():
     assert parse_options("2026-01-01T00:00:00.123456789Z", ()).start_ns == 1_767_225_600_123_456_789
     assert parse_options("2026-01-01T08:00+08:00", ()).start_ns == 1_767_225_600 * 10**9
     assert parse_options("2026-01-01", ()).start_ns == datetime(2026, 1, 1).timestamp() * 10**9
+
+
+def test_one_pattern_is_not_taken_letter_by_letter():
+    assert parse_options(None, "reduce").communication_patterns == ("reduce",)
