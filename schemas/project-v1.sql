@@ -468,6 +468,48 @@ CREATE TABLE announced_tasks (
 	primitive_id INTEGER
 );
 
+CREATE TABLE ai_cpu_streams (
+	stream_id INTEGER NOT NULL,
+	runs_kernels INTEGER NOT NULL,
+	group_id TEXT NOT NULL,
+	group_name TEXT NOT NULL,
+	group_size INTEGER,
+	group_rank INTEGER
+);
+
+CREATE TABLE copy_records (
+	thread_id INTEGER NOT NULL,
+	time_ns INTEGER NOT NULL,
+	bytes INTEGER NOT NULL,
+	bytes_per_task INTEGER NOT NULL,
+	direction TEXT NOT NULL
+);
+
+CREATE TABLE model_names (
+	model_id INTEGER NOT NULL,
+	name TEXT NOT NULL
+);
+
+CREATE TABLE fusion_records (
+	id INTEGER NOT NULL,
+	thread_id INTEGER NOT NULL,
+	time_ns INTEGER NOT NULL,
+	op_name TEXT NOT NULL,
+	original_ops TEXT NOT NULL,
+	input_bytes INTEGER NOT NULL,
+	output_bytes INTEGER NOT NULL,
+	weight_bytes INTEGER NOT NULL,
+	workspace_bytes INTEGER NOT NULL,
+	total_bytes INTEGER NOT NULL,
+	PRIMARY KEY (id)
+);
+
+CREATE TABLE fusion_models (
+	id INTEGER NOT NULL,
+	model_id INTEGER,
+	PRIMARY KEY (id)
+);
+
 CREATE TABLE span_origins (
 	id INTEGER NOT NULL,
 	operator_span INTEGER,
@@ -503,8 +545,8 @@ CREATE TABLE device_tasks (
 
 CREATE TABLE step_marks (
 	device_id INTEGER NOT NULL,
-	stream_id INTEGER NOT NULL,
-	task_id INTEGER NOT NULL,
+	stream_id INTEGER,
+	task_id INTEGER,
 	time_ns INTEGER NOT NULL,
 	model_id INTEGER NOT NULL,
 	index_id INTEGER NOT NULL,
@@ -568,8 +610,8 @@ CREATE TABLE ai_cpu_tasks (
 
 CREATE TABLE tagged_intervals (
 	device_id INTEGER NOT NULL,
-	stream_id INTEGER NOT NULL,
-	task_id INTEGER NOT NULL,
+	stream_id INTEGER,
+	task_id INTEGER,
 	kind TEXT NOT NULL,
 	model_id INTEGER NOT NULL,
 	start_ns INTEGER NOT NULL,
@@ -609,6 +651,66 @@ CREATE TABLE operator_metrics (
 	value REAL NOT NULL
 );
 
+CREATE TABLE pmu_durations (
+	id INTEGER NOT NULL,
+	duration_ns INTEGER NOT NULL,
+	PRIMARY KEY (id)
+);
+
+CREATE TABLE l2_cache_records (
+	device_id INTEGER NOT NULL,
+	stream_id INTEGER NOT NULL,
+	task_id INTEGER NOT NULL,
+	requests INTEGER NOT NULL,
+	hits INTEGER NOT NULL,
+	victims INTEGER NOT NULL
+);
+
+CREATE TABLE ai_cpu_kernels (
+	device_id INTEGER NOT NULL,
+	stream_id INTEGER NOT NULL,
+	task_id INTEGER NOT NULL,
+	start_ns INTEGER NOT NULL,
+	end_ns INTEGER NOT NULL,
+	compute_ns INTEGER NOT NULL,
+	copy_ns INTEGER NOT NULL,
+	dispatch_ns INTEGER NOT NULL,
+	total_ns INTEGER NOT NULL
+);
+
+CREATE TABLE ai_cpu_op_records (
+	device_id INTEGER NOT NULL,
+	stream_id INTEGER NOT NULL,
+	task_id INTEGER NOT NULL,
+	time_ns INTEGER NOT NULL,
+	group_id TEXT NOT NULL,
+	group_name TEXT NOT NULL,
+	data_type TEXT NOT NULL,
+	element_count INTEGER NOT NULL,
+	bytes INTEGER,
+	algorithm TEXT NOT NULL,
+	relay INTEGER NOT NULL,
+	retry INTEGER NOT NULL,
+	group_size INTEGER
+);
+
+CREATE TABLE ai_cpu_task_records (
+	device_id INTEGER NOT NULL,
+	stream_id INTEGER NOT NULL,
+	task_id INTEGER NOT NULL,
+	time_ns INTEGER NOT NULL,
+	primitive_id INTEGER NOT NULL
+);
+
+CREATE TABLE ai_cpu_op_edges (
+	device_id INTEGER NOT NULL,
+	stream_id INTEGER NOT NULL,
+	task_id INTEGER NOT NULL,
+	time_ns INTEGER NOT NULL,
+	kernel_stream_id INTEGER NOT NULL,
+	is_last INTEGER NOT NULL
+);
+
 CREATE TABLE memory (
 	device_id INTEGER NOT NULL,
 	time_ns INTEGER NOT NULL,
@@ -639,6 +741,18 @@ CREATE TABLE counter_samples (
 	time_ns INTEGER NOT NULL,
 	value REAL NOT NULL
 );
+
+CREATE VIEW fusions AS SELECT
+	m.model_id AS model_id,
+	(SELECT max(name) FROM model_names n WHERE n.model_id = m.model_id) AS model_name,
+	f.op_name AS op_name,
+	f.original_ops AS original_ops,
+	f.input_bytes AS input_bytes,
+	f.output_bytes AS output_bytes,
+	f.weight_bytes AS weight_bytes,
+	f.workspace_bytes AS workspace_bytes,
+	f.total_bytes AS total_bytes
+FROM fusion_records f JOIN fusion_models m ON m.id = f.id;
 
 CREATE VIEW framework_statistics AS SELECT
 	t.device_id AS device_id,

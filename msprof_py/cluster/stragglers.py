@@ -14,6 +14,8 @@ THRESHOLD = 0.03
 """The share of the run that a rank must cost its peers."""
 _THRESHOLD_WITH_NO_CAUSE = 0.2
 """In a short run, chance alone can make one rank the late one."""
+_ENOUGH_COLLECTIVES = 5
+"""Lateness in fewer than this may be a few unlucky kernels."""
 _TIMES_TYPICAL = 2
 """Where all ranks keep each other waiting in turn, that is jitter, and nobody's fault."""
 _OPERATORS_NAMED, _LONGEST_NAME = 3, 60
@@ -68,7 +70,8 @@ def find_stragglers(view: DatabaseView, job_id: int, steps: str = "1") -> list[S
 
 def _stands_out(rank: Any, typical_ns: int) -> bool:
     has_cause = max(rank["kernels_ns"], rank["idle_ns"], rank["transfer_ns"]) >= THRESHOLD / 2 * rank["period_ns"]
-    least = (THRESHOLD if has_cause else _THRESHOLD_WITH_NO_CAUSE) * rank["period_ns"]
+    threshold = THRESHOLD if rank["collectives"] >= _ENOUGH_COLLECTIVES else 2 * THRESHOLD
+    least = (threshold if has_cause else _THRESHOLD_WITH_NO_CAUSE) * rank["period_ns"]
     return bool(rank["delay_ns"] >= max(least, _TIMES_TYPICAL * typical_ns, 1))
 
 
