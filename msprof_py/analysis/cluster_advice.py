@@ -81,7 +81,7 @@ def _data_parallel(job: _Job) -> Iterator[_Test]:
     remedy = f"Make the last gradient bucket smaller, or start the first sooner{setting}."
     yield _test("exposed_gradients", exposed, _EXPOSED_LIMIT, "{} of communication is not hidden by compute", remedy)
     gaps = job.ratio(lambda rank: (rank["gaps"], rank["gaps"] + rank["communication"]))
-    figure = "{} of the time from a step's first op to its last has none running"
+    figure = "{} of the time from a step's first collective to its last has none running"
     yield _test("gaps_between_buckets", gaps, _GAP_LIMIT, figure, f"Even out the gradient buckets{setting}.")
 
 

@@ -38,7 +38,9 @@ def locate(target: PathArgument) -> Path:
         return _parse_first(project, path, database)
     if path.is_dir():
         raise NotAProfileError(f"{path}: is not a project, and has no cluster.db. {_run(path)}")
-    raise NotAProfileError(f"{path}: is neither a database of msprof-py nor a profile.")
+    if path.suffix == ".db":
+        raise NotAProfileError(f"{path}: is not a database of msprof-py.")
+    raise not_a_profile(path)
 
 
 def _run(path: Path) -> str:

@@ -119,9 +119,9 @@ def _times(ranks: Sequence[RankTime]) -> list[str]:
     def mean(name: str) -> float:
         return sum(getattr(rank, name) or 0 for rank in ranks) / len(ranks)
 
-    shares = ("compute_ns", "exposed_communication_ns", "free_ns", "bubble_ns", "wait_ns", "delay_ns")
     span = mean("span_ns")
-    return [duration(span), duration(mean("mean_step_ns")), *(percent(mean(name), span) for name in shares)]
+    shares = (percent(mean(name), span) for name in ("compute_ns", "exposed_communication_ns", "free_ns", "bubble_ns"))
+    return [duration(span), duration(mean("mean_step_ns")), *shares, *map(duration, map(mean, ("wait_ns", "delay_ns")))]
 
 
 def _operators(job: JobSummary) -> list[str]:

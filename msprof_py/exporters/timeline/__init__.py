@@ -15,7 +15,6 @@ from msprof_py.analysis.results import open_result
 from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.cluster.ranks import RankList
 from msprof_py.errors import UsageError
-from msprof_py.exporters.formats import check_destination
 from msprof_py.exporters.options import ExportOptions
 from msprof_py.exporters.timeline.counters import write_counters
 from msprof_py.exporters.timeline.cut import FOREVER, Cut, parse_window
@@ -37,8 +36,6 @@ _EXTENTS = " UNION ALL ".join(
 def export(database: Path, output: Path, options: ExportOptions) -> list[Path]:
     low, high = parse_window(options.window)
     chosen = _of_ranks(database, options.ranks)
-    for member in chosen:
-        check_destination(member.database, output)
     origin, last = _extent(chosen)
     if low > last - origin:
         raise UsageError(f"{database}: lasts {duration(last - origin)}, so nothing lies in {options.window}.")
