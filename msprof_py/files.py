@@ -29,13 +29,17 @@ def replacing(target: Path) -> Iterator[Path]:
         draft = scratch / "draft"
         try:
             yield draft
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())
+            sync(draft)
         except OSError as error:
             if error.errno in _NO_ROOM:
                 raise cannot_write(target, error.strerror) from error
             raise
         draft.replace(target)
+
+
+def sync(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import time
 from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +14,6 @@ from msprof_py.pipeline.discovery import identify
 from msprof_py.pipeline.project import parse_project
 from msprof_py.pipeline.workers import Workers, usable_cores
 from msprof_py.stages import ParseOptions
-from msprof_py.store.schema import PROJECT
 
 _WORKER_BYTES = 100 * 2**20
 _MEMORY_PER_INPUT_BYTE = 3
@@ -58,14 +56,13 @@ def run_locally(tasks: Sequence[Task], workers: int | None) -> Generator[tuple[T
     limit = usable_cores() if workers is None else workers
     memory = usable_memory() if workers is None else float("inf")
     waiting = deque(tasks)
-    PROJECT.statements()  # compiled once here, not once in every forked worker
     # Even on one core, a child of its own keeps a project that runs out of memory from ending the run.
-    with Workers[Task, float](max(limit, 2) if workers is None else limit) as pool:
+    with Workers(max(limit, 2) if workers is None else limit, perform) as pool:
         while waiting or pool.busy:
             while waiting and pool.busy < limit and pool.has_room and (not pool.busy or _needs(waiting[0]) <= memory):
                 task = waiting.popleft()
                 memory -= _needs(task)
-                pool.start(task, str(task.project), partial(perform, task))
+                pool.start(task, str(task.project))
             task, answer = pool.next_answer()
             memory += _needs(task)
             yield task, answer

@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import Table, select
 
 from msprof_py import __version__
-from msprof_py.errors import ProfileError, ProjectChangedError, UsageError
+from msprof_py.errors import NotAProfileError, ProfileError, ProjectChangedError, UsageError
 from msprof_py.files import replacing, sweep
 from msprof_py.pipeline.discovery import DATABASE_NAME, Project, default_database, identify, not_a_profile
 from msprof_py.pipeline.options import StartTime, parse_options
@@ -53,7 +53,8 @@ def parse(
     """Parse a dump, trace, log or recording into one SQLite database, unless that is already up to date."""
     found = identify(Path(project))
     if found is None:
-        raise not_a_profile(Path(project))
+        hint = "\nFor a folder of several projects, call msprof_py.batch." * Path(project).is_dir()
+        raise NotAProfileError(f"{not_a_profile(Path(project))}{hint}")
     database = Path(output) if output else default_database(Path(project))
     options = parse_options(start_time, communication_patterns)
     return parse_project(found, database, options, workers=workers, force=force, progress=progress)

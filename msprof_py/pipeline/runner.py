@@ -1,6 +1,7 @@
 """Runs a plan. Stages work side by side; SQLite has one writer at a time, so their rows are saved in turns."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from sqlalchemy import Table
 from tqdm import tqdm
 
 from msprof_py.errors import ProfileError
+from msprof_py.files import sync
 from msprof_py.pipeline.plan import Plan, make_plan
 from msprof_py.pipeline.workers import Workers
 from msprof_py.stages import Stage
@@ -22,6 +24,13 @@ from msprof_py.store.writer import Diagnostic, Writer
 
 tqdm.monitor_interval = 0  # its watchdog thread must not be alive when workers are forked
 _SAVING = "Saving"
+_BYTES_PER_SYNC = 32 * 2**20
+
+
+class Job(NamedTuple):
+    stage: int | None
+    """The stage to run on the chunks; None to save them."""
+    chunks: dict[str, list[Chunk]]
 
 
 class Outcome(NamedTuple):
@@ -35,21 +44,26 @@ def run_stages(stages: Sequence[Stage], database: Path, workers: int, progress: 
     plan = make_plan(stages)
     waiting, unsaved = list(plan.order), list(range(len(stages)))
     saving: list[int] = []
+    synced = 0
     outcomes: dict[int, Outcome] = {}
     seconds = dict.fromkeys([*(stage.name for stage in stages), _SAVING], 0.0)
     bar = tqdm(total=2 * len(stages), unit="stage", leave=False, disable=None if progress else True)
-    with Workers[int | None, Outcome](workers) as pool, bar:
+    with Workers(workers, partial(_perform, plan, database)) as pool, bar:
         while unsaved:
             # Saving is the longest chain of all, so it goes first; but one process alone may as well save once.
             if not saving and (workers > 1 or not waiting) and (saving := _ready_to_save(plan, unsaved, outcomes)):
-                pool.start(None, str(database), partial(_save, database, [outcomes[index] for index in saving]))
+                pool.start(Job(None, _chunks_of([outcomes[index] for index in saving])), str(database))
             for index in [index for index in waiting if plan.needs[index] <= outcomes.keys()]:
                 if pool.has_room:
                     waiting.remove(index)
                     bar.set_description(stages[index].name)
-                    job = partial(_run_stage, plan, index, _chunks_for(stages[index], outcomes), database.parent)
-                    pool.start(index, stages[index].subject, job)
-            finished, answer = pool.next_answer()
+                    flushed = _chunks_of([outcomes[earlier] for earlier in sorted(outcomes)])
+                    needed = {table.name: flushed[table.name] for table in stages[index].reads}
+                    pool.start(Job(index, needed), stages[index].subject)
+            if saving and workers > 1 and database.stat().st_size > synced + _BYTES_PER_SYNC:
+                synced = database.stat().st_size
+                sync(database)  # while the workers are busy, so that little is left for the end
+            (finished, _), answer = pool.next_answer()
             if isinstance(answer, ProfileError):
                 raise answer
             seconds[_SAVING if finished is None else stages[finished].name] += answer.seconds
@@ -62,21 +76,24 @@ def run_stages(stages: Sequence[Stage], database: Path, workers: int, progress: 
     return seconds
 
 
-def _chunks_for(stage: Stage, outcomes: dict[int, Outcome]) -> dict[str, list[Chunk]]:
-    finished = [outcomes[index] for index in sorted(outcomes)]
-    return {
-        table.name: [chunk for outcome in finished for chunk in outcome.chunks.get(table.name, ())]
-        for table in stage.reads
-    }
+def _chunks_of(outcomes: list[Outcome]) -> dict[str, list[Chunk]]:
+    by_table: dict[str, list[Chunk]] = defaultdict(list)
+    for outcome in outcomes:
+        for name, chunks in outcome.chunks.items():
+            by_table[name] += chunks
+    return by_table
 
 
-def _run_stage(plan: Plan, index: int, chunks: dict[str, list[Chunk]], scratch: Path) -> Outcome:
+def _perform(plan: Plan, database: Path, job: Job) -> Outcome:
     began = time.perf_counter()
-    cache = CacheWriter(scratch / f"{index}.columns")
-    out = Writer(cache.append, plan.slots(index))
-    plan.stages[index].run(CachedView(chunks), out)
+    if job.stage is None:
+        _save(database, job.chunks)
+        return Outcome(time.perf_counter() - began, {}, [])
+    cache = CacheWriter(database.parent / f"{job.stage}.columns")
+    out = Writer(cache.append, plan.slots(job.stage))
+    plan.stages[job.stage].run(CachedView(job.chunks), out)
     diagnostics = out.finish()
-    return Outcome(time.perf_counter() - began, dict(cache.chunks), diagnostics)
+    return Outcome(time.perf_counter() - began, cache.chunks, diagnostics)
 
 
 def _ready_to_save(plan: Plan, unsaved: list[int], outcomes: dict[int, Outcome]) -> list[int]:
@@ -92,14 +109,12 @@ def _ready_to_save(plan: Plan, unsaved: list[int], outcomes: dict[int, Outcome])
     return ready
 
 
-def _save(database: Path, outcomes: list[Outcome]) -> Outcome:
-    began = time.perf_counter()
-    with writing(database) as connection:
-        for outcome in outcomes:
-            for name, chunks in outcome.chunks.items():
+def _save(database: Path, chunks_by_table: dict[str, list[Chunk]]) -> None:
+    if chunks_by_table:
+        with writing(database) as connection:
+            for name, chunks in chunks_by_table.items():
                 for chunk in chunks:
                     insert(connection, PROJECT.metadata.tables[name], chunk.load_all(), chunk.length)
-    return Outcome(time.perf_counter() - began, {}, [])
 
 
 def _save_diagnostics(database: Path, found: list[tuple[str, list[Diagnostic]]]) -> None:

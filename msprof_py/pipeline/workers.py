@@ -1,10 +1,13 @@
-"""Jobs in processes of their own: each gives its memory back, can be killed alone, and dies with its parent."""
+"""Worker processes. One that is killed costs its own job alone, and all die with their parent."""
 
 import os
+import pickle
 import signal
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import multiprocess
@@ -13,7 +16,7 @@ from multiprocess.connection import wait
 
 from msprof_py.errors import ProfileError, UsageError, WorkerKilledError, explain
 
-Key = TypeVar("Key")
+Job = TypeVar("Job")
 Answer = TypeVar("Answer")
 
 
@@ -22,23 +25,25 @@ def usable_cores() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
-class Workers(Generic[Key, Answer]):
-    """Runs up to `limit` jobs at a time. With a limit of 1 they run in this process, and no child is started."""
+class Workers(Generic[Job, Answer]):
+    """Calls `perform` on up to `limit` jobs at a time. With a limit of 1 it does so in this process."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, perform: Callable[[Job], Answer]) -> None:
         if limit < 1:
             raise UsageError(f"the number of workers must be at least 1, not {limit}.")
         self._limit = 1 if _is_daemon() else limit
-        self._running: dict[Any, tuple[Key, str, Any]] = {}
-        self._finished: list[tuple[Key, Answer | ProfileError]] = []
+        self._perform = perform
+        self._processes: dict[Any, Any] = {}
+        """By the connection that leads to each."""
+        self._running: dict[Any, tuple[Job, str]] = {}
+        self._finished: list[tuple[Job, Answer | ProfileError]] = []
 
-    def __enter__(self) -> "Workers[Key, Answer]":
+    def __enter__(self) -> "Workers[Job, Answer]":
         return self
 
     def __exit__(self, *_: object) -> None:
-        for _key, _subject, process in self._running.values():
-            process.kill()
-            process.join()
+        for connection in list(self._processes):
+            self._dismiss(connection)
 
     @property
     def busy(self) -> int:
@@ -48,38 +53,49 @@ class Workers(Generic[Key, Answer]):
     def has_room(self) -> bool:
         return self.busy < self._limit
 
-    def start(self, key: Key, subject: str, job: Callable[[], Answer]) -> None:
+    def start(self, job: Job, subject: str) -> None:
         """`subject` is what an error message names if the job fails in an unforeseen way."""
         if self._limit == 1:
-            self._finished.append((key, attempt(subject, job)))
+            self._finished.append((job, attempt(subject, partial(self._perform, job))))
             return
-        # Forked children share the parent's imports, which would cost more than most stages.
-        context = multiprocess.get_context("fork" if sys.platform == "linux" else "spawn")
-        receiver, sender = context.Pipe(duplex=False)
-        process = context.Process(target=_serve, args=(sender, subject, job), daemon=True)
-        _hold_signals(True)
-        try:
-            process.start()
-            self._running[receiver] = key, subject, process
-            sender.close()
-        finally:
-            _hold_signals(False)
+        idle = (pipe for pipe, process in self._processes.items() if pipe not in self._running and process.is_alive())
+        connection = next(idle, None) or self._hire()
+        self._running[connection] = job, subject
+        with suppress(OSError):  # a worker that has just died is noticed when its answer is due
+            connection.send_bytes(pickle.dumps((job, subject)))
 
-    def next_answer(self) -> tuple[Key, Answer | ProfileError]:
+    def next_answer(self) -> tuple[Job, Answer | ProfileError]:
         """Wait for a job to end. A failure is returned, not raised."""
         if self._finished:
             return self._finished.pop()
-        receiver = wait(list(self._running))[0]
-        key, subject, process = self._running[receiver]
+        connection = wait(list(self._running))[0]
+        job, subject = self._running.pop(connection)
         try:
-            answer = receiver.recv()
+            return job, pickle.loads(connection.recv_bytes())
         except (EOFError, OSError):
-            process.join()
-            answer = WorkerKilledError(f"{subject}: {_describe_death(process.exitcode)}")
+            self._processes[connection].join()
+            return job, WorkerKilledError(f"{subject}: {_describe_death(self._dismiss(connection))}")
+
+    def _hire(self) -> Any:
+        # Forked children share the parent's imports, which would cost more than most jobs.
+        context = multiprocess.get_context("fork" if sys.platform == "linux" else "spawn")
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs, self._perform), daemon=True)
+        _hold_signals(True)
+        try:
+            process.start()
+            self._processes[ours] = process
+            theirs.close()
+        finally:
+            _hold_signals(False)
+        return ours
+
+    def _dismiss(self, connection: Any) -> int:
+        process = self._processes.pop(connection)
+        process.kill()
         process.join()
-        receiver.close()
-        del self._running[receiver]
-        return key, answer
+        connection.close()
+        return int(process.exitcode)
 
 
 def attempt(subject: str, job: Callable[[], Answer]) -> Answer | ProfileError:
@@ -108,15 +124,15 @@ def _describe_death(exit_code: int) -> str:
     return f"its worker was ended by signal {-exit_code}." if exit_code < 0 else f"its worker exited with {exit_code}."
 
 
-def _serve(sender: Any, subject: str, job: Callable[[], object]) -> None:
+def _serve(connection: Any, perform: Callable[[Any], object]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent tidies up
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _hold_signals(False)
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    try:
-        sender.send(attempt(subject, job))
-    except BrokenPipeError:
-        os._exit(1)
+    with suppress(EOFError, ConnectionError):  # the parent is gone
+        while True:
+            job, subject = pickle.loads(connection.recv_bytes())
+            connection.send_bytes(pickle.dumps(attempt(subject, partial(perform, job))))
 
 
 def _die_with_parent() -> None:

@@ -55,7 +55,8 @@ def sorted_contents(database):
 
 
 def snapshot(folder):
-    return {path: (path.lstat().st_size, path.lstat().st_mtime_ns) for path in (folder, *folder.rglob("*"))}
+    paths = (path for path in (folder, *folder.rglob("*")) if path.suffix != ".lock")
+    return {path: (path.lstat().st_size, path.lstat().st_mtime_ns) for path in paths}
 
 
 def scratch_folders(folder):
