@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, encode, find, group_by, neighbours, pick
+from msprof_py.arrays import NULL, Array, Frame, Mask, encode, find, group_by, neighbours, pick
 from msprof_py.calculators.common.work import CATEGORIES, WORK_TABLES, step_of, work_by_device
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import analysed, common, framework
@@ -22,11 +22,11 @@ _KEYS = ("device_id", "step_id", "category", "is_backward")
 class Role(NamedTuple):
     """Positions among the spans."""
 
-    credited: Ints
+    credited: Array
     """For each span, the one of this role that gets what it launches."""
-    innermost: Ints
+    innermost: Array
     """For each span, itself or the nearest one above it that has this role."""
-    above: Ints
+    above: Array
 
 
 class Attribution(Calculator):
@@ -89,7 +89,7 @@ def _work(view: ViewModel) -> Frame:
     return Frame.concatenate(parts)
 
 
-def _roles(view: ViewModel, ids: Ints, kinds: Frame, kind: Ints) -> tuple[dict[str, Role], Mask]:
+def _roles(view: ViewModel, ids: Array, kinds: Frame, kind: Array) -> tuple[dict[str, Role], Mask]:
     """The roles that the capture has, and which spans lie in the backward pass."""
     above = find(ids, view.column(analysed.span_tree, "parent_id")).astype(np.int32)  # a dozen such arrays follow
     causes = view.columns(common.span_causes)
@@ -111,7 +111,7 @@ def _roles(view: ViewModel, ids: Ints, kinds: Frame, kind: Ints) -> tuple[dict[s
     return roles, in_backward
 
 
-def _through_forward_pass(view: ViewModel, ids: Ints, above: Ints, is_backward: Mask) -> Ints:
+def _through_forward_pass(view: ViewModel, ids: Array, above: Array, is_backward: Mask) -> Array:
     """Hang each backward function under the last forward operator before it that has its sequence number."""
     details = view.columns(common.span_details, "id", "sequence_number")
     details = details.take(details.sequence_number != NULL)
@@ -127,8 +127,8 @@ def _through_forward_pass(view: ViewModel, ids: Ints, above: Ints, is_backward: 
 
 
 def _through_waiting_thread(
-    view: ViewModel, above: Ints, is_backward: Mask, is_annotation: Mask, in_backward: Mask
-) -> Ints:
+    view: ViewModel, above: Array, is_backward: Mask, is_annotation: Mask, in_backward: Mask
+) -> Array:
     """Autograd has threads of its own. Hang their work under the annotation in which the program waits for them."""
     roots, annotations = np.flatnonzero(is_backward & (above == NULL)), np.flatnonzero(is_annotation & ~in_backward)
     if not len(roots) or not len(annotations):
@@ -147,7 +147,7 @@ def _through_waiting_thread(
     return chain
 
 
-def _innermost(is_wanted: Mask, above: Ints) -> Ints:
+def _innermost(is_wanted: Mask, above: Array) -> Array:
     """Each span's nearest wanted one, itself included. Every round doubles the distance, and a loop finds nothing."""
     found = np.where(is_wanted, np.arange(len(above), dtype=above.dtype), above)
     is_settled = np.append(is_wanted, True)
@@ -159,7 +159,7 @@ def _innermost(is_wanted: Mask, above: Ints) -> Ints:
     return found
 
 
-def _times(work: Frame, role: Role, name: Ints, out: Writer) -> Frame:
+def _times(work: Frame, role: Role, name: Array, out: Writer) -> Frame:
     own = Frame(work.only(*_KEYS), name=pick(name, pick(role.credited, work.span)))
     own.update(
         count=np.ones(work.length, np.int64), self_ns=work.time, total_ns=np.where(own.name == NULL, work.time, 0)
@@ -173,7 +173,7 @@ def _times(work: Frame, role: Role, name: Ints, out: Writer) -> Frame:
     return _added_up(Frame.concatenate(parts), "name")
 
 
-def _climb(work: Frame, role: Role, name: Ints, out: Writer) -> Iterator[Frame]:
+def _climb(work: Frame, role: Role, name: Array, out: Writer) -> Iterator[Frame]:
     """The work under each name, a level at a time. Where a name recurs on the way up, only the outermost counts."""
     spans = np.flatnonzero(role.innermost == np.arange(len(name)))
     recurs, ancestors = np.zeros(len(name), bool), role.above[spans]

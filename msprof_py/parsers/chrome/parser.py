@@ -33,6 +33,7 @@ from msprof_py.parsers.chrome.pairs import EDGE_PHASES, pair_up
 from msprof_py.parsers.chrome.reader import TraceReader
 from msprof_py.parsers.chrome.resources import Resources
 from msprof_py.parsers.chrome.spans import HostSpans
+from msprof_py.parsers.chrome.unset_times import UnsetTimes
 from msprof_py.parsers.text_stream import EPOCH_LIKE_NS, open_text
 from msprof_py.stages import ParseOptions, Parser
 from msprof_py.store.schema import analysed, common, resources
@@ -145,7 +146,8 @@ class TraceParser(Parser):
         message = "These events have a negative or unusable dur. They were kept, with no length."
         decoder.no_duration.warn(out, "negative_duration", self._path, message)
         if clock.zero_is_unset:
-            message = "These events have ts 0 or less, far from all others. They cannot be placed, and were left out."
+            message = "These events have ts 0 or less, far from all others. They were kept with no length, at "
+            message += "the first time of their kind; steps, collectives and samples among them were left out."
             decoder.at_zero.warn(out, "zero_timestamp", self._path, message)
         elif not dialect.counts_from_start:
             message = "These events have ts 0 or less. Others are near that time, so they were kept. The first is at "
@@ -156,9 +158,12 @@ class TraceParser(Parser):
         """Whole events on the final clock. Those written as two events come last."""
         is_edge = np.array([form.phase in EDGE_PHASES for form in meanings.forms], bool)
         is_span, spans_before, edges = meanings.mask(Span), 0, []
+        unset = UnsetTimes(meanings)
         for events in blocks:
             is_believed = (events.start_ns >= clock.believed[0]) & (events.start_ns <= clock.believed[1])
-            if not (is_kept := np.where(events.start_ns > 0, is_believed, not clock.zero_is_unset)).all():
+            is_kept = np.where(events.start_ns > 0, is_believed, not clock.zero_is_unset)
+            unset.gather(events, is_kept)
+            if not is_kept.all():
                 events = events.take(is_kept)
             events["link"] = np.where(events.link == NULL, events.connection, events.link)
             if meanings.dialect.tasks_follow_launch and meanings.mask(Task).any():
@@ -171,6 +176,7 @@ class TraceParser(Parser):
         message = "These begin or end events have no partner, and were left out."
         out.warn("unpaired_event", self._path.name, all_edges.length - 2 * paired.length, message)
         yield _on_clock(paired, clock)
+        yield _on_clock(unset.placed(), clock)
 
     def _write_events(self, blocks: Iterator[Frame], meanings: Meanings, out: Writer) -> tuple[int, int]:
         """Return the first and the last time."""

@@ -89,7 +89,9 @@ def test_mending_the_last_event_keeps_the_header_after_it(tmp_path):
 def test_bad_times_do_not_stretch_the_run(tmp_path, either_path, change, code, compute_ns):
     database = parsed(tmp_path, TEXT.replace(json.dumps(EVENTS[1]).encode(), json.dumps(EVENTS[1] | change).encode()))
     assert rows(database, "SELECT span_ns, compute_ns FROM run_breakdown") == [(24_000, compute_ns)]
-    assert rows(database, "SELECT count(*) FROM tasks") == [(3 if "dur" in change else 2,)]
+    assert rows(database, "SELECT count(*) FROM tasks") == [
+        (3 if code in ("negative_duration", "zero_timestamp") else 2,)
+    ]
     assert warning(database, code) == (1, OFFSET)
 
 
