@@ -20,7 +20,7 @@ def run_on_dask(tasks: Sequence[Task], scheduler: str) -> Generator[tuple[Task, 
     try:
         import distributed
     except ImportError as error:
-        raise UsageError("--scheduler needs Dask: pip install 'msprof-py[dask]'") from error
+        raise UsageError("--scheduler needs Dask. In a clone, run: pip install '.[dask]'") from error
     where: dict[str, Any] = {"scheduler_file" if Path(scheduler).is_file() else "address": scheduler}
     try:
         client = distributed.Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False)

@@ -8,5 +8,5 @@ try:
     import opentelemetry.sdk.trace  # noqa: F401
 except ImportError as error:
     raise UsageError(
-        f"the formats otlp and zipkin need OpenTelemetry ({error}). Install it with: pip install 'msprof-py[tracing]'"
+        f"the formats otlp and zipkin need OpenTelemetry ({error}). In a clone, run: pip install '.[tracing]'"
     ) from error

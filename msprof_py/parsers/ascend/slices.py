@@ -9,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from msprof_py.arrays import Array, Ints, Mask
+from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend.clock import Clock
 from msprof_py.parsers.ascend.layouts import Layout
 from msprof_py.store.writer import Writer
 
 WINDOW_BYTES = 8 * 2**20
+_LARGEST_WHOLE_BYTES = 512 * 2**20
 _RECORDS_TO_FIND_PHASE = 32
 _UNKNOWN_LOSS = 1000
 """Stands for the number of records in a hole whose size nothing tells."""
@@ -86,6 +88,10 @@ class Stream:
                 out.warn("empty_file", name, stated is None, "The file is empty.")
 
     def read(self) -> bytes:
+        """All at once, for the streams that are text or have records of varying length."""
+        if self.size > _LARGEST_WHOLE_BYTES:
+            limit = f"{_LARGEST_WHOLE_BYTES >> 20} MiB, the limit for a dictionary or other text"
+            raise ProfileError(f"{self.slices[0].path}: with its other slices, is larger than {limit}.")
         return b"".join(piece.path.read_bytes() for piece in self.slices)
 
     def records(self, layout: Layout, out: Writer | None, part: int = 0, parts: int = 1) -> Iterator[Array]:

@@ -135,5 +135,5 @@ def test_wrong_usage(database, tmp_path, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("msprof_py.exporters.tracing")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
-    with pytest.raises(UsageError, match=r"msprof-py\[tracing\]"):
+    with pytest.raises(UsageError, match=r"\[tracing\]"):
         msprof_py.export(database, "otlp", tmp_path / "out")
