@@ -40,8 +40,10 @@ def test_the_slow_rank_of_the_910b_job_and_its_links(tmp_path):
     assert links == [(src, dst, 0) for src in range(4) for dst in range(4) if src != dst]
 
 
-@pytest.mark.parametrize(("ranks", "seed", "slow"), [(3, 5, -1), (2, 6, 0)])
-def test_other_910b_jobs(tmp_path, ranks, seed, slow):
-    options = f"--ranks {ranks} --seed {seed} --slow-rank {slow} --steps 3 --ops-per-step 100".split()
+@pytest.mark.parametrize(
+    ("ranks", "seed", "slow", "steps", "ops"), [(3, 5, -1, 3, 100), (2, 6, 0, 3, 100), (4, 712, -1, 1, 60)]
+)
+def test_other_910b_jobs(tmp_path, ranks, seed, slow, steps, ops):
+    options = f"--ranks {ranks} --seed {seed} --slow-rank {slow} --steps {steps} --ops-per-step {ops}".split()
     subprocess.run([sys.executable, SHARED / "tools" / "make_910b.py", *options, "--out", tmp_path], check=True)
     assert stragglers(batch(tmp_path, workers=1)) == [slow] * (slow >= 0)
