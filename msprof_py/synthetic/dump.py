@@ -16,12 +16,12 @@ from msprof_py.arrays import Ints
 from msprof_py.parsers.ascend import enums, layouts
 from msprof_py.parsers.ascend.enums import ACL, COMMUNICATION, NODE, RUNTIME
 from msprof_py.parsers.ascend.layouts import NONE
+from msprof_py.store.schema.ascend import LAST_HWTS_PLATFORM
 from msprof_py.synthetic.records import Records, Task
 
 COMPUTE_STREAM = 2
 _CALL_NS = 400
 """What the host spends between any two of its records."""
-_LAST_HWTS_PLATFORM = 4
 _SUBTASK_START, _CONTEXT_PMU, _BLOCK_PMU, _FFTS_PLUS_MODE = 34, 40, 41, 4 << 13
 _RUNTIME_TYPE = {"AI_CORE": "KERNEL_AICORE", "AI_VECTOR_CORE": "KERNEL_AIVEC", "AI_CPU": "KERNEL_AICPU"}
 _ENTRY_TYPE = {"KERNEL_AICPU": 1, "PROFILER_TRACE_EX": 3, "EVENT_RECORD": 4, "EVENT_WAIT": 5, "NOTIFY_RECORD": 6}
@@ -135,7 +135,7 @@ class Dump(Records):
         """Log a run of a task, or of one of its subtasks. A task that was queued once may run many times."""
         entry = _ENTRY_TYPE.get(runtime_type, 0)
         for is_end, time in enumerate((times(start), times(end))):
-            if self.platform <= _LAST_HWTS_PLATFORM:
+            if self.platform <= LAST_HWTS_PLATFORM:
                 self.on_device("hwts.data", layouts.HWTS_LOG, head=is_end, type=min(entry, 9), task=task, time=time)
             elif self.has_wide_ids:
                 head = ((4 if runtime_type == "KERNEL_AICPU" else entry) << 10) + is_end
@@ -201,7 +201,7 @@ class Dump(Records):
         """Log a kernel's run and its counters. Each core is busy for 1.6 cycles a nanosecond."""
         start, end = times(start), times(end)
         is_mix, is_cube = op.core.startswith("MIX"), op.core in ("AI_CORE", "MIX_AIC")
-        if op.core == "AI_CPU" and self.platform <= _LAST_HWTS_PLATFORM:
+        if op.core == "AI_CPU" and self.platform <= LAST_HWTS_PLATFORM:
             for state, time in enumerate((start - 20, start, end)):
                 self.on_device(
                     "ts_track.data", layouts.TASK_STATE, mode=1, tag=12, time=time, task=task, task_type=1, state=state
@@ -214,13 +214,13 @@ class Dump(Records):
         subtask = (6 if is_cube else 7) * is_mix
         if is_mix:
             self.run(task, start, end, subtask_type=subtask, ffts=_FFTS_PLUS_MODE)
-        if self.platform <= _LAST_HWTS_PLATFORM and self.shares:
+        if self.platform <= LAST_HWTS_PLATFORM and self.shares:
             cycles = (end - start) * 8 // 5 * op.blocks
             counters = (cycles[:, None] * self.shares[:8]).astype(np.int64)
             for run in range(len(start)):  # the records have no stamps to be counted by
                 one = Task(task.stream, task.serial[run % len(task.serial)][None])
                 self.on_device("aicore.data", layouts.AI_CORE_PMU, task=one, cycles=cycles[run], counters=counters[run])
-        if op.core == "AI_CPU" or self.platform <= _LAST_HWTS_PLATFORM:
+        if op.core == "AI_CPU" or self.platform <= LAST_HWTS_PLATFORM:
             return
 
         def count(head: int, mode: int, cycles: Ints, shares: tuple[float, ...]) -> None:

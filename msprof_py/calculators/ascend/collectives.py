@@ -21,10 +21,10 @@ from msprof_py.calculators.ascend.driven_ops import DRIVEN_TABLES, add_driven_wo
 from msprof_py.calculators.ascend.hccl_launches import HCCL_LAUNCH_TABLES, describe_nodes, full_name, hccl_launches
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import ascend, common, hardware
+from msprof_py.store.schema.ascend import LAST_HWTS_PLATFORM
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
 
-_LAST_TAGGING_PLATFORM = 4
 _DESCRIPTION = (
     *("op_type", "group_id", "group_name", "group_size", "group_rank", "peer_rank"),
     *("data_type", "element_count", "bytes", "algorithm", "relay", "retry"),
@@ -130,7 +130,7 @@ def _tagged_ops(view: ViewModel) -> Frame:
 
 def _choose(from_calls: Frame, tagged: Frame, view: ViewModel) -> Frame:
     """An op that is known both ways is taken as the official tool takes it for the chip."""
-    prefers_tags = (view.column(common.devices, "platform") <= _LAST_TAGGING_PLATFORM).any()
+    prefers_tags = (view.column(common.devices, "platform") <= LAST_HWTS_PLATFORM).any()
     first, second = (tagged, from_calls) if prefers_tags else (from_calls, tagged)
     ops = Frame.concatenate([second.take(~np.isin(second.span_id, first.span_id)), Frame(first)])
     return ops.take(np.argsort(ops.start_ns, kind="stable"))

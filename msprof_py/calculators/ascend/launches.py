@@ -3,7 +3,7 @@ import numpy as np
 from sqlalchemy import Table
 
 from msprof_py.arrays import NULL, Frame, Ints, encode, find, match, neighbours, pick
-from msprof_py.calculators.ascend.ai_cpu_streams import kernel_streams
+from msprof_py.calculators.ascend.ai_cpu_streams import IDS, kernel_streams
 from msprof_py.calculators.ascend.batches import number_batches
 from msprof_py.calculators.ascend.calls import CallLevels, Calls, last_record
 from msprof_py.calculators.ascend.copies import copy_shares
@@ -22,7 +22,6 @@ _EVIDENCE_TABLES = {
     "attributes": ascend.names,
     "context_name": ascend.names,
 }
-_IDS = ("device_id", "stream_id", "task_id")
 
 
 class Launches(Calculator):
@@ -49,7 +48,7 @@ class Launches(Calculator):
         if (span_id == NULL).any():
             _fill_with_innermost(span_id, tasks, [levels.of("runtime")])
         del levels
-        tasks.update(view.columns(ascend.host_tasks, *_IDS))
+        tasks.update(view.columns(ascend.host_tasks, *IDS))
         model_id = _model_ids(models, tasks, view)
         _gather_from_captures(tasks, evidence, view)
         operator_id = _describe(evidence, _rare_facts(tasks, view, out), view, out)
@@ -140,7 +139,7 @@ def _gather_from_captures(tasks: Frame, evidence: Frame, view: ViewModel) -> Non
     ops = view.columns(ascend.captured_ops)
     if not ops.length:
         return
-    found = match([ops[name] for name in _IDS], [tasks[name] for name in _IDS])
+    found = match([ops[name] for name in IDS], [tasks[name] for name in IDS])
     rows = np.flatnonzero((found != NULL) & (evidence.node == NULL))
     for name, column in (("info", ops.info_id), ("tensors", ops.list_id), ("attributes", ops.text_id)):
         evidence[name][rows] = column[found[rows]]

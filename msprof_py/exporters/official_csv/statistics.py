@@ -9,9 +9,9 @@ from msprof_py.calculators.ascend.pmu_metrics import divide
 from msprof_py.exporters.official_csv.sheet import Cells, Sheet, choices, decimals, integers
 from msprof_py.exporters.official_csv.tasks import Runs, listed_ops
 from msprof_py.store.schema import common
+from msprof_py.store.schema.ascend import CANN_LEVELS
 from msprof_py.store.view_model import DatabaseView
 
-_CANN_LEVELS = ("acl", "model", "node", "communication", "runtime")
 _NO_TYPE = "N/A"
 
 
@@ -68,7 +68,7 @@ def api_statistic(view: DatabaseView) -> Sheet:
     spans = view.columns(common.span_records, "kind_id", "start_ns", "end_ns")
     kind = find(kinds.id, spans.kind_id)
     [capture] = view.columns(common.capture, "start_ns", "tick_ns").rows()
-    is_cann = np.isin(kinds.kind, _CANN_LEVELS)
+    is_cann = np.isin(kinds.kind, CANN_LEVELS)
     counted = is_cann[kind] & _in_capture(spans, (kinds.name == "ModelLoad")[kind], capture.start_ns) | ~is_cann.any()
     labels = sorted(set(zip(kinds.name, kinds.kind, strict=True)))
     position = {label: index for index, label in enumerate(labels)}

@@ -9,10 +9,10 @@ from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, find, order_by
 from msprof_py.exporters.official_csv.pmu_columns import pmu_columns
 from msprof_py.exporters.official_csv.sheet import Sheet, choices, integers, microseconds, moments
 from msprof_py.store.schema import common
+from msprof_py.store.schema.ascend import LAST_HWTS_PLATFORM
 from msprof_py.store.view_model import DatabaseView
 
 _HIDDEN_CORE_TYPES = ("WRITE_BACK", "INVALID", "HCCL_AI_CPU", "COMMUNICATION")
-_LAST_PLATFORM_WITHOUT_FFTS = 4
 
 
 class Runs(NamedTuple):
@@ -80,7 +80,7 @@ def op_summary(view: DatabaseView, runs: Runs) -> Sheet:
     rows = Frame.concatenate([runs.tasks.take(runs.where(shown)), ops])
     rows = rows.take(order_by(rows.device_id, then=rows.start_ns))
     platforms = view.column(common.devices, "platform")
-    has_ffts = not ((platforms != NULL) & (platforms <= _LAST_PLATFORM_WITHOUT_FFTS)).any()
+    has_ffts = not ((platforms != NULL) & (platforms <= LAST_HWTS_PLATFORM)).any()
     duration = rows.end_ns - rows.start_ns
     columns = {
         "Device_id": integers(rows.device_id),

@@ -7,6 +7,10 @@ from sqlalchemy import Column
 from msprof_py.store.declare import Field, fields_of, given_id, integer, text
 from msprof_py.store.schema.common import PROJECT, operators
 
+CANN_LEVELS = ("acl", "model", "node", "communication", "runtime")
+"""The kinds of span that are CANN calls."""
+LAST_HWTS_PLATFORM = 4
+"""Chips up to this `platform_version` have the older task log, no FFTS+, and tags around their collectives."""
 TENSOR_COLUMNS = tuple(f"{side}_{what}" for side in ("input", "output") for what in ("shapes", "data_types", "formats"))
 
 

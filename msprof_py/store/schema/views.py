@@ -2,7 +2,7 @@
 
 from msprof_py.store.declare import Field, fields_of
 from msprof_py.store.schema import analysed, common
-from msprof_py.store.schema.ascend import TENSOR_COLUMNS
+from msprof_py.store.schema.ascend import CANN_LEVELS, TENSOR_COLUMNS
 from msprof_py.store.schema.common import PROJECT, operators, span_details, span_kinds, span_records, task_records
 from msprof_py.store.schema.hardware import COUNTERS, WEIGHTS
 
@@ -54,8 +54,7 @@ PROJECT.view(
     Field("level", "k.kind", "`acl`, `model`, `node`, `communication` or `runtime`."),
     *fields_of(span_kinds, "k", "name", "item"),
     *fields_of(span_records, "s", "start_ns", "end_ns"),
-    source="span_records s JOIN span_kinds k ON k.id = s.kind_id\n"
-    "WHERE k.kind IN ('acl', 'model', 'node', 'communication', 'runtime')",
+    source=f"span_records s JOIN span_kinds k ON k.id = s.kind_id\nWHERE k.kind IN {CANN_LEVELS}",
 )
 PROJECT.view(
     "operator_statistics",
