@@ -51,6 +51,7 @@ CREATE TABLE rank_breakdown (
 	free_ns INTEGER NOT NULL,
 	margin_ns INTEGER NOT NULL,
 	memory_ns INTEGER NOT NULL,
+	launch_wait_ns INTEGER NOT NULL,
 	start_ns INTEGER NOT NULL,
 	end_ns INTEGER NOT NULL,
 	bubble_ns INTEGER NOT NULL
@@ -70,9 +71,9 @@ CREATE TABLE step_breakdown (
 	free_ns INTEGER NOT NULL,
 	margin_ns INTEGER NOT NULL,
 	memory_ns INTEGER NOT NULL,
+	launch_wait_ns INTEGER NOT NULL,
 	start_ns INTEGER NOT NULL,
 	end_ns INTEGER NOT NULL,
-	launch_wait_ns INTEGER NOT NULL,
 	bubble_ns INTEGER NOT NULL
 );
 

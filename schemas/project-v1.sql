@@ -278,6 +278,7 @@ CREATE TABLE run_breakdown (
 	free_ns INTEGER NOT NULL,
 	margin_ns INTEGER NOT NULL,
 	memory_ns INTEGER NOT NULL,
+	launch_wait_ns INTEGER NOT NULL,
 	start_ns INTEGER NOT NULL,
 	end_ns INTEGER NOT NULL
 );
@@ -294,9 +295,9 @@ CREATE TABLE step_breakdown (
 	free_ns INTEGER NOT NULL,
 	margin_ns INTEGER NOT NULL,
 	memory_ns INTEGER NOT NULL,
+	launch_wait_ns INTEGER NOT NULL,
 	start_ns INTEGER NOT NULL,
-	end_ns INTEGER NOT NULL,
-	launch_wait_ns INTEGER NOT NULL
+	end_ns INTEGER NOT NULL
 );
 
 CREATE TABLE operator_times (

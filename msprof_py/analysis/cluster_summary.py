@@ -6,30 +6,20 @@ from typing import Any
 
 import msgspec
 
+from msprof_py.analysis.breakdown import FIGURES, Breakdown
 from msprof_py.analysis.cluster_advice import Advice, advise
 from msprof_py.analysis.project_summary import check_steps_exist, select
 from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.cluster.record import Note
 from msprof_py.cluster.stragglers import Straggler, find_stragglers
-from msprof_py.store.schema.analysed import breakdown_columns
 from msprof_py.store.view_model import DatabaseView
 
 
-class RankTime(msgspec.Struct):
+class RankTime(Breakdown):
     """The whole run of one rank, or the sum of the chosen steps. `wait_ns` is None if no collective was matched."""
 
     rank_id: int
     hostname: str | None
-    steps: int
-    mean_step_ns: int
-    span_ns: int
-    compute_ns: int
-    communication_ns: int
-    overlap_ns: int
-    exposed_communication_ns: int
-    free_ns: int
-    margin_ns: int
-    memory_ns: int
     bubble_ns: int
     wait_ns: int | None
     delay_ns: int | None
@@ -153,7 +143,7 @@ def _summarise_job(view: DatabaseView, job: dict[str, Any], steps: StepRange | N
 
 
 def rank_times(view: DatabaseView, job_id: int, steps: StepRange | None) -> list[RankTime]:
-    names = [*(column.name for column in breakdown_columns()), "bubble_ns"]
+    names = [*FIGURES, "bubble_ns"]
     chosen = f"WHERE job_id = :job AND {condition(steps)} GROUP BY rank_id"
     return select(
         view,

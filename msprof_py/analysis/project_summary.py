@@ -5,32 +5,21 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from msprof_py.analysis.breakdown import FIGURES, Breakdown, sum_of_steps
 from msprof_py.analysis.framework import FrameworkTime, framework_times
 from msprof_py.analysis.memory import MemoryPeak, memory_peaks
 from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.errors import UsageError
-from msprof_py.store.schema.analysed import breakdown_columns
 from msprof_py.store.view_model import DatabaseView
 
 Row = TypeVar("Row")
 
 
-class DeviceTime(msgspec.Struct):
-    """The whole run of one device, or the sum of the chosen steps. Device -1 is the host."""
+class DeviceTime(Breakdown):
+    """The whole run of one device, or the time of the chosen steps. Device -1 is the host."""
 
     device_id: int
     name: str | None
-    steps: int
-    mean_step_ns: int
-    span_ns: int
-    compute_ns: int
-    communication_ns: int
-    overlap_ns: int
-    exposed_communication_ns: int
-    free_ns: int
-    margin_ns: int
-    memory_ns: int
-    launch_wait_ns: int
 
 
 class CollectiveTime(msgspec.Struct):
@@ -137,17 +126,18 @@ def check_steps_exist(view: DatabaseView, database: Path, steps: StepRange | Non
 
 
 def device_times(view: DatabaseView, steps: StepRange | None) -> list[DeviceTime]:
-    names = [column.name for column in breakdown_columns()]
-    figures = ", ".join(f"{f'sum(s.{name})' if steps else f'r.{name}'} AS {name}" for name in names)
-    return select(
+    runs = select(
         view,
         DeviceTime,
         f"""SELECT r.device_id, (SELECT name FROM devices d WHERE d.device_id = r.device_id) AS name,
                count(*) AS steps, sum(s.span_ns) / count(*) AS mean_step_ns,
-               sum(s.launch_wait_ns) AS launch_wait_ns, {figures}
+               {", ".join(f"r.{name}" for name in FIGURES)}
             FROM run_breakdown r JOIN step_breakdown s USING (device_id)
             WHERE {condition(steps)} GROUP BY r.device_id""",
     )
+    if steps is None:
+        return runs
+    return [msgspec.structs.replace(run, **sum_of_steps(view, run.device_id, condition(steps))) for run in runs]
 
 
 def collective_times(view: DatabaseView, steps: StepRange | None, top: int) -> list[CollectiveTime]:

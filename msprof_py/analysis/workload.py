@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 from sqlalchemy import literal_column
 
+from msprof_py.analysis.breakdown import sum_of_steps
 from msprof_py.analysis.members import MAIN_DEVICES, Member, members
 from msprof_py.analysis.project_summary import check_steps_exist, host_times
 from msprof_py.analysis.results import open_result
 from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.arrays import NULL, Frame
-from msprof_py.calculators.common.intervals import Intervals, covered, merge
-from msprof_py.calculators.common.overlap import Lanes, waiting_for_launch
-from msprof_py.calculators.common.work import work_by_device
+from msprof_py.calculators.common.intervals import Intervals, merge
 from msprof_py.errors import UsageError
 from msprof_py.store.schema import analysed
 from msprof_py.store.view_model import DatabaseView
@@ -98,20 +97,15 @@ def _add(load: Workload, view: DatabaseView, member: Member, steps: StepRange | 
 
 def _add_steps(load: Workload, view: DatabaseView, device_id: int, steps: Frame, chosen: str) -> None:
     """A device's steps come by their start. They overlap where one launches work that runs well into the next."""
-    union = merge(Intervals(steps.start_ns, steps.end_ns))
-    load.step_ns += union.total
+    load.step_ns += merge(Intervals(steps.start_ns, steps.end_ns)).total
     gaps = np.maximum(steps.start_ns[1:] - np.maximum.accumulate(steps.end_ns)[:-1], 0)
     gaps = gaps[(np.diff(steps.index_id) == 1) & (np.diff(steps.model_id) == 0)]
     load.gap_count += len(gaps)
     load.gap_ns += int(gaps.sum())
 
-    parts = view.columns(analysed.step_breakdown, where=literal_column(f"{chosen} AND device_id = {device_id}"))
-    if parts.span_ns.sum() > union.total:
-        work = next(work for work in work_by_device(view) if work.device_id == device_id)
-        lanes = Lanes.of(work)
-        parts = Frame(lanes.breakdown(*union), launch_wait_ns=covered(waiting_for_launch(work, lanes.busy), *union))
-    for part in PARTS if parts.length else ():
-        load.parts[part] += int(parts[f"{part}_ns"].sum())
+    figures = sum_of_steps(view, device_id, chosen)
+    for part in PARTS if figures else ():
+        load.parts[part] += figures[f"{part}_ns"]
 
 
 def _add_work(load: Workload, view: DatabaseView, chosen: str) -> None:

@@ -85,7 +85,11 @@ def test_time_that_steps_share_counts_once(tmp_path):
         return lambda out: (plant_tasks(out, "compute", [(0, 150), (160, 200)]), plant_steps(out, windows))
 
     apart = planted_database(tmp_path / "a.db", plant([(0, 100), (100, 200)]))
-    found = msprof_py.diff(apart, planted_database(tmp_path / "b.db", plant([(0, 170), (100, 200)])))
+    overlapping = planted_database(tmp_path / "b.db", plant([(0, 170), (100, 200)]))
+    for steps, figures in (("1-2", (200, 190, 10)), ("2", (100, 90, 10))):
+        [device] = msprof_py.summary(overlapping, steps=steps).devices
+        assert (device.span_ns, device.compute_ns, device.free_ns) == figures
+    found = msprof_py.diff(apart, overlapping)
     assert (found.step.b_ns, found.breakdown[0].b_ns) == (100, 95)
     assert not any(part.change_ns for part in found.breakdown)
 

@@ -65,6 +65,9 @@ def test_a_host_step_covers_what_it_launched_and_late_launches_are_measured(tmp_
     assert rows(database, "SELECT index_id, start_ns, end_ns FROM steps") == [(7, 50, 150), (8, 200, 220)]
     assert rows(database, "SELECT step_id, count FROM operator_times") == [(1, 2), (2, 1)]
     assert diagnostics(database)["empty_step"] == 1
+    # The host keeps the device waiting from 150 to 180, between the steps, as a slow data loader does.
+    assert rows(database, "SELECT sum(launch_wait_ns) FROM step_breakdown") == [(0,)]
+    assert rows(database, "SELECT launch_wait_ns FROM run_breakdown") == [(30,)]
 
 
 def test_idle_time_before_a_launch_is_the_hosts(tmp_path):

@@ -18,15 +18,17 @@ class Lanes(NamedTuple):
     communication: Intervals
     busy: Intervals
     copying: Intervals
+    waiting_for_launch: Intervals
 
     @staticmethod
     def of(work: DeviceWork) -> "Lanes":
         compute, communication = merge(work.intervals("compute")), merge(Intervals(work.ops.start_ns, work.ops.end_ns))
         busy = merge(compute, communication)
-        return Lanes(compute, communication, busy, subtract(merge(work.intervals("memory")), busy))
+        copying = subtract(merge(work.intervals("memory")), busy)
+        return Lanes(compute, communication, busy, copying, _waiting_for_launch(work, busy))
 
     def breakdown(self, start: Ints, end: Ints) -> Frame:
-        compute, communication, busy, copying = (covered(lane, start, end) for lane in self)
+        compute, communication, busy, copying, waiting = (covered(lane, start, end) for lane in self)
         return Frame(
             start_ns=start,
             end_ns=end,
@@ -38,6 +40,7 @@ class Lanes(NamedTuple):
             free_ns=end - start - busy,
             margin_ns=margins(self.busy, start, end),
             memory_ns=copying,
+            launch_wait_ns=waiting,
         )
 
 
@@ -60,20 +63,19 @@ class ParallelOverlap(Calculator):
                 bounds = Frame.concatenate([bounds.only("start_ns", "end_ns"), steps.only("start_ns", "end_ns")])
             run = lanes.breakdown(bounds.start_ns.min(keepdims=True), bounds.end_ns.max(keepdims=True))
             out.write(analysed.run_breakdown, device_id=work.device_id, **run)
-            _write_steps(work, lanes, steps, out)
+            _write_steps(lanes, steps, out)
             _write_ops(work, lanes, steps, out)
         message = "The capture holds no communication, so HcclOperatorOverlap is empty."
         out.inform("no_communication", "communication_ops", not has_communication, message)
 
 
-def _write_steps(work: DeviceWork, lanes: Lanes, steps: Frame, out: Writer) -> None:
+def _write_steps(lanes: Lanes, steps: Frame, out: Writer) -> None:
     ids = steps.only("device_id", "model_id", "index_id")
     figures = lanes.breakdown(steps.start_ns, steps.end_ns)
-    launch_wait_ns = covered(waiting_for_launch(work, lanes.busy), steps.start_ns, steps.end_ns)
     shared = figures.span_ns.sum() - merge(Intervals(steps.start_ns, steps.end_ns)).total
     message = "Step windows overlap by this many nanoseconds, which count for each step but once for the run."
     out.inform("steps_overlap", "steps", shared, message)
-    out.write(analysed.step_breakdown, **ids, **figures, launch_wait_ns=launch_wait_ns)
+    out.write(analysed.step_breakdown, **ids, **figures)
     out.write(analysed.computation_time, **ids, step_time=figures.span_ns, computation_time=figures.compute_ns)
 
 
@@ -100,7 +102,7 @@ def _write_ops(work: DeviceWork, lanes: Lanes, steps: Frame, out: Writer) -> Non
     out.inform("op_outside_steps", "HcclOperatorOverlap", np.count_nonzero(step == NULL), message)
 
 
-def waiting_for_launch(work: DeviceWork, busy: Intervals) -> Intervals:
+def _waiting_for_launch(work: DeviceWork, busy: Intervals) -> Intervals:
     """The part of each gap that passed before the host began to launch the work that ended the gap."""
     if work.device_id == common.HOST_DEVICE:
         return Intervals(busy.start[:0], busy.end[:0])

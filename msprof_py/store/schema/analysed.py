@@ -18,6 +18,7 @@ def breakdown_columns() -> list[Column[Any]]:
         integer("free_ns", "Time with neither."),
         integer("margin_ns", "Free time before the window's first, or after its last, compute or communication."),
         integer("memory_ns", "Free time with a copy running."),
+        integer("launch_wait_ns", "Free time during which the host had not yet launched the work that ran next."),
     ]
 
 
@@ -103,7 +104,6 @@ step_breakdown = PROJECT.table(
     *breakdown_columns(),
     integer("start_ns", "Start of the step."),
     integer("end_ns", "End of the step."),
-    integer("launch_wait_ns", "Free time during which the host had not yet launched the work that ran next."),
 )
 operator_times = PROJECT.table(
     "operator_times",

@@ -98,7 +98,6 @@ step_breakdown = CLUSTER.table(
     *breakdown_columns(),
     integer("start_ns", "Start of the step, by the rank's own clock."),
     integer("end_ns", "End of the step."),
-    integer("launch_wait_ns", "Free time during which the host had not yet launched the work that ran next."),
     integer("bubble_ns", "Exposed communication that was spent in pipeline receives."),
 )
 step_communication = CLUSTER.table(
