@@ -145,7 +145,9 @@ def _describe(runs: Frame, launch: Ints, view: ViewModel, out: Writer) -> Ints:
     launched, names = view.columns(common.operators), view.by_id(ascend.names)
     operator_id, role = pick(view.column(ascend.launches, "operator_id"), launch), _roles(runs, view)
     dims = view.columns(hardware.block_dims)
-    dim = nearest([dims[key] for key in IDS], dims.time_ns, dims.time_ns, [runs[key] for key in IDS], runs.start_ns)
+    # Task ids wrap, so a count serves only the runs of the launch that it was logged for.
+    owner = nearest([runs[key] for key in IDS], runs.start_ns, runs.end_ns, [dims[key] for key in IDS], dims.time_ns)
+    dim = nearest([pick(launch, owner)], dims.time_ns, dims.time_ns, [launch], runs.start_ns)
     counts = pick(group_by(dims.block_num, dims.mix_block_num).of_row, dim)
     known_row = find(launched.id, operator_id)
     is_vague = pick(launched.task_type == "FFTS_PLUS", known_row, True) | (runs.type_id == _FROM_STATES)

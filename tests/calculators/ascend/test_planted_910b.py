@@ -188,3 +188,15 @@ def test_block_counts_from_the_device_override_the_hosts(tmp_path):
         "ts_track.data", layouts.BLOCK_DIM, mode=1, tag=15, time=times(99 * US), task=task, blocks=5, ratio=2
     )
     assert rows(parse(dump, tmp_path), "SELECT block_num FROM tasks") == [(5,)]
+
+
+def test_a_block_count_from_the_device_skips_another_kernel_with_the_same_id(tmp_path):
+    dump = Dump()
+    task = dump.launch(MIX)
+    dump.execute(task, MIX, 100 * US, 110 * US)
+    fields = {"time": times(99 * US), "task": task, "blocks": 5, "ratio": 2}
+    dump.on_device("ts_track.data", layouts.BLOCK_DIM, mode=1, tag=15, **fields)
+    dump.new_task(task.stream, np.full(TASK_IDS - 1, 200 * US))
+    dump.host_ns = times(300 * US)
+    dump.kernel(ADD, 400 * US, 410 * US)
+    assert rows(parse(dump, tmp_path), "SELECT task_id, block_num FROM tasks") == [(1, 5), (1, 96)]
