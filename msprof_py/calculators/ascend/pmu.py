@@ -14,6 +14,14 @@ _KEY = ("device_id", "stream_id", "task_id", "context_id")
 _SLACK_NS = 1_000_000
 """A record that ended further than this from a task's run belongs to another run."""
 _IMPLAUSIBLE_FACTOR = 10
+_IS_VECTOR = {
+    "KERNEL_AICORE": 0,
+    "KERNEL_MIX_AIC": 0,
+    "AI_CORE": 0,
+    "KERNEL_AIVEC": 1,
+    "KERNEL_MIX_AIV": 1,
+    "AIV_SQE": 1,
+}
 
 
 class TaskPmu(Calculator):
@@ -33,7 +41,10 @@ class TaskPmu(Calculator):
         operator = find(operators.id, view.column(common.task_records, "operator_id"))
         may_count = ~np.isin(operators.category, ("envelope", "memory"))[operator]
         tasks = view.columns(common.task_records, "id", *_KEY, "start_ns", "end_ns", mask=may_count)
-        task = _find_tasks(records, tasks)
+        if (records.end_ns == NULL).any():
+            task = _count_off(records, tasks, _cores(view)[operator[may_count]])
+        else:
+            task = _find_tasks(records, tasks)
         message = "These PMU records belong to no task with a complete run, and were left out."
         out.warn("pmu_unmatched", "pmu_records", np.count_nonzero(task == NULL), message)
 
@@ -58,11 +69,22 @@ class TaskPmu(Calculator):
         out.write(hardware.task_pmu, **records.only("id", "task", "core_ns").take(usable))
 
 
+def _cores(view: ViewModel) -> Ints:
+    """For each operator, 0 if it runs on the AI Cores, 1 on the vector cores, and else -1."""
+    types = view.columns(common.operators, "runtime_type", "task_type")
+    return np.array([_IS_VECTOR.get(a or b, NULL) for a, b in zip(*types.values(), strict=True)], np.int64)
+
+
+def _count_off(records: Frame, tasks: Frame, core: Ints) -> Ints:
+    """With no times, the n-th record with some ids is of the n-th kernel with them. Other tasks take the ids too."""
+    core = core if records.is_vector.any() else np.minimum(core, 0)  # the 910A runs every kernel on its AI Cores
+    task_keys, record_keys = [*(tasks[key] for key in _KEY), core], [records[key] for key in (*_KEY, "is_vector")]
+    nth = occurrence(record_keys, records.id)
+    return match([*task_keys, occurrence(task_keys, tasks.start_ns)], [*record_keys, nth])
+
+
 def _find_tasks(records: Frame, tasks: Frame) -> Ints:
     task_keys, record_keys = [tasks[key] for key in _KEY], [records[key] for key in _KEY]
-    if (records.end_ns == NULL).any():  # with no times, the n-th record of a task is its n-th run
-        nth = occurrence([*record_keys, records.is_vector], records.id)
-        return match([*task_keys, occurrence(task_keys, tasks.start_ns)], [*record_keys, nth])
     task = nearest(task_keys, tasks.start_ns, tasks.end_ns, record_keys, records.end_ns)
     distance = np.maximum(pick(tasks.start_ns, task) - records.end_ns, records.end_ns - pick(tasks.end_ns, task))
     # A record further off counts only if no other claims the run, as when its own stamps are unset.

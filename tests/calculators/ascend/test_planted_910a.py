@@ -1,11 +1,12 @@
 """Step trace tags and task states, whole and with records lost."""
 
+import numpy as np
 import pytest
 
 import msprof_py
 from msprof_py.parsers.ascend import enums, layouts
 from msprof_py.synthetic.dump import Dump, Op, times
-from msprof_py.synthetic.records import EPOCH_NS
+from msprof_py.synthetic.records import EPOCH_NS, TASK_IDS
 from tests.support import diagnostics, rows
 
 US = 1000
@@ -102,3 +103,21 @@ def test_pmu_records_without_times_go_to_the_runs_in_order(tmp_path):
         graph.dump.on_device("aicore.data", layouts.AI_CORE_PMU, task=task, cycles=cycles)
     found = "SELECT duration_ns, value FROM task_metrics m JOIN tasks t ON t.id = m.task WHERE metric = 'total_cycles'"
     assert rows(graph.parse(tmp_path), found) == [(10 * US, 1000), (30 * US, 3000)]
+
+
+def test_pmu_records_without_times_skip_the_other_tasks_that_had_their_ids(tmp_path):
+    dump = Dump(platform=4)
+
+    def wrap(time):
+        dump.new_task(2, np.full(TASK_IDS - 1, time * US))
+        dump.host_ns = times(time * US)
+
+    dump.control("EVENT_RECORD", 2, 100 * US, 101 * US)
+    for time, op, file in ((200, Op("Add", "AI_VECTOR_CORE"), "aiVectorCore"), (300, Op("MatMul"), "aicore")):
+        wrap(time)
+        task = dump.launch(op)
+        dump.execute(task, op, (time + 50) * US, (time + 60) * US)
+        dump.on_device(f"{file}.data", layouts.AI_CORE_PMU, task=task, cycles=time)
+    found = "SELECT t.task_id, op_type, cycles FROM task_pmu JOIN pmu_records USING (id) JOIN tasks t ON t.id = task"
+    database = msprof_py.parse(dump.write(tmp_path / "PROF")).database
+    assert sorted(rows(database, found)) == [(1, "Add", 200), (1, "MatMul", 300)]
