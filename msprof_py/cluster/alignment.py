@@ -15,6 +15,8 @@ _REACH = 64
 _WINDOW, _SMALLEST_WINDOW = 32, 8
 _DECISIVE = 4
 """Timing overrules the expected shift only if it fits this many times better."""
+_ODDS = 10_000
+"""A fit over n gaps is k times better by chance about once in k**n tries, so a few gaps must fit better still."""
 _STEADY = 0.05
 """Timing says nothing unless the offset wavers by less than this share of the time from op to op."""
 _CLOCK_NOISE_NS = 1000
@@ -78,10 +80,13 @@ def _best_shift(ops: Frame, window: slice, reference: Frame, expected: int) -> _
 
     wrong = np.count_nonzero(disagree(sample, reference, rows), axis=1) / paired
     both = (rows[:, 1:] != NULL) & (rows[:, :-1] != NULL)
-    jumps = np.abs(np.diff(sample.end_ns - reference.end_ns[rows], axis=1)) * both
-    unrest = jumps.sum(axis=1) / np.maximum(both.sum(axis=1), 1)
-    fits = wrong <= wrong.min() + 0.1
-    is_steady = bool(unrest[fits].min() <= _STEADY * np.ptp(sample.end_ns) / sample.length)
+    offsets = (sample.end_ns - reference.end_ns[rows]) * (rows != NULL)
+    gaps = np.maximum(both.sum(axis=1), 1)
+    unrest = (np.abs(np.diff(offsets, axis=1)) * both).sum(axis=1) / gaps
+    fits, slack_ns = wrong <= wrong.min() + 0.1, _STEADY * np.ptp(sample.end_ns) / sample.length
+    is_steady = bool(unrest[fits].min() <= slack_ns)
     if is_steady:
-        fits &= unrest <= _DECISIVE * unrest[fits].min() + _CLOCK_NOISE_NS
-    return _Fit(int(shifts[np.argmax(fits)]), is_steady)
+        fits &= unrest <= (unrest * np.maximum(_DECISIVE, _ODDS ** (1 / gaps)))[fits].min() + _CLOCK_NOISE_NS
+    # Where the rhythm cannot tell, clocks and counts that point to the same shift can.
+    confirmed = fits & (shifts == guesses[0]) & (np.abs(offsets).sum(axis=1, dtype=float) <= slack_ns * paired)
+    return _Fit(int(shifts[np.argmax(confirmed if confirmed.any() else fits)]), is_steady)

@@ -39,6 +39,16 @@ def test_captures_that_start_late_or_end_early_are_lined_up(seed):
         assert found.tolist() == expected.tolist()
 
 
+@pytest.mark.parametrize("count", [4, 6, 16])
+def test_an_even_rhythm_shifts_nothing_by_chance_and_yields_to_clocks_that_agree(count):
+    random, sizes = np.random.RandomState(0), np.zeros(count, int)
+    for _ in range(100):
+        ends = np.cumsum(3 * MS + random.randint(0, 50_000, count))
+        ours, theirs = (ends + random.randint(0, 25_000, count) for _ in range(2))
+        assert align(lane(ours, sizes), lane(theirs, sizes)).tolist() == list(range(count))
+        assert align(lane(ours[1:], sizes[1:]), lane(theirs, sizes)).tolist() == list(range(1, count))
+
+
 def test_a_start_far_beyond_the_search_is_found_by_count_or_by_clock():
     ends, sizes = np.cumsum(np.random.RandomState(0).randint(MS, 2 * MS, 2000)), np.zeros(2000, int)
     assert align(lane(ends[500:] + 10**12, sizes[500:]), lane(ends, sizes))[0] == 500
