@@ -114,19 +114,27 @@ def _shift_to_slow_links(
     transfer: Ints, periods: Frame, groups: Sequence[Matched], senders: Mapping[int, SlowSender]
 ) -> list[Frame]:
     """A slow link lengthens a collective for all its members. That is the sender's excess, and holds the others."""
-    sender_of = np.full(periods.rank.max(initial=0) + 1, NULL)
+    count = periods.rank.max(initial=0) + 1
+    sender_of, lost_ns, cost_ns = np.full(count, NULL), np.zeros(count), np.zeros(count)
     for group in groups:
-        for rank in group.ranks:
-            if rank in senders and group.key.group_id in senders[rank].groups:
-                sender_of[group.ranks] = rank
+        if slow := {rank: lost for rank in group.ranks if (lost := senders.get(rank, {}).get(group.key.group_id))}:
+            sender_of[group.ranks] = worst = max(slow, key=lambda rank: sum(slow[rank]))
+            cost_ns[worst] += max(slow[worst])  # its links may run side by side
     for rank, sender in senders.items():
-        own, sender_of[rank : rank + 1] = periods.rank == rank, NULL
-        lost = sender.lost_ns * (periods.length_ns[own] / max(periods.length_ns[own].sum(), 1))
-        transfer[own] = np.maximum(transfer[own], lost.astype(np.int64))
+        sender_of[rank : rank + 1], lost_ns[rank : rank + 1] = NULL, sum(map(sum, sender.values()))
+    np.maximum(transfer, _spread(lost_ns, periods), out=transfer, where=lost_ns[periods.rank] > 0)
+    periods.delay_ns[:] = _spread(cost_ns, periods)  # all wait within the op, though nobody came late
     held = np.flatnonzero(sender_of[periods.rank] != NULL)
     hold = _hold(held, _same_step(periods, held, sender_of[periods.rank[held]]), transfer[held])
     transfer[hold.held] = 0
     return [hold]
+
+
+def _spread(by_rank: Array, periods: Frame) -> Ints:
+    """Each rank's time, shared out over its periods by their lengths."""
+    share = periods.length_ns / np.maximum(np.bincount(periods.rank, periods.length_ns), 1)[periods.rank]
+    spread: Ints = (by_rank[periods.rank] * share).astype(np.int64)
+    return spread
 
 
 def _can_be_held(topology: Topology) -> Mask:

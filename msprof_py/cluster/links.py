@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from math import log2
 from statistics import median_high
 from typing import Any
@@ -11,12 +10,8 @@ from msprof_py.cluster.traffic import GroupKey, Traffic
 
 _SLOW = 0.7
 
-
-@dataclass
-class SlowSender:
-    groups: set[str | None] = field(default_factory=set)
-    lost_ns: int = 0
-    """How much sooner its slow links would have been done at the typical bandwidth."""
+SlowSender = dict[str | None, list[int]]
+"""By group, how much sooner each of its slow links would have been done at the typical bandwidth."""
 
 
 def link_matrix(
@@ -29,14 +24,14 @@ def link_matrix(
         for neighbour in (-1, 0, 1):
             speeds[link["transport"], _size_class(link) + neighbour].append(link["bandwidth_gbps"])
     typical_of = {kind: median_high(values) for kind, values in speeds.items()}
-    rows, senders = [], defaultdict[int, SlowSender](SlowSender)
+    rows, senders = [], defaultdict[int, SlowSender](dict)
     for rank, links in enumerate(by_rank):
         for link in links:
             typical = typical_of[link["transport"], _size_class(link)] if _is_measured(link) else None
             is_slow = typical is not None and link["bandwidth_gbps"] < _SLOW * typical
             if is_slow:
-                senders[rank].groups.add(link["group_id"])
-                senders[rank].lost_ns += round(link["duration_ns"] - link["bytes"] / typical)
+                lost_ns = round(link["duration_ns"] - link["bytes"] / typical)
+                senders[rank].setdefault(link["group_id"], []).append(lost_ns)
             is_local = link["dst_rank"] == link["src_rank"]
             peer = rank if is_local else traffic.member(GroupKey(link["group_id"]), link["dst_rank"])
             kept = ("group_id", "transport", "transfers", "bytes", "duration_ns", "bandwidth_gbps")

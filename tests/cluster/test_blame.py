@@ -61,6 +61,13 @@ def test_a_slow_link_is_its_senders_fault_alone(tmp_path):
     assert "Slow links, over the whole run" in full(found)
 
 
+def test_a_slow_link_costs_its_group_though_nobody_comes_late(tmp_path):
+    found = analyse(tmp_path, 2, 1, 1, slow_link_ranks=[1])
+    assert blamed(found) == [(1, "link")]
+    # 2 steps of 8 all-reduces, each of 2 MiB at 4 bytes a nanosecond rather than 20
+    assert found.jobs[0].stragglers[0].delay_ns == pytest.approx(16 * 2**21 * (1 / 4 - 1 / 20), rel=0.05)
+
+
 def test_a_slow_machine(tmp_path):
     found = analyse(tmp_path, 2, 1, 2, slow_ranks=[2, 3], ranks_per_host=2)
     assert blamed(found) == [(2, "kernels"), (3, "kernels")]
