@@ -1,8 +1,8 @@
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Mask, find
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, find, group_by, pick
 from msprof_py.stages import Calculator
-from msprof_py.store.schema import common, hardware
+from msprof_py.store.schema import analysed, common, hardware
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
 
@@ -14,7 +14,13 @@ class Gaps(Calculator):
 
     reads = (
         *(common.task_records, common.operators, common.communication_ops, common.communication_tasks),
-        *(hardware.step_marks, hardware.task_pmu),
+        *(
+            hardware.step_marks,
+            hardware.task_pmu,
+            hardware.device_tasks,
+            hardware.tagged_intervals,
+            analysed.iterations,
+        ),
     )
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
@@ -29,12 +35,14 @@ class Gaps(Calculator):
         )
         message = "These marking tasks ran and left no mark in ts_track, so steps may be missing."
         out.warn("missing_records", "step_marks", max(lost_marks, 0), message)
+        _note_early_ends((operators.category == "compute")[operator], view, out)
 
         is_kernel = np.isin(operators.task_type, _COUNTED_TYPES) & (operators.category == "compute")
         is_measured = np.zeros(len(operator), bool)
         is_measured[find(view.column(common.task_records, "id"), view.column(hardware.task_pmu, "task"))] = True
         unmeasured = np.count_nonzero(is_kernel[operator] & ~is_measured)
-        out.inform("missing_records", "pmu_records", unmeasured, "These kernels have no PMU counters.")
+        note = out.warn if is_measured.any() else out.inform  # a part of the counts could be taken for the whole
+        note("missing_records", "pmu_records", unmeasured, "These kernels have no PMU counters.")
 
         shapeless = ~_is_null(operators.op_type) & _is_null(operators.input_shapes) & _is_null(operators.output_shapes)
         out.inform(
@@ -47,6 +55,31 @@ class Gaps(Calculator):
         note = out.inform if unknown.all() else out.warn  # a part of the traffic could be taken for the whole
         message = "These HCCL tasks have no hccl_info record, so they count for no link and no wait or transit time."
         note("missing_records", "hccl_task_records", np.count_nonzero(unknown), message)
+
+
+def _note_early_ends(is_compute: Mask, view: ViewModel, out: Writer) -> None:
+    """A graph is launched once and runs many times, so only the other of its two logs shows that one ends early."""
+    iterations, tagged = view.columns(analysed.iterations), view.columns(hardware.tagged_intervals)
+    if not iterations.length:
+        return
+    marked = Frame.concatenate([iterations.only("device_id", "start_ns"), tagged.take(tagged.kind == "communication")])
+    logged = view.columns(hardware.device_tasks, "device_id", "end_ns")
+    late = marked.start_ns > _last(logged.device_id, logged.end_ns, marked.device_id)
+    message = "These steps or communication ops begin after the task log ends, so their compute counts as free time."
+    out.warn("missing_records", "device_tasks", np.count_nonzero(late), message)
+
+    in_graph = np.isin(view.column(common.task_records, "model_id"), iterations.model_id[iterations.kind == "model"])
+    kernels = view.columns(common.task_records, "device_id", "start_ns", mask=in_graph & is_compute)
+    marks = view.columns(hardware.step_marks, "device_id", "time_ns")
+    late = kernels.start_ns > _last(marks.device_id, marks.time_ns, kernels.device_id)
+    message = "These kernels of a graph run after the last mark in ts_track, so steps and their work may be missing."
+    out.warn("missing_records", "step_marks", np.count_nonzero(late), message)
+
+
+def _last(device_id: Ints, time_ns: Ints, wanted: Ints) -> Ints:
+    """The latest time of each wanted device."""
+    devices = group_by(device_id)
+    return pick(devices.max(time_ns), find(device_id[devices.first], wanted))
 
 
 def _is_null(texts: Array) -> Mask:

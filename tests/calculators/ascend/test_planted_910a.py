@@ -121,3 +121,22 @@ def test_pmu_records_without_times_skip_the_other_tasks_that_had_their_ids(tmp_p
     found = "SELECT t.task_id, op_type, cycles FROM task_pmu JOIN pmu_records USING (id) JOIN tasks t ON t.id = task"
     database = msprof_py.parse(dump.write(tmp_path / "PROF")).database
     assert sorted(rows(database, found)) == [(1, "Add", 200), (1, "MatMul", 300)]
+
+
+@pytest.mark.parametrize(
+    ("steps", "runs", "lost"), [(3, 3, []), (3, 1, [("device_tasks", 2)]), (2, 3, [("step_marks", 1)])]
+)
+def test_a_log_of_a_graph_that_ends_before_the_other_is_reported(tmp_path, steps, runs, lost):
+    graph = Graph()
+    for step in range(1, steps + 1):
+        graph.marks((0, step, 100 * step), (1, step, 100 * step + 90))
+    graph.kernel(Op("MatMul"), *((100 * run + 10, 100 * run + 80) for run in range(1, runs + 1)))
+    found = "SELECT source, count FROM diagnostics WHERE code = 'missing_records' AND severity = 'warning'"
+    assert rows(graph.parse(tmp_path), found) == lost
+
+
+def test_counters_for_only_some_kernels_give_a_warning(tmp_path):
+    graph = Graph()
+    graph.dump.on_device("aicore.data", layouts.AI_CORE_PMU, task=graph.kernel(Op("MatMul"), (100, 110)), cycles=9)
+    found = "SELECT severity, count FROM diagnostics WHERE source = 'pmu_records'"
+    assert rows(graph.parse(tmp_path), found) == [("warning", 1)]
