@@ -9,7 +9,7 @@ from msprof_py.parsers.ascend.dump import Side
 from msprof_py.store.writer import Writer
 
 HASHES, TYPES = "additional.hash_dic", "additional.type_info_dic"
-_KEYS = {HASHES: re.compile(r"\d{1,20}"), TYPES: re.compile(r"\d{1,10}_\d{1,20}")}
+_LINES = {HASHES: re.compile(r"(\d{1,20}):([^\0]*)"), TYPES: re.compile(r"(\d{1,10}_\d{1,20}):([^\0]*)")}
 
 
 class Dictionary:
@@ -19,19 +19,24 @@ class Dictionary:
 
     @cached_property
     def _entries(self) -> dict[str, dict[str, str]]:
-        return {kind: dict(filter(None, self._lines(kind))) for kind in _KEYS}
+        return {kind: dict(filter(None, self._lines(kind))) for kind in _LINES}
 
     def _lines(self, kind: str) -> list[tuple[str, str] | None]:
         """The key and text of each line; None for a line that is not of that form."""
+        lines = (line.removesuffix("\r") for text in self._texts(kind) for line in text.split("\n") if line.strip())
+        return [(found[1], found[2]) if (found := _LINES[kind].fullmatch(line)) else None for line in lines]
+
+    def _texts(self, kind: str) -> list[str]:
         streams = self._host.of(kind) if self._host else []
-        texts = (stream.read().decode("utf-8-sig", errors="replace") for stream in streams)
-        pairs = (line.removesuffix("\r").partition(":") for text in texts for line in text.split("\n") if line.strip())
-        return [(key, text) if colon and _KEYS[kind].fullmatch(key) else None for key, colon, text in pairs]
+        return [stream.read().decode("utf-8-sig", errors="replace") for stream in streams]
 
     def check(self, out: Writer) -> None:
-        for kind in _KEYS:
+        for kind in _LINES:
             message = "These lines of the dictionary are damaged and were skipped."
             out.warn("bad_record", f"host/data/*.{kind}", self._lines(kind).count(None), message)
+            cut = sum(not text.endswith("\n") for text in self._texts(kind) if text)
+            message = "The dictionary ends within a line, so its last name may be cut short."
+            out.warn("partial_record", f"host/data/*.{kind}", cut, message)
 
     def known(self, key: SupportsInt) -> str | None:
         return self._entries[HASHES].get(str(key))

@@ -76,6 +76,9 @@ class Inventory(Parser):
         out.warn("bad_metadata", f"{side.label}/sample.json", not side.metadata.sample, message)
         message = "The file is missing or damaged. The job may have died, and the capture may be cut short."
         out.warn("partial_capture", f"{side.label}/end_info", side.metadata.end_ns is None, message)
+        for name in side.metadata.damaged_logs:
+            message = "The file is cut short or damaged, so the times of this folder's records may be shifted."
+            out.warn("bad_metadata", f"{side.label}/{name}", 1, message)
         for name in side.strays:
             if name.endswith(".done"):
                 out.warn(

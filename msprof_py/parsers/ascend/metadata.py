@@ -30,6 +30,8 @@ class Metadata:
     """Empty if `sample.json` is missing or damaged."""
     uptime_ns: int | None
     """A device's own monotonic clock, at the anchor of `clock`."""
+    damaged_logs: list[str]
+    """The clock's files that are cut within a line or hold zeros. A number that lost digits is still a number."""
 
 
 class _Files:
@@ -73,7 +75,9 @@ def read_metadata(folder: Path, paths: list[Path], device_id: int | None) -> Met
     with suppress(ProfileError):
         end_ns = min(files.number("end_info", "collectionTimeEnd") * 1000, 2**63 - 1)
     uptime_ns = None if device_id is None else whole_number(files.read("dev_start.log").get("clock_monotonic_raw"))
-    return Metadata(chip, clock, start_ns, end_ns, info, device, sample or {}, uptime_ns)
+    logs = {path.name: read_text(path) for path in paths if ".log" in path.name}
+    damaged = [name for name, text in logs.items() if "\0" in text or not text.endswith("\n")]
+    return Metadata(chip, clock, start_ns, end_ns, info, device, sample or {}, uptime_ns, damaged)
 
 
 def megahertz(value: object) -> float | None:

@@ -205,3 +205,21 @@ def test_a_device_without_a_clock_fails_and_names_the_file(dump):
     with pytest.raises(msprof_py.ProfileError, match=r"dev_start\.log\.0: has no usable `cntvct`"):
         msprof_py.parse(dump)
     assert not (dump / "msprof-py.db").exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "code"),
+    [
+        ("host/data/unaging.additional.hash_dic.slice_0", b"_kernel\n", b"_ker", "partial_record"),
+        ("host/data/unaging.additional.hash_dic.slice_0", b"kernel", b"ke\0\0\0\0", "bad_record"),
+        ("device_0/host_start.log.0", b"diff: 0\n", b"diff: 14", "bad_metadata"),
+        ("host/host_start.log", b"diff: 0", b"diff:\0\0", "bad_metadata"),
+    ],
+)
+def test_a_damaged_line_that_still_parses_is_reported(tmp_path, file, old, new, code):
+    planted = Dump()
+    planted.kernel(Op("A"), 100_000, 200_000)
+    dump = planted.write(tmp_path / "PROF")
+    (dump / f"{file}.done").unlink()
+    (dump / file).write_bytes((dump / file).read_bytes().replace(old, new))
+    assert code in diagnostics(msprof_py.parse(dump).database)
