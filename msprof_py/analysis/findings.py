@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from msprof_py.analysis.cluster_summary import RankTime
+from msprof_py.analysis.breakdown import Breakdown
 from msprof_py.analysis.framework import FrameworkTime
 from msprof_py.analysis.members import MAIN_DEVICES
 from msprof_py.analysis.memory import MemoryPeak
-from msprof_py.analysis.project_summary import DeviceTime, Diagnostic, HostTime, OperatorTime, ProjectSummary
+from msprof_py.analysis.project_summary import Diagnostic, HostTime, OperatorTime, ProjectSummary
 from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.units import counted, duration, percent, size
@@ -66,7 +66,7 @@ def project_findings(view: DatabaseView, summary: ProjectSummary, steps: StepRan
 def _device_findings(view: DatabaseView, summary: ProjectSummary, steps: StepRange | None) -> list[Finding | None]:
     accelerators = [device for device in summary.devices if device.device_id >= 0]
     devices = accelerators or summary.devices
-    time = mean_time(devices, sum(device.launch_wait_ns for device in devices))
+    time = mean_time(devices)
     subject = "The device" if len(devices) == 1 else f"The average of the {len(devices)} devices"
     worst = [op for op in summary.collectives[:1] if op.exposed_ns and devices == summary.devices]
     culprit = "".join(f"The most exposed type is {shortened(op.op_type)} ({duration(op.exposed_ns)})." for op in worst)
@@ -82,9 +82,8 @@ def _device_findings(view: DatabaseView, summary: ProjectSummary, steps: StepRan
     ]
 
 
-def mean_time(devices: Sequence[DeviceTime | RankTime], total_launch_wait_ns: float) -> MeanTime:
-    sums = (sum(getattr(device, name) for device in devices) for name in MeanTime._fields[1:])
-    return MeanTime(*(total / len(devices) for total in (total_launch_wait_ns, *sums)))
+def mean_time(devices: Sequence[Breakdown]) -> MeanTime:
+    return MeanTime(*(sum(getattr(device, name) for device in devices) / len(devices) for name in MeanTime._fields))
 
 
 def exposed_communication(time: MeanTime, culprit: str = "") -> Finding | None:

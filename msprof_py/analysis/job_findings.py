@@ -32,10 +32,8 @@ def job_findings(
     if not job.ranks:
         return findings
     chosen = f"job_id = {job.job_id} AND {condition(steps)}"
-    [row] = view.query(
-        f"SELECT total(launch_wait_ns) AS waiting, max(device_id) AS device_id FROM step_breakdown WHERE {chosen}"
-    )
-    time = mean_time(job.ranks, row["waiting"])
+    [row] = view.query(f"SELECT max(device_id) AS device_id FROM step_breakdown WHERE {chosen}")
+    time = mean_time(job.ranks)
     waiting = sum(rank.wait_ns or 0 for rank in job.ranks) / len(job.ranks)
     culprit = f"Of all communication, {duration(waiting)} is waiting for a late rank." if waiting else ""
     fallbacks = [

@@ -1,3 +1,5 @@
+import json
+
 import msprof_py
 from msprof_py.analysis.findings import project_findings
 from msprof_py.analysis.results import open_result
@@ -66,3 +68,20 @@ def test_collectives_on_the_host_do_not_skew_the_device(tmp_path):
     assert [finding.headline for finding in findings(mixed).values()] == [f.headline for f in findings(plain).values()]
     compared = msprof_py.diff(plain, mixed)
     assert (compared.step.change_ns, compared.collectives[0].name) == (0, "barrier")
+
+
+def test_a_jobs_report_counts_the_wait_for_the_host_between_steps(tmp_path):
+    events = []
+    for step, start in ((1, 1000), (2, 2000)):
+        span = {"ph": "X", "pid": 1, "tid": 1, "ts": start, "args": {"correlation": step, "device": 0, "stream": 7}}
+        events += [
+            span | {"cat": "user_annotation", "name": f"ProfilerStep#{step}", "dur": 200, "args": {}},
+            span | {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "dur": 1},
+            span | {"cat": "kernel", "name": "gemm", "pid": 0, "tid": 7, "ts": start + 10, "dur": 90},
+        ]
+    for rank in range(2):
+        trace = {"distributedInfo": {"rank": rank, "world_size": 2}, "traceEvents": events}
+        (tmp_path / f"rank{rank}.json").write_text(json.dumps(trace))
+    msprof_py.batch(tmp_path, workers=1)
+    # The first kernel ends at 1100, and the second is launched at 2000.
+    assert "The host launches too slowly: for 900.00 us" in msprof_py.report(tmp_path).read_text()
