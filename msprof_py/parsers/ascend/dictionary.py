@@ -12,6 +12,12 @@ HASHES, TYPES = "additional.hash_dic", "additional.type_info_dic"
 _LINES = {HASHES: re.compile(r"(\d{1,20}):([^\0]*)"), TYPES: re.compile(r"(\d{1,10}_\d{1,20}):([^\0]*)")}
 
 
+def _lines(kind: str, texts: list[str]) -> list[tuple[str, str] | None]:
+    """The key and text of each line; None for a line that is not of that form."""
+    lines = (line.removesuffix("\r") for text in texts for line in text.split("\n") if line.strip())
+    return [(found[1], found[2]) if (found := _LINES[kind].fullmatch(line)) else None for line in lines]
+
+
 class Dictionary:
     def __init__(self, host: Side | None) -> None:
         self._host = host
@@ -19,12 +25,7 @@ class Dictionary:
 
     @cached_property
     def _entries(self) -> dict[str, dict[str, str]]:
-        return {kind: dict(filter(None, self._lines(kind))) for kind in _LINES}
-
-    def _lines(self, kind: str) -> list[tuple[str, str] | None]:
-        """The key and text of each line; None for a line that is not of that form."""
-        lines = (line.removesuffix("\r") for text in self._texts(kind) for line in text.split("\n") if line.strip())
-        return [(found[1], found[2]) if (found := _LINES[kind].fullmatch(line)) else None for line in lines]
+        return {kind: dict(filter(None, _lines(kind, self._texts(kind)))) for kind in _LINES}
 
     def _texts(self, kind: str) -> list[str]:
         streams = self._host.of(kind) if self._host else []
@@ -32,9 +33,10 @@ class Dictionary:
 
     def check(self, out: Writer) -> None:
         for kind in _LINES:
+            texts = self._texts(kind)
             message = "These lines of the dictionary are damaged and were skipped."
-            out.warn("bad_record", f"host/data/*.{kind}", self._lines(kind).count(None), message)
-            cut = sum(not text.endswith("\n") for text in self._texts(kind) if text)
+            out.warn("bad_record", f"host/data/*.{kind}", _lines(kind, texts).count(None), message)
+            cut = sum(not text.endswith("\n") for text in texts if text)
             message = "The dictionary ends within a line, so its last name may be cut short."
             out.warn("partial_record", f"host/data/*.{kind}", cut, message)
 

@@ -4,13 +4,14 @@ import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from msprof_py.errors import NotAProfileError, ProfileError
 from msprof_py.parsers.ascend.chips import CHIPS, Chip
 from msprof_py.parsers.ascend.clock import Clock
-from msprof_py.parsers.text_files import read_json_object, read_text, whole_number
+from msprof_py.parsers.text_files import json_object, read_text, whole_number
 
 METADATA_FILE = re.compile(r"(info\.json|sample\.json|start_info|end_info|host_start\.log|dev_start\.log)(\.\d+)?")
 _MONOTONIC_MHZ = 1000.0
@@ -38,6 +39,7 @@ class _Files:
     def __init__(self, folder: Path, paths: list[Path]) -> None:
         self._folder = folder
         self._paths = {found[1]: path for path in paths if (found := METADATA_FILE.fullmatch(path.name))}
+        self._text = cache(read_text)
 
     def path(self, name: str) -> Path:
         return self._paths.get(name, self._folder / name)
@@ -45,9 +47,9 @@ class _Files:
     def read(self, name: str) -> dict[str, Any]:
         if name not in self._paths:
             raise ProfileError(f"{self.path(name)}: is missing.")
+        text = self._text(self.path(name))
         if not name.endswith(".log"):
-            return read_json_object(self.path(name))
-        text = read_text(self.path(name))
+            return json_object(text, self.path(name))
         return dict(re.findall(r"^[ \t]*(\w+)[ \t]*[:=][ \t]*(\S+)", text, re.MULTILINE))
 
     def number(self, name: str, key: str) -> int:
@@ -55,6 +57,10 @@ class _Files:
         if value is None:
             raise ProfileError(f"{self.path(name)}: has no usable `{key}`.")
         return value
+
+    def damaged_logs(self) -> list[str]:
+        logs = {path.name: self._text(path) for name, path in self._paths.items() if name.endswith(".log")}
+        return [name for name, text in logs.items() if "\0" in text or not text.endswith("\n")]
 
 
 def read_metadata(folder: Path, paths: list[Path], device_id: int | None) -> Metadata:
@@ -75,9 +81,7 @@ def read_metadata(folder: Path, paths: list[Path], device_id: int | None) -> Met
     with suppress(ProfileError):
         end_ns = min(files.number("end_info", "collectionTimeEnd") * 1000, 2**63 - 1)
     uptime_ns = None if device_id is None else whole_number(files.read("dev_start.log").get("clock_monotonic_raw"))
-    logs = {path.name: read_text(path) for path in paths if ".log" in path.name}
-    damaged = [name for name, text in logs.items() if "\0" in text or not text.endswith("\n")]
-    return Metadata(chip, clock, start_ns, end_ns, info, device, sample or {}, uptime_ns, damaged)
+    return Metadata(chip, clock, start_ns, end_ns, info, device, sample or {}, uptime_ns, files.damaged_logs())
 
 
 def megahertz(value: object) -> float | None:
