@@ -1,6 +1,7 @@
 """Where the time of a run, or of some of its steps, went."""
 
 import msgspec
+import numpy as np
 from sqlalchemy import literal_column
 
 from msprof_py.calculators.common.intervals import Intervals, merge
@@ -26,11 +27,16 @@ class Breakdown(msgspec.Struct):
     launch_wait_ns: int
 
 
-def sum_of_steps(view: DatabaseView, device_id: int, chosen: str) -> dict[str, int]:
-    """The figures over the steps that the SQL `chosen` picks. Time that several of them share counts once."""
-    steps = view.columns(analysed.step_breakdown, where=literal_column(f"{chosen} AND device_id = {device_id:d}"))
-    windows = merge(Intervals(steps.start_ns, steps.end_ns))
-    if steps.span_ns.sum() > windows.total:
-        work = next(work for work in work_by_device(view) if work.device_id == device_id)
-        steps = Lanes.of(work).breakdown(*windows)
-    return {name: int(steps[name].sum()) for name in FIGURES} if steps.length else {}
+def sums_of_steps(view: DatabaseView, chosen: str) -> dict[int, dict[str, int]]:
+    """Each device's figures over the steps that the SQL `chosen` picks. Time that several of them share counts once."""
+    steps = view.columns(analysed.step_breakdown, where=literal_column(chosen))
+    parts, overlapping = {}, {}
+    for device_id in np.unique(steps.device_id).tolist():
+        own = parts[device_id] = steps.take(steps.device_id == device_id)
+        windows = merge(Intervals(own.start_ns, own.end_ns))
+        if own.span_ns.sum() > windows.total:
+            overlapping[device_id] = windows
+    for work in work_by_device(view) if overlapping else ():
+        if work.device_id in overlapping:
+            parts[work.device_id] = Lanes.of(work).breakdown(*overlapping[work.device_id])
+    return {device_id: {name: int(own[name].sum()) for name in FIGURES} for device_id, own in parts.items()}

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from msprof_py.analysis.breakdown import FIGURES, Breakdown, sum_of_steps
+from msprof_py.analysis.breakdown import FIGURES, Breakdown, sums_of_steps
 from msprof_py.analysis.framework import FrameworkTime, framework_times
 from msprof_py.analysis.memory import MemoryPeak, memory_peaks
 from msprof_py.analysis.step_range import StepRange, condition
@@ -137,7 +137,8 @@ def device_times(view: DatabaseView, steps: StepRange | None) -> list[DeviceTime
     )
     if steps is None:
         return runs
-    return [msgspec.structs.replace(run, **sum_of_steps(view, run.device_id, condition(steps))) for run in runs]
+    sums = sums_of_steps(view, condition(steps))
+    return [msgspec.structs.replace(run, **sums[run.device_id]) for run in runs]
 
 
 def collective_times(view: DatabaseView, steps: StepRange | None, top: int) -> list[CollectiveTime]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from sqlalchemy import literal_column
 
-from msprof_py.analysis.breakdown import sum_of_steps
+from msprof_py.analysis.breakdown import sums_of_steps
 from msprof_py.analysis.members import MAIN_DEVICES, Member, members
 from msprof_py.analysis.project_summary import check_steps_exist, host_times
 from msprof_py.analysis.results import open_result
@@ -74,7 +74,8 @@ def workload(database: Path, steps: StepRange | None) -> Workload:
 def _add(load: Workload, view: DatabaseView, member: Member, steps: StepRange | None) -> None:
     own = "1" if member.device_id is None else f"device_id = {member.device_id:d}"
     chosen = f"{own} AND index_id IS NOT NULL AND {condition(steps)}"
-    rows = view.columns(analysed.steps, where=literal_column(f"{chosen} AND {MAIN_DEVICES}"))
+    on_main_devices = f"{chosen} AND {MAIN_DEVICES}"
+    rows = view.columns(analysed.steps, where=literal_column(on_main_devices))
     if not rows.length:
         return
     devices, on_host = np.unique(rows.device_id).tolist(), bool((rows.host_start_ns != NULL).any())
@@ -84,7 +85,10 @@ def _add(load: Workload, view: DatabaseView, member: Member, steps: StepRange | 
     load.has_warnings |= bool(view.query("SELECT 1 FROM diagnostics WHERE severity = 'warning' LIMIT 1"))
     compute_before = load.parts.get("compute", 0)
     for device_id in devices:
-        _add_steps(load, view, device_id, rows.take(rows.device_id == device_id), chosen)
+        _add_steps(load, rows.take(rows.device_id == device_id))
+    for sums in sums_of_steps(view, on_main_devices).values():
+        for part in PARTS:
+            load.parts[part] += sums[f"{part}_ns"]
     if member.label:
         load.compute_by_rank[member.label] = (load.parts.get("compute", 0) - compute_before) / rows.length
     _add_work(load, view, chosen)
@@ -95,17 +99,13 @@ def _add(load: Workload, view: DatabaseView, member: Member, steps: StepRange | 
         load.host_calls[_STEP_NUMBER.sub("", call.name)].add(*figures)
 
 
-def _add_steps(load: Workload, view: DatabaseView, device_id: int, steps: Frame, chosen: str) -> None:
+def _add_steps(load: Workload, steps: Frame) -> None:
     """A device's steps come by their start. They overlap where one launches work that runs well into the next."""
     load.step_ns += merge(Intervals(steps.start_ns, steps.end_ns)).total
     gaps = np.maximum(steps.start_ns[1:] - np.maximum.accumulate(steps.end_ns)[:-1], 0)
     gaps = gaps[(np.diff(steps.index_id) == 1) & (np.diff(steps.model_id) == 0)]
     load.gap_count += len(gaps)
     load.gap_ns += int(gaps.sum())
-
-    figures = sum_of_steps(view, device_id, chosen)
-    for part in PARTS if figures else ():
-        load.parts[part] += figures[f"{part}_ns"]
 
 
 def _add_work(load: Workload, view: DatabaseView, chosen: str) -> None:
