@@ -9,13 +9,13 @@ if TYPE_CHECKING:
     from msprof_py.analysis.compare import diff
     from msprof_py.analysis.sql import query
     from msprof_py.analysis.summarise import summary
-    from msprof_py.cluster.run import batch
     from msprof_py.demonstration import demo
     from msprof_py.exporters.formats import export
     from msprof_py.exporters.html import report
     from msprof_py.pipeline.project import parse, recalculate
+    from msprof_py.scheduling.run import batch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "NotAProfileError",
     "ProfileError",
@@ -33,7 +33,7 @@ __all__ = [
 
 # Loaded on first use, so that `--help` and the recorder do not pay for NumPy and SQLAlchemy.
 _HOMES = {
-    "batch": "cluster.run",
+    "batch": "scheduling.run",
     "demo": "demonstration",
     "diff": "analysis.compare",
     "export": "exporters.formats",

@@ -9,7 +9,7 @@ import msgspec
 from msprof_py.analysis.cluster_summary import ClusterSummary
 from msprof_py.analysis.compare import Comparison
 from msprof_py.analysis.project_summary import ProjectSummary
-from msprof_py.cluster.record import BatchResult
+from msprof_py.scheduling.record import BatchResult
 from msprof_py.store.declare import Schema
 from msprof_py.store.schema import PROJECT
 from msprof_py.store.schema.cluster import CLUSTER

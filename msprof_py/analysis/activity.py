@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import ColumnElement, Table, select
 
-from msprof_py.calculators.common.intervals import Intervals, merge, subtract
+from msprof_py.intervals import Intervals, merge, subtract
 from msprof_py.store.schema import common
 from msprof_py.store.view_model import DatabaseView
 

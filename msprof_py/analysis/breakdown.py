@@ -4,9 +4,9 @@ import msgspec
 import numpy as np
 from sqlalchemy import literal_column
 
-from msprof_py.calculators.common.intervals import Intervals, merge
 from msprof_py.calculators.common.overlap import Lanes
 from msprof_py.calculators.common.work import work_by_device
+from msprof_py.intervals import Intervals, merge
 from msprof_py.store.schema import analysed
 from msprof_py.store.view_model import DatabaseView
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from msprof_py.analysis.step_range import StepRange, condition
-from msprof_py.cluster.ranks import RankList
+from msprof_py.ranks import RankList
+from msprof_py.selection import StepRange, condition
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.units import percent
 

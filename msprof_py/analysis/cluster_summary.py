@@ -9,9 +9,9 @@ import msgspec
 from msprof_py.analysis.breakdown import FIGURES, Breakdown
 from msprof_py.analysis.cluster_advice import Advice, advise
 from msprof_py.analysis.project_summary import check_steps_exist, select
-from msprof_py.analysis.step_range import StepRange, condition
-from msprof_py.cluster.record import Note
 from msprof_py.cluster.stragglers import Straggler, find_stragglers
+from msprof_py.scheduling.record import Note
+from msprof_py.selection import StepRange, condition
 from msprof_py.store.view_model import DatabaseView
 
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import msgspec
 
 from msprof_py.analysis.results import PathArgument, locate
-from msprof_py.analysis.step_range import StepRange, Steps
 from msprof_py.analysis.workload import PARTS, Cost, Workload, workload
-from msprof_py.cluster.op_types import plain_type
 from msprof_py.errors import UsageError
+from msprof_py.op_types import plain_type
+from msprof_py.selection import StepRange, Steps
 
 
 class Run(msgspec.Struct):

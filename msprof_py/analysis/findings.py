@@ -8,7 +8,7 @@ from msprof_py.analysis.framework import FrameworkTime
 from msprof_py.analysis.members import MAIN_DEVICES
 from msprof_py.analysis.memory import MemoryPeak
 from msprof_py.analysis.project_summary import Diagnostic, HostTime, OperatorTime, ProjectSummary
-from msprof_py.analysis.step_range import StepRange, condition
+from msprof_py.selection import StepRange, condition
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.units import counted, duration, percent, size
 

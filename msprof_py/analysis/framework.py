@@ -2,7 +2,7 @@
 
 import msgspec
 
-from msprof_py.analysis.step_range import StepRange, condition
+from msprof_py.selection import StepRange, condition
 from msprof_py.store.schema.framework import STATISTICS
 from msprof_py.store.view_model import DatabaseView
 

@@ -15,9 +15,9 @@ from msprof_py.analysis.findings import (
     warm_up,
 )
 from msprof_py.analysis.project_summary import Diagnostic
-from msprof_py.analysis.step_range import StepRange, condition
-from msprof_py.cluster.ranks import RankList
 from msprof_py.cluster.stragglers import THRESHOLD
+from msprof_py.ranks import RankList
+from msprof_py.selection import StepRange, condition
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.units import counted, duration, percent
 

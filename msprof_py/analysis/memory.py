@@ -5,7 +5,7 @@ from itertools import groupby
 import msgspec
 from sqlalchemy import RowMapping
 
-from msprof_py.analysis.step_range import StepRange, condition
+from msprof_py.selection import StepRange, condition
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.units import duration
 

@@ -8,8 +8,8 @@ import msgspec
 from msprof_py.analysis.breakdown import FIGURES, Breakdown, sums_of_steps
 from msprof_py.analysis.framework import FrameworkTime, framework_times
 from msprof_py.analysis.memory import MemoryPeak, memory_peaks
-from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.errors import UsageError
+from msprof_py.selection import StepRange, condition
 from msprof_py.store.view_model import DatabaseView
 
 Row = TypeVar("Row")

@@ -1,7 +1,7 @@
 from msprof_py.analysis.cluster_summary import ClusterSummary, summarise_cluster
 from msprof_py.analysis.project_summary import ProjectSummary, summarise_project
 from msprof_py.analysis.results import PathArgument, is_cluster, locate, open_result
-from msprof_py.analysis.step_range import StepRange, Steps
+from msprof_py.selection import StepRange, Steps
 
 
 def summary(target: PathArgument, *, steps: Steps = None, top: int = 10) -> ProjectSummary | ClusterSummary:

@@ -12,10 +12,10 @@ from msprof_py.analysis.breakdown import sums_of_steps
 from msprof_py.analysis.members import MAIN_DEVICES, Member, members
 from msprof_py.analysis.project_summary import check_steps_exist, host_times
 from msprof_py.analysis.results import open_result
-from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.arrays import NULL, Frame
-from msprof_py.calculators.common.intervals import Intervals, merge
 from msprof_py.errors import UsageError
+from msprof_py.intervals import Intervals, merge
+from msprof_py.selection import StepRange, condition
 from msprof_py.store.schema import analysed
 from msprof_py.store.view_model import DatabaseView
 

@@ -8,7 +8,7 @@ from msprof_py.cli import terminal
 from msprof_py.cli.arguments import CommunicationOption, ForceOption, JsonOption, WorkersOption
 
 if TYPE_CHECKING:
-    from msprof_py.cluster.record import BatchResult
+    from msprof_py.scheduling.record import BatchResult
 
 _SOME_FAILED = 3
 
@@ -74,7 +74,7 @@ def command(
 def _describe(result: "BatchResult", job_depth: int | None) -> list[str]:
     from msprof_py.analysis.cluster_summary import ClusterSummary
     from msprof_py.cli.cluster_text import brief
-    from msprof_py.cluster.record import describe_skipped
+    from msprof_py.scheduling.record import describe_skipped
     from msprof_py.units import counted
 
     counts = {"parsed": result.parsed, "unchanged": result.unchanged, "left for the next run": result.deferred}

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from msprof_py.analysis.cluster_summary import ClusterSummary, JobSummary, RankTime
 from msprof_py.cli.terminal import paragraph, section, table
-from msprof_py.cluster.ranks import RankList
-from msprof_py.cluster.record import Note
 from msprof_py.cluster.stragglers import THRESHOLD
+from msprof_py.ranks import RankList
+from msprof_py.scheduling.record import Note
 from msprof_py.units import counted, duration, percent, size
 
 _BRIEF_JOBS = 10

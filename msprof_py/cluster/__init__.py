@@ -1,1 +1,1 @@
-"""Many projects at once: batch runs, and what only a look across ranks can tell."""
+"""What only a look across the ranks of a job can tell."""

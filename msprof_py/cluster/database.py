@@ -7,9 +7,9 @@ from sqlalchemy import Connection
 
 from msprof_py.cluster.job_tables import JobWriter, write_notes
 from msprof_py.cluster.jobs import Entry, captures
-from msprof_py.cluster.ranks import RankList
 from msprof_py.errors import UsageError
 from msprof_py.files import replacing
+from msprof_py.ranks import RankList
 from msprof_py.store.database import create_all, writing
 from msprof_py.store.schema.cluster import CLUSTER
 from msprof_py.store.writer import Diagnostic
@@ -55,3 +55,11 @@ def _copy_jobs(connection: Connection, old_and_new_ids: list[tuple[int, int]]) -
         connection.exec_driver_sql(
             f"INSERT INTO main.{table.name} SELECT {columns} FROM old.{table.name} CROSS JOIN kept ON old_id = job_id"
         )
+
+
+def write_lone_job(draft: Path, project: Path, database: Path) -> None:
+    """Write the job tables of one project on its own, so that readers can treat it as a job like any other."""
+    [ranks, *_] = captures([Entry(project, database)], None)
+    with writing(draft) as connection:
+        create_all(connection, CLUSTER)
+        JobWriter(connection, 1, ranks).write(project.name, ".", draft.parent, None)

@@ -16,11 +16,11 @@ from msprof_py.cluster.jobs import Rank
 from msprof_py.cluster.links import SlowSender, link_matrix
 from msprof_py.cluster.matching import Matched, count_time_once, match_group
 from msprof_py.cluster.rank_data import read_rank, write_rank
-from msprof_py.cluster.ranks import RankList
 from msprof_py.cluster.stragglers import find_stragglers
 from msprof_py.cluster.topology import find_topology
 from msprof_py.cluster.traffic import Traffic
 from msprof_py.errors import ProfileError
+from msprof_py.ranks import RankList
 from msprof_py.store.columns import insert
 from msprof_py.store.schema import cluster
 from msprof_py.store.schema.cluster import CLUSTER

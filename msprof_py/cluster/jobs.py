@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from msprof_py.cluster.claims import rank_in_name
-from msprof_py.cluster.ranks import RankList
 from msprof_py.errors import ProfileError, ProjectChangedError
+from msprof_py.ranks import RankList
 from msprof_py.store.database import reading_result
 from msprof_py.store.schema import PROJECT
 from msprof_py.store.view_model import DatabaseView

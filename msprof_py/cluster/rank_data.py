@@ -6,9 +6,9 @@ import numpy as np
 from sqlalchemy import Table
 
 from msprof_py.arrays import NULL, Frame, Ints, encode, find, group_by, match, pick
-from msprof_py.calculators.common.intervals import Intervals, covered, merge
 from msprof_py.cluster.jobs import Rank
-from msprof_py.cluster.op_types import Pattern, pattern_of
+from msprof_py.intervals import Intervals, covered, merge
+from msprof_py.op_types import Pattern, pattern_of
 from msprof_py.store.database import reading_result
 from msprof_py.store.schema import PROJECT, analysed, cluster, common
 from msprof_py.store.view_model import DatabaseView
@@ -22,6 +22,8 @@ class RankData(NamedTuple):
     run: Frame
     steps: Frame
     """`step_breakdown`, by time."""
+    periods: Frame
+    """`period_breakdown`, in the same order."""
     origin_ns: int
     """The first moment of which the capture tells."""
     ops: Frame
@@ -54,6 +56,7 @@ def read_rank(rank: Rank) -> RankData:
         return RankData(
             run,
             steps,
+            own(analysed.period_breakdown),
             int(min(starts, default=0)),
             ops,
             _operator_times(view, own(analysed.operator_times, "step_id", "operator_id", "count", "total_ns"), marks),
@@ -94,6 +97,7 @@ def write_rank(
     ids = {"job_id": job_id, "rank_id": rank_id}
     out.write(cluster.rank_breakdown, **ids, **data.run, bubble_ns=_bubbles(data.ops, data.run))
     out.write(cluster.step_breakdown, **ids, **data.steps, bubble_ns=_bubbles(data.ops, data.steps))
+    out.write(cluster.period_breakdown, **ids, **data.periods, bubble_ns=_bubbles(data.ops, data.periods))
     out.write(
         cluster.step_communication, **ids, **_step_communication(data.ops.take(data.ops.step != NULL), data.steps)
     )

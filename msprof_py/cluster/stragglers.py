@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from msprof_py.cluster.ranks import RankList
+from msprof_py.ranks import RankList
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.units import duration, percent
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, encode, group_by, order_by, run_starts
-from msprof_py.cluster.op_types import Pattern, plain_type
 from msprof_py.cluster.rank_data import RankData
+from msprof_py.op_types import Pattern, plain_type
 
 
 class GroupKey(NamedTuple):

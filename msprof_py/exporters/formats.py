@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from msprof_py.analysis.members import members
 from msprof_py.analysis.results import PathArgument, is_cluster, locate
-from msprof_py.analysis.step_range import StepRange, Steps
 from msprof_py.errors import ProfileError, UsageError, cannot_write
 from msprof_py.exporters.destination import check_destination, project_of
 from msprof_py.exporters.options import ExportOptions
+from msprof_py.selection import StepRange, Steps
 
 
 class Format(NamedTuple):

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 
-from msprof_py.analysis.step_range import StepRange
+from msprof_py.selection import StepRange
 
 
 @dataclass(frozen=True)

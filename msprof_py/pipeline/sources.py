@@ -1,7 +1,9 @@
 """The kinds of input, and the calculators that follow each."""
 
 from msprof_py.calculators.ascend import ASCEND_CALCULATORS
+from msprof_py.calculators.checks import CHECK_CALCULATORS
 from msprof_py.calculators.common import COMMON_CALCULATORS
+from msprof_py.calculators.efficiency import EFFICIENCY_CALCULATORS
 from msprof_py.parsers import chrome, msprof_db, onednn, recording, torch_npu
 from msprof_py.parsers.ascend import source as ascend
 from msprof_py.stages import Calculator
@@ -14,4 +16,6 @@ COMPANIONS = (torch_npu.COMPANION, recording.COMPANION)
 
 def calculators_for(source: str) -> list[Calculator]:
     specific = ASCEND_CALCULATORS if source == ascend.SOURCE.name else ()
-    return [calculator() for calculator in (*specific, *COMMON_CALCULATORS)]
+    return [
+        calculator() for calculator in (*specific, *COMMON_CALCULATORS, *CHECK_CALCULATORS, *EFFICIENCY_CALCULATORS)
+    ]

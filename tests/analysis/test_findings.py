@@ -3,7 +3,7 @@ import json
 import msprof_py
 from msprof_py.analysis.findings import project_findings
 from msprof_py.analysis.results import open_result
-from msprof_py.analysis.step_range import StepRange
+from msprof_py.selection import StepRange
 from msprof_py.store.schema import common
 from tests.planted_run import at, planted_run
 from tests.support import plant_ops, plant_tasks, planted_database

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from msprof_py.calculators.common.intervals import Intervals, covered, intersect, margins, merge, subtract
+from msprof_py.intervals import Intervals, covered, intersect, margins, merge, subtract
 
 spans = st.lists(st.tuples(st.integers(-20, 40), st.integers(0, 12)).map(lambda s: (s[0], s[0] + s[1])), max_size=10)
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from msprof_py import UsageError, batch
 from msprof_py.cluster.claims import rank_in_name
-from msprof_py.cluster.ranks import RankList
+from msprof_py.ranks import RankList
 from tests.cluster.traces import statuses, stragglers, write_job, write_trace
 from tests.support import diagnostics, rows
 

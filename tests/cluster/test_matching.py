@@ -7,7 +7,7 @@ from msprof_py import summary
 from msprof_py.arrays import NULL, Frame
 from msprof_py.cluster import matching
 from msprof_py.cluster.alignment import align
-from msprof_py.cluster.op_types import Pattern, pattern_of
+from msprof_py.op_types import Pattern, pattern_of
 from msprof_py.store.schema import analysed
 from tests.cluster.planted import plant_group, planted_cluster
 from tests.cluster.traces import stragglers

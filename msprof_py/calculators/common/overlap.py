@@ -3,8 +3,8 @@ from typing import NamedTuple
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, pick
-from msprof_py.calculators.common.intervals import Intervals, covered, intersect, margins, merge, subtract
 from msprof_py.calculators.common.work import WORK_TABLES, DeviceWork, step_of, work_by_device
+from msprof_py.intervals import Intervals, covered, intersect, margins, merge, subtract
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import analysed, common
 from msprof_py.store.view_model import ViewModel
@@ -48,7 +48,10 @@ class ParallelOverlap(Calculator):
     """Merges all compute intervals of a device, and measures ops, steps and the run against that union."""
 
     reads = (*WORK_TABLES, analysed.steps)
-    writes = (analysed.operator_overlap, analysed.computation_time, analysed.run_breakdown, analysed.step_breakdown)
+    writes = (
+        *(analysed.operator_overlap, analysed.computation_time),
+        *(analysed.run_breakdown, analysed.step_breakdown, analysed.period_breakdown),
+    )
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
         all_steps = view.columns(analysed.steps)
@@ -76,6 +79,8 @@ def _write_steps(lanes: Lanes, steps: Frame, out: Writer) -> None:
     message = "Step windows overlap by this many nanoseconds, which count for each step but once for the run."
     out.inform("steps_overlap", "steps", shared, message)
     out.write(analysed.step_breakdown, **ids, **figures)
+    periods = lanes.breakdown(steps.period_start_ns, steps.period_start_ns + steps.period_ns)
+    out.write(analysed.period_breakdown, **ids, **periods)
     out.write(analysed.computation_time, **ids, step_time=figures.span_ns, computation_time=figures.compute_ns)
 
 

@@ -26,7 +26,29 @@ class StepWindows(Calculator):
                 steps = _from_host_marks(work, host_steps, out)
             if not steps.length:
                 steps = _whole_run(work)
-            out.write(analysed.steps, device_id=work.device_id, **steps.take(np.argsort(steps.start_ns, kind="stable")))
+            steps = steps.take(np.argsort(steps.start_ns, kind="stable"))
+            out.write(analysed.steps, device_id=work.device_id, **steps, **_periods(work, steps))
+
+
+def _periods(work: DeviceWork, steps: Frame) -> Frame:
+    """A step is done when the host has left it and the device has finished its work. The next one begins there."""
+    if "host_start_ns" in steps:
+        order, done = np.argsort(steps.host_start_ns, kind="stable"), np.maximum(steps.end_ns, steps.host_end_ns)
+        first = _first_period_start(work, steps.take(order[:1]))
+    else:
+        order, done, first = np.argsort(steps.end_ns, kind="stable"), steps.end_ns, steps.start_ns.min()
+    edges = np.maximum.accumulate(np.append(first, done[order]))
+    place = np.argsort(order)
+    return Frame(period_start_ns=edges[place], period_ns=np.diff(edges)[place])
+
+
+def _first_period_start(work: DeviceWork, step: Frame) -> int:
+    """Where the host runs ahead, the device is still busy with earlier work when the host begins the first step."""
+    tasks = work.bounding()
+    is_earlier = (tasks.request_ns < step.host_start_ns) & (tasks.start_ns < step.end_ns)
+    is_earlier &= (tasks.request_ns != NULL) | (tasks.start_ns < step.start_ns)
+    busy_until = tasks.end_ns[is_earlier].max(initial=0) if work.device_id != common.HOST_DEVICE else 0
+    return int(max(min(step.host_start_ns[0], step.start_ns[0]), min(busy_until, step.end_ns[0])))
 
 
 def _from_host_marks(work: DeviceWork, marks: Frame, out: Writer) -> Frame:

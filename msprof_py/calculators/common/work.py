@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, find, neighbours, pick, run_starts
-from msprof_py.calculators.common.intervals import Intervals
+from msprof_py.intervals import Intervals
 from msprof_py.store.schema import common
 from msprof_py.store.view_model import ViewModel
 

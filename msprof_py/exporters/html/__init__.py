@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from msprof_py.analysis.results import PathArgument, is_cluster, locate, open_result
-from msprof_py.analysis.step_range import StepRange, Steps
 from msprof_py.exporters.destination import check_destination
 from msprof_py.exporters.html.cluster import cluster_page
 from msprof_py.exporters.html.project import project_page
 from msprof_py.files import replacing
+from msprof_py.selection import StepRange, Steps
 
 
 def report(target: PathArgument, output: PathArgument | None = None, *, steps: Steps = None) -> Path:

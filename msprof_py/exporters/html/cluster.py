@@ -14,7 +14,6 @@ from msprof_py.analysis.job_findings import job_findings
 from msprof_py.analysis.members import Member, cluster_members
 from msprof_py.analysis.project_summary import Diagnostic, select, summarise_project
 from msprof_py.analysis.results import open_result
-from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.arrays import Array, Frame, match, pick
 from msprof_py.exporters.html import job_tables, tables
 from msprof_py.exporters.html.grids import Axis
@@ -29,6 +28,7 @@ from msprof_py.exporters.html.steps import (
     strip_section,
     typical_row,
 )
+from msprof_py.selection import StepRange, condition
 from msprof_py.store.schema import cluster
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.units import counted

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from msprof_py.analysis.cluster_summary import JobSummary, RankTime
-from msprof_py.cluster.ranks import RankList
 from msprof_py.exporters.html.page import Section, table_section, whole
+from msprof_py.ranks import RankList
 from msprof_py.units import duration, percent
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from msprof_py.analysis.findings import memory_peak, shortened
 from msprof_py.analysis.memory import MemoryPeak
-from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.arrays import Frame, order_by, run_starts
 from msprof_py.exporters.html.page import Section, table_section, whole
+from msprof_py.selection import StepRange, condition
 from msprof_py.store.schema.resources import memory
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.units import size

@@ -9,7 +9,6 @@ from msprof_py.analysis.activity import activity
 from msprof_py.analysis.findings import project_findings, shortened
 from msprof_py.analysis.members import MAIN_DEVICES
 from msprof_py.analysis.project_summary import ProjectSummary, summarise_project
-from msprof_py.analysis.step_range import StepRange, condition
 from msprof_py.arrays import Frame, encode
 from msprof_py.exporters.html import tables
 from msprof_py.exporters.html.grids import Axis
@@ -24,6 +23,7 @@ from msprof_py.exporters.html.steps import (
     strip_section,
     typical_row,
 )
+from msprof_py.selection import StepRange, condition
 from msprof_py.store.schema import analysed
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.units import counted

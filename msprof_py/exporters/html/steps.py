@@ -7,9 +7,9 @@ import numpy as np
 
 from msprof_py.analysis.activity import Activity
 from msprof_py.arrays import Array, Frame, group_by, order_by, run_starts
-from msprof_py.calculators.common.intervals import covered
 from msprof_py.exporters.html.grids import Axis, Layer, binning_note, grid
 from msprof_py.exporters.html.page import Section
+from msprof_py.intervals import covered
 from msprof_py.units import duration
 
 PARTS = {"Compute": "compute_ns", "Exposed communication": "exposed_communication_ns", "Idle": "free_ns"}

@@ -12,8 +12,6 @@ from msprof_py import __version__
 from msprof_py.analysis.members import Member, members
 from msprof_py.analysis.project_summary import check_steps_exist
 from msprof_py.analysis.results import open_result
-from msprof_py.analysis.step_range import StepRange, condition
-from msprof_py.cluster.ranks import RankList
 from msprof_py.errors import UsageError
 from msprof_py.exporters.options import ExportOptions
 from msprof_py.exporters.timeline.counters import write_counters
@@ -22,6 +20,8 @@ from msprof_py.exporters.timeline.device import Device
 from msprof_py.exporters.timeline.events import EventFile, compact
 from msprof_py.exporters.timeline.host import Host
 from msprof_py.files import replacing
+from msprof_py.ranks import RankList
+from msprof_py.selection import StepRange, condition
 from msprof_py.store.schema.common import HOST_DEVICE
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.units import duration

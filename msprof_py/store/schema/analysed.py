@@ -63,6 +63,8 @@ steps = PROJECT.table(
     integer("end_ns", "End."),
     integer("host_start_ns", "Start on the host, if the step was marked there.", null=True),
     integer("host_end_ns", "End on the host.", null=True),
+    integer("period_start_ns", "When the step before it was done, on the host and on the device."),
+    integer("period_ns", "The step by a stopwatch. A device's periods follow each other with no gap and no overlap."),
     ids="serial",
 )
 operator_overlap = PROJECT.table(
@@ -104,6 +106,16 @@ step_breakdown = PROJECT.table(
     *breakdown_columns(),
     integer("start_ns", "Start of the step."),
     integer("end_ns", "End of the step."),
+)
+period_breakdown = PROJECT.table(
+    "period_breakdown",
+    "Where each step's time went, by a stopwatch: `span_ns` is the step's `period_ns`, so waits between steps count.",
+    integer("device_id", "The device."),
+    integer("model_id", "The graph."),
+    integer("index_id", "Number of the step."),
+    *breakdown_columns(),
+    integer("start_ns", "Start of the period."),
+    integer("end_ns", "End of the period."),
 )
 operator_times = PROJECT.table(
     "operator_times",

@@ -2,12 +2,20 @@
 
 from typing import Any
 
-from sqlalchemy import Column
+from sqlalchemy import Column, Connection
 
 from msprof_py.store.declare import Field, Schema, fields_of, integer, real, text
+from msprof_py.store.migration import add_what_is_missing
 from msprof_py.store.schema.analysed import breakdown_columns
 
-CLUSTER = Schema("cluster", application_id=0x6D737063)
+
+def _to_version_2(connection: Connection) -> None:
+    """Version 1 knew no periods. The steps' windows are the nearest that it has."""
+    add_what_is_missing(connection, CLUSTER)
+    connection.exec_driver_sql("INSERT INTO period_breakdown SELECT * FROM step_breakdown")
+
+
+CLUSTER = Schema("cluster", application_id=0x6D737063, migrations=[_to_version_2])
 CLUSTER_DATABASE_NAME = "cluster.db"
 
 
@@ -98,6 +106,17 @@ step_breakdown = CLUSTER.table(
     *breakdown_columns(),
     integer("start_ns", "Start of the step, by the rank's own clock."),
     integer("end_ns", "End of the step."),
+    integer("bubble_ns", "Exposed communication that was spent in pipeline receives."),
+)
+period_breakdown = CLUSTER.table(
+    "period_breakdown",
+    "Where each step of each rank went, by a stopwatch: `span_ns` is the step's `period_ns`.",
+    *_rank(),
+    _device(),
+    *_step(),
+    *breakdown_columns(),
+    integer("start_ns", "Start of the period, by the rank's own clock."),
+    integer("end_ns", "End of the period."),
     integer("bubble_ns", "Exposed communication that was spent in pipeline receives."),
 )
 step_communication = CLUSTER.table(
@@ -221,7 +240,8 @@ CLUSTER.view(
     "steps",
     "The steps of each rank.",
     *fields_of(step_breakdown, "s", "job_id", "rank_id", "device_id", "model_id", "index_id", "start_ns", "end_ns"),
-    source="step_breakdown s",
+    Field("period_ns", "p.span_ns", "The step by a stopwatch."),
+    source="step_breakdown s JOIN period_breakdown p USING (job_id, rank_id, model_id, index_id)",
 )
 CLUSTER.view(
     "operator_times",

@@ -1,8 +1,10 @@
 """The tables that every source ends in."""
 
 from msprof_py.store.declare import Schema, given_id, integer, real, text
+from msprof_py.store.migration import add_what_is_missing
 
 PROJECT = Schema("project", application_id=0x6D737070)
+PROJECT.migrations.append(lambda connection: add_what_is_missing(connection, PROJECT))
 NO_MODEL = 0xFFFFFFFF
 """The model id of work that belongs to no compiled graph, as in the official tables."""
 HOST_DEVICE = -1

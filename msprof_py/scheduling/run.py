@@ -16,17 +16,17 @@ from msprof_py import __version__
 from msprof_py.cluster.claims import ranks_in_metadata
 from msprof_py.cluster.database import write_cluster
 from msprof_py.cluster.jobs import Entry, job_folder
-from msprof_py.cluster.ledger import Ledger, digest, stamp
-from msprof_py.cluster.ranks import RankList, Ranks
-from msprof_py.cluster.record import BatchResult, JobRecord, Note, Outcome, ProjectRecord, describe_skipped
-from msprof_py.cluster.remote import run_on_dask
-from msprof_py.cluster.schedule import Task, decoded_size, run_locally
-from msprof_py.cluster.walk import Tree, walk
 from msprof_py.errors import NotAProfileError, ProfileError, ProjectChangedError, UsageError
 from msprof_py.files import sweep
 from msprof_py.pipeline.discovery import Project, default_database, not_a_profile
 from msprof_py.pipeline.options import parse_options
 from msprof_py.pipeline.project import stored_fingerprint
+from msprof_py.ranks import RankList, Ranks
+from msprof_py.scheduling.ledger import Ledger, digest, stamp
+from msprof_py.scheduling.record import BatchResult, JobRecord, Note, Outcome, ProjectRecord, describe_skipped
+from msprof_py.scheduling.remote import run_on_dask
+from msprof_py.scheduling.schedule import Task, decoded_size, run_locally
+from msprof_py.scheduling.walk import Tree, walk
 from msprof_py.stages import ParseOptions
 from msprof_py.store.database import check_version, is_of, reading_result
 from msprof_py.store.schema.cluster import CLUSTER, CLUSTER_DATABASE_NAME

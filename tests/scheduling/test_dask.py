@@ -11,7 +11,7 @@ from contextlib import ExitStack
 import pytest
 
 from msprof_py import ProfileError, batch
-from msprof_py.cluster import remote
+from msprof_py.scheduling import remote
 from tests.cluster.traces import scratch_folders, sorted_contents, write_job
 from tests.support import contents
 

@@ -12,9 +12,10 @@ import pytest
 from filelock import FileLock
 
 from msprof_py import NotAProfileError, ProfileError, UsageError, batch, export, parse, summary
-from msprof_py.cluster import database, schedule, walk
-from msprof_py.cluster.record import BatchResult
+from msprof_py.cluster import database
 from msprof_py.pipeline import project
+from msprof_py.scheduling import schedule, walk
+from msprof_py.scheduling.record import BatchResult
 from tests.cluster.traces import (
     age,
     outcomes,

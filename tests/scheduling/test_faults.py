@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from msprof_py import batch
-from msprof_py.cluster import schedule
 from msprof_py.pipeline import project
+from msprof_py.scheduling import schedule
 from tests.cluster.traces import scratch_folders, snapshot, sorted_contents, statuses, write_job
 from tests.support import COMMAND, ROOT, diagnostics, rows, run, without_root
 
@@ -22,7 +22,7 @@ from tests.support import COMMAND, ROOT, diagnostics, rows, run, without_root
 VICTIMS = """
 import os, signal, sys
 from importlib import import_module
-import msprof_py.cluster.run, msprof_py.analysis.summarise
+import msprof_py.scheduling.run, msprof_py.analysis.summarise
 from msprof_py.cli import main
 from msprof_py.store.schema import PROJECT
 PROJECT.statements()
@@ -50,14 +50,14 @@ for line in sys.stdin:
     main()
 """
 MOMENTS = [
-    ("msprof_py.cluster.walk:identify", 2),
+    ("msprof_py.scheduling.walk:identify", 2),
     ("msprof_py.pipeline.workers:Workers:start", 2),
     ("msprof_py.pipeline.project:run_stages", 1),
     ("msprof_py.pipeline.project:_check_unchanged", 1),
     ("msprof_py.pipeline.workers:Workers:next_answer", 2),
     ("msprof_py.cluster.job_tables:read_rank", 2),
     ("msprof_py.cluster.database:write_notes", 1),
-    ("msprof_py.cluster.ledger:Ledger:save", 1),
+    ("msprof_py.scheduling.ledger:Ledger:save", 1),
 ]
 
 

@@ -1,0 +1,20 @@
+"""The part of a migration that follows from the declarations."""
+
+from sqlalchemy import Connection
+
+from msprof_py.store.declare import Schema
+
+
+def add_what_is_missing(connection: Connection, schema: Schema) -> None:
+    """Add the tables and columns that an older database lacks, empty, and give it today's views."""
+    for name in connection.exec_driver_sql("SELECT name FROM sqlite_master WHERE type = 'view'").scalars().all():
+        connection.exec_driver_sql(f'DROP VIEW "{name.replace(chr(34), chr(34) * 2)}"')
+    for table in schema.metadata.tables.values():
+        present = {row[1] for row in connection.exec_driver_sql(f'PRAGMA table_info("{table.name}")')}
+        if not present:
+            table.create(connection)
+        for column in table.c if present else ():
+            if column.name not in present:
+                connection.exec_driver_sql(f'ALTER TABLE "{table.name}" ADD COLUMN {column.name} {column.type}')
+    for view in schema.views:
+        connection.exec_driver_sql(view.ddl)
