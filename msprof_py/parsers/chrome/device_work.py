@@ -3,9 +3,9 @@
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, match, neighbours, pick
-from msprof_py.parsers.chrome.dialect import Collective, Columns, Iteration, Primitive, Span, Task
+from msprof_py.parsers.chrome.dialect import Collective, Columns, Iteration, Primitive, Span, Sync, Task
 from msprof_py.parsers.chrome.meanings import Meanings
-from msprof_py.store.schema import analysed, common
+from msprof_py.store.schema import analysed, common, traces
 from msprof_py.store.writer import Writer
 
 _NO_CONTEXT = 0xFFFFFFFF
@@ -35,7 +35,18 @@ def write_device_work(events: Frame, launches: Frame, marks: Frame, meanings: Me
         {"start_ns": row.start_ns, "end_ns": row.end_ns} | meanings.roles[row.form]._asdict() for row in marked.rows()
     ]
     out.write_rows(analysed.iterations, times)
+    _write_syncs(events.take(meanings.mask(Sync)[events.form]), launches, meanings, out)
     return int(np.count_nonzero(tasks.span_id == NULL))
+
+
+def _write_syncs(syncs: Frame, launches: Frame, meanings: Meanings, out: Writer) -> None:
+    out.write(
+        traces.device_syncs,
+        **syncs.only("device_id", "span_id", "start_ns", "end_ns"),
+        **{name: meanings.field(name)[syncs.form] for name in ("waiting_stream_id", "awaited_stream_id")},
+        kind=[meanings.roles[form].kind for form in syncs.form.tolist()],
+        record_span_id=pick(launches.id, match([launches.link], [syncs.record_link])),
+    )
 
 
 def _write_tasks(tasks: Frame, in_collective: Mask, meanings: Meanings, out: Writer) -> Ints:

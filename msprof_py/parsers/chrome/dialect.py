@@ -55,6 +55,15 @@ class Iteration(NamedTuple):
     index_id: int
 
 
+class Sync(NamedTuple):
+    """Says what a host call or a stream waited for."""
+
+    device_id: int
+    kind: str
+    waiting_stream_id: int
+    awaited_stream_id: int
+
+
 class Allocation(NamedTuple):
     """A block of memory is allocated or freed."""
 
@@ -77,7 +86,7 @@ class LeftOut(NamedTuple):
     reason: str
 
 
-Role = Span | Task | Collective | Primitive | Iteration | Allocation | MemorySample | Counter | LeftOut | None
+Role = Span | Task | Collective | Primitive | Iteration | Sync | Allocation | MemorySample | Counter | LeftOut | None
 """None is for events that say nothing that the other events do not."""
 SPAN_PHASES = frozenset("XBEbe")
 INSTANT_PHASES = frozenset("iI")

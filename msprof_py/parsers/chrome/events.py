@@ -1,5 +1,6 @@
 """Events as columns. What repeats from event to event is a form, which is kept, and later interpreted, once."""
 
+import re
 import zlib
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -17,6 +18,7 @@ from msprof_py.parsers.text_stream import Tally
 FIGURES = {
     "link": "correlation",
     "connection": "connection_id",
+    "record_link": "wait_on_cuda_event_record_corr_id",
     "handover": "correlation_id",
     "sequence_number": "Sequence number",
     "sequence": "Seq",
@@ -30,11 +32,14 @@ FIGURES = {
 """Columns for the integer args that differ in every event."""
 LAYER_FIGURES = ("layer_sequence_index", "allocated_memory", "peak_memory")
 """go-pytorch writes these beside the name."""
+SCALAR_ARGS = ("Concrete Inputs", "Input Strides")
+"""Kept only for the operators of `_COUNTS_FLOPS`. For the others they would multiply the forms and tell us nothing."""
+_COUNTS_FLOPS = re.compile(r"attention|attn|sdpa|fmha|flash|conv(?!er)|mm(?![a-z])|matmul|linear|einsum", re.IGNORECASE)
 LATEST_NS = 2**62
 LONGEST_NS = 2**50
 """13 days. A longer dur is a difference from a time that was never set."""
 _FLOW_PHASES = frozenset("stf")
-_FRAME, _CALL, _NO_CATEGORY, _METADATA, _COUNTER, _ASYNC = (1 << bit for bit in range(6))
+_FRAME, _CALL, _NO_CATEGORY, _METADATA, _COUNTER, _ASYNC, _SCALARS = (1 << bit for bit in range(7))
 # Frames and calls are most of a file. A frame's args are ids that nesting makes redundant, and a call's repeat those
 # of its kernel, so neither are part of a form.
 _CATEGORY_TRAITS = {"python_function": _FRAME, "cuda_runtime": _CALL, "cuda_driver": _CALL, None: _NO_CATEGORY}
@@ -108,6 +113,10 @@ def _args_decoder(keys: dict[str, str], kind: Any, default: object) -> msgspec.j
     return msgspec.json.Decoder(list[struct])  # type: ignore[valid-type]
 
 
+def _raw_args_decoder(keys: Sequence[str]) -> msgspec.json.Decoder[Any]:
+    return _args_decoder({f"key{index}": key for index, key in enumerate(keys)}, msgspec.Raw, msgspec.Raw(b"null"))
+
+
 class _Codes(dict[Any, int]):
     def __missing__(self, key: Any) -> int:
         self[key] = len(self)
@@ -123,7 +132,9 @@ class _HeadCodes(_Codes):
         self.traits = bytearray()
 
     def __missing__(self, head: tuple[Any, ...]) -> int:
-        self.traits.append(_PHASE_TRAITS.get(head[0], 0) | _CATEGORY_TRAITS.get(head[1], 0))
+        phase, category, name = head[:3]
+        has_scalars = category == "cpu_op" and _COUNTS_FLOPS.search(str(name)) is not None
+        self.traits.append(_PHASE_TRAITS.get(phase, 0) | _CATEGORY_TRAITS.get(category, 0) | _SCALARS * has_scalars)
         return super().__missing__(head)
 
 
@@ -143,8 +154,8 @@ class EventDecoder:
     """Gives each event the columns form, start_ns and duration_ns, and those figures that its block has."""
 
     def __init__(self, form_args: Iterable[str]) -> None:
-        keys = {f"key{index}": key for index, key in enumerate(sorted(set(form_args)))}
-        self._form_args = _args_decoder(keys, msgspec.Raw, msgspec.Raw(b"null"))
+        keys = sorted(set(form_args))
+        self._form_args = {0: _raw_args_decoder(keys), _SCALARS: _raw_args_decoder([*keys, *SCALAR_ARGS])}
         self._figures = _args_decoder(FIGURES, Any, NULL)
         self._heads, self._args, self._forms = _HeadCodes(), _ArgsCodes(), _Codes()
         self.untimed, self.at_zero, self.no_duration = Tally(), Tally(), Tally()
@@ -203,8 +214,9 @@ class EventDecoder:
     def _read_form_args(self, events: list[_Event], traits: Array, columns: Frame) -> Ints:
         """A code for each event's args. Written out again without the figures, equal args are equal lines."""
         codes = np.zeros(len(events), np.int64)
-        rows, chosen = _select(events, traits & (_FRAME | _CALL | _COUNTER) == 0)
-        codes[rows] = self._args.of(_ENCODER.encode_lines(_decode_args(self._form_args, chosen)).split(b"\n")[:-1])
+        for trait, decoder in self._form_args.items():
+            rows, chosen = _select(events, traits & (_FRAME | _CALL | _COUNTER | _SCALARS) == trait)
+            codes[rows] = self._args.of(_ENCODER.encode_lines(_decode_args(decoder, chosen)).split(b"\n")[:-1])
         rows, counters = _select(events, traits & _COUNTER != 0)
         if counters:
             values, described = zip(*map(_read_counter, _decode_args(_OBJECTS, counters)), strict=True)

@@ -21,6 +21,7 @@ from msprof_py.parsers.chrome.dialect import (
     LeftOut,
     Primitive,
     Span,
+    Sync,
     Task,
     Trace,
     objects_in,
@@ -36,13 +37,19 @@ from msprof_py.parsers.chrome.spans import HostSpans
 from msprof_py.parsers.chrome.unset_times import UnsetTimes
 from msprof_py.parsers.text_stream import EPOCH_LIKE_NS, open_text
 from msprof_py.stages import ParseOptions, Parser
-from msprof_py.store.schema import analysed, common, resources
+from msprof_py.store.schema import analysed, common, resources, traces
 from msprof_py.store.writer import Writer
 
 _EVENTS_PER_WRITE = 50_000
-_DEVICE_COLUMNS = ("form", "start_ns", "end_ns", "link", "task_id", "context_id", "sequence")
+_DEVICE_COLUMNS = ("form", "start_ns", "end_ns", "link", "record_link", "task_id", "context_id", "sequence")
 _ABSENT = dict.fromkeys((*FIGURES, *LAYER_FIGURES, "async_id"), np.int64(NULL)) | {"value": np.float64(np.nan)}
 _FAR_FROM_ZERO_NS = 10**8
+_PROPERTIES = {
+    "multiprocessors": "numSms",
+    "memory_bytes": "totalGlobalMem",
+    "compute_major": "computeMajor",
+    "compute_minor": "computeMinor",
+}
 
 
 class Clock(NamedTuple):
@@ -58,7 +65,7 @@ class TraceParser(Parser):
     writes = (
         *(common.capture, common.devices, common.threads, common.host_steps, analysed.iterations),
         *(common.span_kinds, common.span_records, common.span_details, common.span_causes),
-        *(common.operators, common.task_records),
+        *(common.operators, common.task_records, traces.device_syncs, traces.device_properties),
         *(common.communication_ops, common.communication_tasks, common.primitives),
         *(resources.memory, resources.allocations, resources.counter_kinds, resources.counter_samples),
     )
@@ -181,7 +188,7 @@ class TraceParser(Parser):
     def _write_events(self, blocks: Iterator[Frame], meanings: Meanings, out: Writer) -> tuple[int, int]:
         """Return the first and the last time."""
         spans, samples = HostSpans(meanings, out), Resources(meanings, out)
-        on_device = np.any([meanings.mask(kind) for kind in (Task, Collective, Primitive, Iteration)], axis=0)
+        on_device = np.any([meanings.mask(kind) for kind in (Task, Collective, Primitive, Iteration, Sync)], axis=0)
         device_events, times, counts = [], [], np.zeros(len(meanings.forms), np.int64)
         for events in blocks:
             spans.write(events)
@@ -241,3 +248,10 @@ def _write_devices(meanings: Meanings, out: Writer) -> None:
     used = sorted({role.device_id for role in meanings.roles if isinstance(role, Task)})
     rows = [{"device_id": device_id, "name": names.get(device_id), "rank_id": trace.rank} for device_id in used]
     out.write_rows(common.devices, rows)
+    described = {whole(device.get("id")): device for device in listed}
+    rows = [
+        {"device_id": device_id} | {name: whole(described[device_id].get(key)) for name, key in _PROPERTIES.items()}
+        for device_id in used
+        if device_id in described
+    ]
+    out.write_rows(traces.device_properties, rows)

@@ -33,7 +33,8 @@ def test_only_kernels_and_copies_are_work(tmp_path):
     database = parsed(tmp_path, kineto(events))
     assert rows(database, "SELECT span_ns, compute_ns, memory_ns FROM run_breakdown") == [(24_000, 15_000, 4000)]
     assert rows(database, "SELECT name FROM tasks") == [("a",), ("b",), ("Memcpy HtoD",)]
-    assert diagnostics(database)["events_left_out"] == 2
+    assert diagnostics(database)["events_left_out"] == 1
+    assert rows(database, "SELECT kind, awaited_stream_id FROM device_syncs") == [("Stream Sync", 7)]
 
 
 def test_communication_is_told_by_name(tmp_path):

@@ -15,6 +15,7 @@ from msprof_py.parsers.chrome.dialect import (
     LeftOut,
     Role,
     Span,
+    Sync,
     Task,
     Trace,
     not_understood,
@@ -44,8 +45,9 @@ _TASK_TYPES = {
     **dict.fromkeys(("gpu_memset", "Memset"), "memset"),
 }
 _OPERATORS = ("cpu_op", "user_annotation", "python_function", "Operator")
-_NOT_WORK = ("gpu_user_annotation", "cuda_sync", "cuda_event", "cuda_profiler_range", "overhead")
+_NOT_WORK = ("gpu_user_annotation", "cuda_event", "cuda_profiler_range", "overhead")
 _KERNEL_FACTS = ("grid", "block", "registers per thread", "shared memory", "est. achieved occupancy %", "bytes")
+_PLACES = ("device", "stream", "wait_on_stream", "cuda_sync_kind", "Device Type", "Device Id")
 _COLLECTIVE_FACTS = (
     *("Collective name", "In msg nelems", "Out msg nelems", "dtype", "Group size", "Src Rank", "Dst Rank"),
     *("Process Group Name", "Process Group Description", "Process Group Ranks"),
@@ -54,7 +56,7 @@ _COLLECTIVE_FACTS = (
 
 class Kineto(Dialect):
     producer = "PyTorch profiler (Kineto)"
-    args = (*pytorch.ARGS, *_KERNEL_FACTS, *_COLLECTIVE_FACTS, "device", "stream", "Device Type", "Device Id")
+    args = (*pytorch.ARGS, *_KERNEL_FACTS, *_COLLECTIVE_FACTS, *_PLACES)
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
@@ -79,8 +81,12 @@ class Kineto(Dialect):
             return not_understood(form)
         if form.category in _TASK_TYPES:
             return self._task(form, _TASK_TYPES[form.category])
+        if form.category == "cuda_sync":
+            return _sync(form)
         if form.category in _NOT_WORK:
-            return LeftOut("Sync waits, annotations on streams and profiler overhead are not work, and were left out.")
+            return LeftOut(
+                "Event records, annotations on streams and profiler overhead are not work, and were left out."
+            )
         if form.category in _OPERATORS:
             return self._operator(form)
         return None if form.category == "Trace" else span(form, "library")
@@ -124,6 +130,17 @@ class Kineto(Dialect):
             "group_size": size,
             "group_rank": ranks.index(rank) if rank in ranks else rank if is_world else NULL,
         }
+
+
+def _sync(form: Form) -> Sync:
+    kind, device_id = form.text("cuda_sync_kind") or form.name, form.number("device", whole(form.process, 0))
+    # Some releases write "no stream" as an unsigned -1.
+    stream, awaited = (
+        NULL if form.number(key) >= 2**32 - 1 else form.number(key) for key in ("stream", "wait_on_stream")
+    )
+    if kind == "Stream Wait Event":
+        return Sync(device_id, kind, stream, awaited)
+    return Sync(device_id, kind, NULL, stream if kind == "Stream Sync" else awaited)
 
 
 def _last_number(text: str) -> int:

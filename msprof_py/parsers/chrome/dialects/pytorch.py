@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from msprof_py.parsers.chrome.dialect import Columns, Span, span
-from msprof_py.parsers.chrome.events import Form, whole
+from msprof_py.parsers.chrome.events import SCALAR_ARGS, Form, whole
 
 ARGS = ("Input Dims", "Input dims", "Input type")
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
@@ -26,7 +26,7 @@ def host_span(form: Form, marks_annotations: bool = True) -> Span:
     if form.category == "python_function":
         return span(form, "model" if form.name.startswith("nn.Module: ") else "python")
     shape = form.shape or form.text("Input Dims") or form.text("Input dims")
-    facts = {"shape": shape, "attributes": form.attributes(["Input type"])}
+    facts = {"shape": shape, "attributes": form.attributes(["Input type", *SCALAR_ARGS])}
     if step := _STEP.fullmatch(form.name):
         return span(form, "model")._replace(step=int(step[1]))
     if call := _BACKEND_CALL.fullmatch(form.name):

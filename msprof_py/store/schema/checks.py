@@ -1,0 +1,14 @@
+"""What the checks for missing or absurd data found, whatever the source."""
+
+from msprof_py.store.declare import integer, text
+from msprof_py.store.schema.common import PROJECT
+
+damaged_steps = PROJECT.table(
+    "damaged_steps",
+    "Steps whose device records are missing or have wrong times, so that their figures cannot be trusted.",
+    integer("device_id", "As in `steps`."),
+    integer("model_id", "As in `steps`."),
+    integer("index_id", "As in `steps`."),
+    text("code", "The row of `diagnostics` that explains the damage."),
+    integer("count", "How many tasks of the step it concerns."),
+)
