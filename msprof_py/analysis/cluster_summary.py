@@ -126,7 +126,7 @@ def _summarise_job(view: DatabaseView, job: dict[str, Any], steps: StepRange | N
             view, row_type, f"SELECT {names} FROM {table} WHERE job_id = {job_id:d} AND {where} ORDER BY {order}"
         )
 
-    ranks, stragglers = rank_times(view, job_id, steps), find_stragglers(view, job_id, condition(steps))
+    ranks, stragglers = rank_times(view, job_id, steps), find_stragglers(view, job_id, steps)
     warned = view.query("SELECT rank_id FROM ranks WHERE job_id = :job AND warnings ORDER BY 1", job=job_id)
     return JobSummary(
         **{**job, "mode_stated": bool(job["mode_stated"])},

@@ -1,6 +1,7 @@
 """One job's rows in the cluster database."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -10,11 +11,13 @@ import msgspec
 import numpy as np
 from sqlalchemy import Connection
 
-from msprof_py.arrays import pick
+from msprof_py.arrays import Frame, pick
 from msprof_py.cluster.blame import assign_blame
 from msprof_py.cluster.jobs import Rank
 from msprof_py.cluster.links import SlowSender, link_matrix
+from msprof_py.cluster.matches import pack_matches
 from msprof_py.cluster.matching import Matched, count_time_once, match_group
+from msprof_py.cluster.pairing import find_stages, pair_hand_overs
 from msprof_py.cluster.rank_data import read_rank, write_rank
 from msprof_py.cluster.stragglers import find_stragglers
 from msprof_py.cluster.topology import find_topology
@@ -51,6 +54,7 @@ class JobWriter:
         matched = [group for group in groups if group]
         if matched:
             self._write_waits(matched, slow_senders)
+        self._write_matches(matched)
         self._write_ranks(output)
         stragglers = find_stragglers(DatabaseView(self._connection), self._job_id)
         self._write_rows(cluster.stragglers, [msgspec.structs.asdict(straggler) for straggler in stragglers])
@@ -113,8 +117,25 @@ class JobWriter:
         delays.update(rank_id=rank_ids[delays.pop("rank")], root_rank=pick(rank_ids, delays.root_rank))
         self._out.write(cluster.step_delays, job_id=self._job_id, **delays)
 
+    def _write_matches(self, groups: list[Matched]) -> None:
+        parts, count = defaultdict(list), 0
+        for group in groups:
+            for lane in group.lanes:
+                parts[lane.rank].append(Frame(op_id=lane.ops.op_id, match_id=lane.ops.column.astype(np.int64) + count))
+            count += len(group.present)
+        pairs = list(pair_hand_overs(self._traffic))
+        for sides in pairs:
+            for rank, ops in sides:
+                parts[rank].append(Frame(op_id=ops.op_id, match_id=np.arange(ops.length) + count))
+            count += sides[0][1].length
+        for rank, frames in sorted(parts.items()):
+            blocks = pack_matches(*Frame.concatenate(frames).values())
+            self._out.write(cluster.match_blocks, job_id=self._job_id, rank_id=self._rank_ids[rank], **blocks)
+        for rank, stage in zip(self._read, find_stages(self._traffic.stages, pairs), strict=True):
+            rank.stage = stage
+
     def _write_ranks(self, output: Path) -> None:
-        plain = ("rank_id", "device_id", "hostname", "status", "rank_source", "source", "warnings", "peer_set")
+        plain = ("rank_id", "device_id", "hostname", "status", "rank_source", "source", "warnings", "peer_set", "stage")
         rows = [
             {name: getattr(rank, name) for name in plain}
             | {"job_id": self._job_id, "project": storable(rank.entry.project.as_posix())}

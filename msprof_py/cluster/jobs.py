@@ -52,6 +52,7 @@ class Rank:
     spare_devices: int = 0
     """Further devices of its project that have no rank of their own."""
     peer_set: int | None = None
+    stage: int | None = None
 
     def overlaps(self, other: "Rank") -> bool:
         return self.start_ns == other.start_ns or max(self.start_ns, other.start_ns) < min(self.end_ns, other.end_ns)

@@ -65,7 +65,7 @@ def match_group(key: GroupKey, group: Group, out: Writer) -> Matched | None:
         # Columns are overwritten rather than replaced, as they are most of the run's memory.
         lane.ops.position[:] = rows
         lane.ops.end_ns[:] -= lane.ops.duration_ns
-        kept = lane.ops.only("period", "exposed_ns", "duration_ns")
+        kept = lane.ops.only("period", "exposed_ns", "duration_ns", "op_id")
         lane.ops = Frame(kept, start_ns=lane.ops.end_ns, column=lane.ops.position)
     for lane in lanes:
         shared = (lane.ops.column != NULL) & (present[lane.ops.column] > 1)

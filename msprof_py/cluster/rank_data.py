@@ -46,7 +46,7 @@ def read_rank(rank: Rank) -> RankData:
         run, steps, marks = own(analysed.run_breakdown), own(analysed.step_breakdown), own(analysed.steps)
         ops = own(analysed.operator_overlap, *_TIME_COLUMNS)
         details = own(common.communication_ops, *_OP_COLUMNS)
-        ops.update(details.take(find(details.pop("id"), ops.pop("op_id"))))
+        ops.update(details.take(find(details.pop("id"), ops.op_id)))
         types = group_by(encode(ops.op_type))
         ops["pattern"] = np.array([pattern_of(name) for name in ops.op_type[types.first]], np.int8)[types.of_row]
         ops["step"] = match([steps.model_id, steps.index_id], [ops.model_id, ops.index_id])

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from msprof_py.ranks import RankList
+from msprof_py.selection import StepRange, condition
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.units import duration, percent
 
@@ -39,13 +40,13 @@ class Straggler(msgspec.Struct):
     held_up: str | None
 
 
-def find_stragglers(view: DatabaseView, job_id: int, steps: str = "1") -> list[Straggler]:
-    """Worst first. `steps` is an SQL condition on `index_id`."""
+def find_stragglers(view: DatabaseView, job_id: int, steps: StepRange | None = None) -> list[Straggler]:
+    """Worst first."""
     sums = ("period_ns", "delay_ns", "collectives", "kernels_ns", "idle_ns", "transfer_ns")
     ranks: list[Any] = view.query(
         f"""SELECT d.*, r.hostname, r.peer_set FROM (
                SELECT rank_id, {", ".join(f"sum({name}) AS {name}" for name in sums)}
-               FROM step_delays WHERE job_id = :job AND {steps} GROUP BY rank_id) d
+               FROM step_delays WHERE job_id = :job AND {condition(steps)} GROUP BY rank_id) d
             JOIN ranks r ON r.job_id = :job AND r.rank_id = d.rank_id AND r.status = 'ok'
             ORDER BY delay_ns DESC, d.rank_id""",
         job=job_id,
@@ -76,7 +77,7 @@ def _stands_out(rank: Any, typical_ns: int) -> bool:
 
 
 class _Evidence:
-    def __init__(self, view: DatabaseView, job_id: int, steps: str, ranks: list[Any]) -> None:
+    def __init__(self, view: DatabaseView, job_id: int, steps: StepRange | None, ranks: list[Any]) -> None:
         def rows(sql: str) -> list[Any]:
             return view.query(sql, job=job_id)
 
@@ -85,7 +86,7 @@ class _Evidence:
         self._held_up = defaultdict(list)
         for row in rows(
             f"""SELECT root_rank, rank_id, sum(late_ns) AS late_ns FROM step_delays
-                WHERE job_id = :job AND {steps} AND root_rank != rank_id GROUP BY 1, 2"""
+                WHERE job_id = :job AND {condition(steps)} AND root_rank != rank_id GROUP BY 1, 2"""
         ):
             if row["late_ns"] >= THRESHOLD * period[row["rank_id"]]:
                 self._held_up[row["root_rank"]].append(row["rank_id"])
@@ -96,7 +97,7 @@ class _Evidence:
         self._launch_wait = {
             row["rank_id"]: row["time_ns"]
             for row in rows(
-                f"SELECT rank_id, sum(launch_wait_ns) AS time_ns FROM step_breakdown WHERE job_id = :job AND {steps}"
+                f"SELECT rank_id, sum(launch_wait_ns) AS time_ns FROM step_breakdown WHERE job_id = :job AND {condition(steps)}"
                 " GROUP BY rank_id"
             )
         }
@@ -104,8 +105,8 @@ class _Evidence:
         means = defaultdict(list)
         for row in rows(
             f"""SELECT rank_id, name, sum(count) AS count, 1.0 * sum(total_ns) / sum(count) AS mean_ns
-                FROM {"rank_operators" if steps == "1" else "step_operators"} JOIN operators USING (job_id, operator_id)
-                WHERE job_id = :job AND {steps} GROUP BY 1, 2"""
+                FROM {"rank_operators" if steps is None else "step_operators"} JOIN operators USING (job_id, operator_id)
+                WHERE job_id = :job AND {condition(steps)} GROUP BY 1, 2"""
         ):
             self._operators[row["rank_id"]][row["name"]] = row["count"], row["mean_ns"]
             means[self._peer_set.get(row["rank_id"]), row["name"]].append((row["mean_ns"], row["count"]))

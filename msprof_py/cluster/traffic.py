@@ -37,6 +37,8 @@ class Group:
     """The rank that has each number within the group."""
     hand_overs: dict[int, Frame] = field(default_factory=dict)
     """For each rank that sends or receives in the group, its exposed_ns in those by period and peer_rank."""
+    pairwise: dict[int, Frame] = field(default_factory=dict)
+    """For each such rank, those ops."""
 
 
 class Traffic:
@@ -78,6 +80,7 @@ class Traffic:
         is_pairwise = ops.pattern >= Pattern.SEND
         if is_pairwise.any():
             pairwise = ops.take(is_pairwise)
+            group.pairwise[rank] = pairwise.only("op_id", "pattern", "peer_rank", "index_id", "start_time", "end_time")
             sums = group_by(pairwise.period, pairwise.peer_rank)
             group.hand_overs[rank] = Frame(
                 pairwise.only("period", "peer_rank").take(sums.first), exposed_ns=sums.sum(pairwise.exposed_ns)
@@ -95,6 +98,7 @@ class Traffic:
                 duration_ns=ops.end_time - ops.start_time,
                 exposed_ns=ops.exposed_ns.astype(np.float32),
                 period=ops.period.astype(np.int32),
+                op_id=ops.op_id,
             )
             group.lanes.append(Lane(rank, int(ops.start_time[0]) - origin_ns, columns))
 

@@ -76,6 +76,7 @@ ranks = CLUSTER.table(
     text("source", "Kind of input.", null=True),
     integer("warnings", "Number of warnings in the project's own `diagnostics`.", null=True),
     integer("peer_set", "Ranks that collectives join, such as a pipeline stage, share this: their lowest.", null=True),
+    integer("stage", "Its pipeline stage, from 0, as stated or as its sends and receives show.", null=True),
 )
 diagnostics = CLUSTER.table(
     "diagnostics",
@@ -186,6 +187,13 @@ links = CLUSTER.table(
     real("typical_gbps", "Median of the job's links of this transport that move pieces of like size.", null=True),
     integer("slow", "1 if the bandwidth is under 70% of the typical one."),
 )
+match_blocks = CLUSTER.table(
+    "match_blocks",
+    "The rows of `matches`, packed.",
+    *_rank(),
+    integer("first_op_id", "The op that the list begins with."),
+    text("match_ids", "A JSON list with the `match_id` of that op and of those that follow it; -1 for none."),
+)
 group_waits = CLUSTER.table(
     "group_waits",
     "Who waited in each group, before any blame is passed on. Groups that wait at the same time each count.",
@@ -242,6 +250,14 @@ CLUSTER.view(
     *fields_of(step_breakdown, "s", "job_id", "rank_id", "device_id", "model_id", "index_id", "start_ns", "end_ns"),
     Field("period_ns", "p.span_ns", "The step by a stopwatch."),
     source="step_breakdown s JOIN period_breakdown p USING (job_id, rank_id, model_id, index_id)",
+)
+CLUSTER.view(
+    "matches",
+    "Which ops of different ranks are one collective, or a send and its receive. Unmatched ops have no row.",
+    *fields_of(match_blocks, "b", "job_id", "rank_id"),
+    Field("op_id", "b.first_op_id + m.key", "Row of `communication_ops` in the rank's own database."),
+    Field("match_id", "m.value", "Equal for the ops that belong together, within a job."),
+    source="match_blocks b, json_each(b.match_ids) m\nWHERE m.value >= 0",
 )
 CLUSTER.view(
     "operator_times",
