@@ -12,7 +12,9 @@ _NO_CONTEXT = 0xFFFFFFFF
 _OP_COLUMNS = ("form", "sequence", "start_ns", "end_ns", "span_id", "link")
 
 
-def write_device_work(events: Frame, launches: Frame, marks: Frame, meanings: Meanings, out: Writer) -> int:
+def write_device_work(
+    events: Frame, launches: Frame, marks: Frame, meanings: Meanings, shift_ns: int, out: Writer
+) -> int:
     """Return how many tasks have no launch call."""
     launch = match([launches.link], [events.link])
     events.update(
@@ -23,10 +25,13 @@ def write_device_work(events: Frame, launches: Frame, marks: Frame, meanings: Me
         launch_ns=pick(launches.start_ns, launch),
     )
     events = events.take(np.argsort(events.start_ns, kind="stable"))
+    events["detail"] = np.full(events.length, NULL)
+    meanings.dialect.complete(events, meanings.roles, shift_ns, out)
     tasks, primitives = (events.take(meanings.mask(kind)[events.form]) for kind in (Task, Primitive))
     place = ("device_id", "stream_id", "start_ns", "end_ns")
     primitive = match(list(primitives.only(*place).values()), list(tasks.only(*place).values()))
     tasks["id"] = _write_tasks(tasks, primitive != NULL, meanings, out)
+    meanings.dialect.finish(tasks, out)
     ops = _write_ops(events, marks, meanings, out)
     tasks["primitive_form"] = pick(primitives.form, primitive)
     _write_members(tasks.take(primitive != NULL), ops, meanings, out)
@@ -51,17 +56,21 @@ def _write_syncs(syncs: Frame, launches: Frame, meanings: Meanings, out: Writer)
 
 def _write_tasks(tasks: Frame, in_collective: Mask, meanings: Meanings, out: Writer) -> Ints:
     def describe(row: int) -> Columns:
-        operator: Columns = meanings.roles[tasks.form[row]].operator
+        operator: Columns = meanings.roles[tasks.form[row]].operator | meanings.dialect.operator_details(
+            tasks.detail[row]
+        )
         is_primitive = in_collective[row] and operator["category"] != "compute"
         return operator | {"category": "communication"} if is_primitive else operator
 
+    tasks["operator_id"] = out.intern_each(
+        common.operators, [tasks.form, in_collective.astype(np.int64), tasks.detail], describe
+    )
     return out.write(
         common.task_records,
-        **tasks.only("device_id", "stream_id", "start_ns", "end_ns", "span_id"),
+        **tasks.only("device_id", "stream_id", "start_ns", "end_ns", "span_id", "operator_id"),
         task_id=np.where(tasks.task_id == NULL, tasks.link, tasks.task_id),
         context_id=np.where(tasks.context_id == _NO_CONTEXT, NULL, tasks.context_id),
         model_id=meanings.field("model_id")[tasks.form],
-        operator_id=out.intern_each(common.operators, [tasks.form, in_collective.astype(np.int64)], describe),
     )
 
 

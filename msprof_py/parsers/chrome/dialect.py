@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from msprof_py.arrays import NULL
+from msprof_py.arrays import NULL, Frame
 from msprof_py.parsers.chrome.events import Form, whole
 from msprof_py.stages import ParseOptions
+from msprof_py.store.writer import Writer
 
 Columns = dict[str, Any]
 
@@ -100,6 +102,7 @@ class Trace:
     header: dict[str, Any]
     options: ParseOptions
     has_layer_figures: bool
+    paths: Sequence[Path] = ()
     categories: set[str] = field(init=False)
     metadata: dict[tuple[str, ...], str] = field(init=False)
     """By (`process_name`, pid), (`process_labels`, pid) and (`thread_name`, pid, tid)."""
@@ -150,6 +153,18 @@ class Dialect(ABC):
     def thread_of(self, form: Form) -> tuple[str, str]:
         """The pid and tid of the host thread."""
         return form.process, form.thread
+
+    def complete(self, events: Frame, roles: Sequence[Role], shift_ns: int, out: Writer) -> None:
+        """Add what other files say about the device's events. This may change their span_id, link and detail."""
+        return
+
+    def operator_details(self, detail: int) -> Columns:
+        """Columns of `operators` that replace the form's, for the tasks to which `complete` gave this detail."""
+        return {}
+
+    def finish(self, tasks: Frame, out: Writer) -> None:
+        """Called with the written tasks, which have their id, operator_id and detail."""
+        return
 
 
 def span(form: Form, layer: str, category: str | None = None, **more: Any) -> Span:

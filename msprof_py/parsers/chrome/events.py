@@ -175,7 +175,7 @@ class EventDecoder:
             block.decode()  # the decoder does not check the strings that it skips
         everything = _EVENTS.decode(block)
         events = [event for event in everything if event.ph not in _FLOW_PHASES]
-        start, duration = _nanoseconds([event.ts for event in events]), _nanoseconds([event.dur for event in events])
+        start, duration = nanoseconds([event.ts for event in events]), nanoseconds([event.dur for event in events])
         duration[duration > LONGEST_NS] = -1
         columns = Frame(start_ns=start, duration_ns=np.maximum(duration, 0))
         heads = self._heads.of(map(_HEAD, events))
@@ -254,7 +254,7 @@ def _integers(structs: Sequence[Any], name: str) -> Ints:
         return np.array([whole(getattr(struct, name)) for struct in structs], np.int64)
 
 
-def _nanoseconds(microseconds: Sequence[msgspec.Raw]) -> Ints:
+def nanoseconds(microseconds: Sequence[msgspec.Raw]) -> Ints:
     """Exact, from numbers or decimal strings. What is no time, or out of range, becomes -LATEST_NS."""
     text = _array_of(microseconds)
     values = np.array(_FLOATS.decode(text), np.float64)

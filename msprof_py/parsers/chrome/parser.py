@@ -6,7 +6,7 @@ Its clock and its dialect may be named only at its very end. So the events first
 import os
 import pickle
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -35,7 +35,7 @@ from msprof_py.parsers.chrome.reader import TraceReader
 from msprof_py.parsers.chrome.resources import Resources
 from msprof_py.parsers.chrome.spans import HostSpans
 from msprof_py.parsers.chrome.unset_times import UnsetTimes
-from msprof_py.parsers.text_stream import EPOCH_LIKE_NS, open_text
+from msprof_py.parsers.text_stream import EPOCH_LIKE_NS, TextStream, open_text
 from msprof_py.stages import ParseOptions, Parser
 from msprof_py.store.schema import analysed, common, resources, traces
 from msprof_py.store.writer import Writer
@@ -70,8 +70,20 @@ class TraceParser(Parser):
         *(resources.memory, resources.allocations, resources.counter_kinds, resources.counter_samples),
     )
 
-    def __init__(self, path: Path, options: ParseOptions, header: dict[str, Any] | None = None) -> None:
-        """`header` holds top-level keys that are known from elsewhere, and take the place of the file's."""
+    def __init__(
+        self,
+        path: Path,
+        options: ParseOptions,
+        header: dict[str, Any] | None = None,
+        *,
+        further: Sequence[Path] = (),
+        dialect: Callable[[Trace], Dialect] | None = None,
+    ) -> None:
+        """`header` holds top-level keys that are known from elsewhere, and take the place of the file's.
+
+        `further` files are more parts of the same capture. `dialect` is used in place of the recognised one.
+        """
+        self._further, self._dialect = further, dialect or _recognised
         self._path, self._options, self._header = path, options, header or {}
 
     @property
@@ -80,17 +92,17 @@ class TraceParser(Parser):
 
     def parse(self, out: Writer) -> None:
         decoder = EventDecoder(["name", "labels", *(key for dialect in DIALECTS for key in dialect.args)])
-        with tempfile.TemporaryFile() as spool, open_text(self._path) as stream:
-            reader = TraceReader(stream)
-            for events in reader.batches(decoder.decode, decoder.check):
-                pickle.dump(dict(events), spool, protocol=5)
-            stream.report(out)
-            trace = Trace(decoder.forms(), reader.header() | self._header, self._options, decoder.has_layer_figures)
-            dialect = next(dialect for dialect in DIALECTS if dialect.recognises(trace))(trace)
+        paths = [self._path, *self._further]
+        with tempfile.TemporaryFile() as spool:
+            parts = [_spool(path, decoder, spool, out) for path in paths]
+            header = parts[0][0].header() | self._header
+            trace = Trace(decoder.forms(), header, self._options, decoder.has_layer_figures, paths)
+            dialect = self._dialect(trace)
             clock, meanings = self._clock(*self._range(decoder, spool, out), dialect, out), Meanings(dialect)
-            is_cut = self._report_damage(reader, dialect, stream.position, out) or stream.damage is not None
+            cuts = [_report_damage(reader, stream, dialect, out) for reader, stream in parts]
             self._report_times(decoder, dialect, clock, out)
-            start_ns, end_ns = self._write_events(self._placed(_replay(spool), clock, meanings, out), meanings, out)
+            blocks = self._placed(_replay(spool), clock, meanings, out)
+            start_ns, end_ns = self._write_events(blocks, meanings, clock, out)
         hostname = trace.header.get("host_name")
         out.write(
             common.capture,
@@ -102,7 +114,7 @@ class TraceParser(Parser):
             start_ns=start_ns,
             end_ns=end_ns,
             wall_clock=int(clock.is_wall),
-            partial=int(is_cut),
+            partial=int(any(cuts)),
         )
         meanings.write_threads(out)
         _write_devices(meanings, out)
@@ -132,21 +144,6 @@ class TraceParser(Parser):
             out.inform("relative_times", self._path.name, earliest > 0, message)
             return Clock(base, False, zero_is_unset, believed)
         return Clock(start_ns - (earliest if zero_is_unset else 0), True, zero_is_unset, believed)
-
-    def _report_damage(self, reader: TraceReader, dialect: Dialect, size: int, out: Writer) -> bool:
-        """Return whether the file is cut short."""
-        path, fault = self._path, reader.header_fault()
-        message = "These events are not valid JSON. They were mended and kept; a value that is no value was dropped."
-        reader.repaired.warn(out, "repaired_event", path, message)
-        message = "These stretches of the file cannot be read, so the events in them are missing from every figure."
-        reader.unreadable.warn(out, "unreadable_event", path, message)
-        is_open = not reader.is_closed and not (dialect.may_stay_open and reader.is_bare)
-        is_cut = is_open or reader.cut_at is not None or fault is EOFError
-        message = f"The trace breaks off at byte offset {reader.cut_at or size}. Figures cover the events before that."
-        out.warn("truncated_trace", path.name, is_cut, message)
-        message = "The text around the events is not valid JSON. The rank, the clock or later events may be missing."
-        out.warn("damaged_header", path.name, fault not in (None, EOFError), message)
-        return is_cut
 
     def _report_times(self, decoder: EventDecoder, dialect: Dialect, clock: Clock, out: Writer) -> None:
         decoder.untimed.warn(out, "untimed_event", self._path, "These events have no usable ts, and were left out.")
@@ -185,7 +182,7 @@ class TraceParser(Parser):
         yield _on_clock(paired, clock)
         yield _on_clock(unset.placed(), clock)
 
-    def _write_events(self, blocks: Iterator[Frame], meanings: Meanings, out: Writer) -> tuple[int, int]:
+    def _write_events(self, blocks: Iterator[Frame], meanings: Meanings, clock: Clock, out: Writer) -> tuple[int, int]:
         """Return the first and the last time."""
         spans, samples = HostSpans(meanings, out), Resources(meanings, out)
         on_device = np.any([meanings.mask(kind) for kind in (Task, Collective, Primitive, Iteration, Sync)], axis=0)
@@ -198,7 +195,7 @@ class TraceParser(Parser):
             times += [int(events.start_ns.min()), int(events.end_ns.max())] if events.length else []
         launches, marks, operators = spans.finish()
         samples.finish(operators)
-        unlinked = write_device_work(Frame.concatenate(device_events), launches, marks, meanings, out)
+        unlinked = write_device_work(Frame.concatenate(device_events), launches, marks, meanings, clock.shift_ns, out)
 
         name = self._path.name
         message = "The calls that launched these tasks are not in the trace, so they belong to no operator."
@@ -209,6 +206,35 @@ class TraceParser(Parser):
         message = "The program that wrote this trace is not known. Its spans are kept, but none counts as compute."
         out.warn("unknown_dialect", name, bool(times) and isinstance(meanings.dialect, Unknown), message)
         return min(times, default=NULL), max(times, default=NULL)
+
+
+def _recognised(trace: Trace) -> Dialect:
+    return next(dialect for dialect in DIALECTS if dialect.recognises(trace))(trace)
+
+
+def _spool(path: Path, decoder: EventDecoder, spool: IO[bytes], out: Writer) -> tuple[TraceReader, TextStream]:
+    with open_text(path) as stream:
+        reader = TraceReader(stream)
+        for events in reader.batches(decoder.decode, decoder.check):
+            pickle.dump(dict(events), spool, protocol=5)
+        stream.report(out)
+    return reader, stream
+
+
+def _report_damage(reader: TraceReader, stream: TextStream, dialect: Dialect, out: Writer) -> bool:
+    """Return whether the file is cut short."""
+    path, size, fault = stream.path, stream.position, reader.header_fault()
+    message = "These events are not valid JSON. They were mended and kept; a value that is no value was dropped."
+    reader.repaired.warn(out, "repaired_event", path, message)
+    message = "These stretches of the file cannot be read, so the events in them are missing from every figure."
+    reader.unreadable.warn(out, "unreadable_event", path, message)
+    is_open = not reader.is_closed and not (dialect.may_stay_open and reader.is_bare)
+    is_cut = is_open or reader.cut_at is not None or fault is EOFError
+    message = f"The trace breaks off at byte offset {reader.cut_at or size}. Figures cover the events before that."
+    out.warn("truncated_trace", path.name, is_cut, message)
+    message = "The text around the events is not valid JSON. The rank, the clock or later events may be missing."
+    out.warn("damaged_header", path.name, fault not in (None, EOFError), message)
+    return is_cut or stream.damage is not None
 
 
 def _replay(spool: IO[bytes]) -> Iterator[Frame]:
