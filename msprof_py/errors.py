@@ -1,6 +1,12 @@
 """The errors that users see. Each message names the file and the cause."""
 
 import os
+from pathlib import Path
+
+SCRATCH_PREFIX = ".msprof-py-"
+"""Begins the name of a folder in which an output is drafted, beside its final place."""
+TEMPORARY_PREFIX = "msprof-py-tmp-"
+"""Begins the name of a folder of ours in the system's temporary folder."""
 
 
 class ProfileError(Exception):
@@ -28,6 +34,15 @@ class WorkerKilledError(ProfileError):
 
 
 def cannot_write(target: object, cause: object) -> ProfileError:
+    """Names the place that the user knows, rather than a scratch folder that is gone by the time they look."""
+    for folder in (target, *target.parents) if isinstance(target, Path) else ():
+        if folder.name.startswith(TEMPORARY_PREFIX):
+            return ProfileError(
+                f"{folder.parent}: cannot write to this temporary folder ({cause}). "
+                "Make room, or name another one in the environment variable TMPDIR."
+            )
+    if isinstance(target, Path) and target.name.startswith(SCRATCH_PREFIX):
+        target = target.parent
     return ProfileError(f"{target}: cannot write here ({cause}). Make room, or choose another place with --output.")
 
 

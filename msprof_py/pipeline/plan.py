@@ -1,44 +1,54 @@
 """The order of stages, derived from the tables that they declare."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from graphlib import TopologicalSorter
 
 from sqlalchemy import Table
 
-from msprof_py.stages import Parser, Stage
+from msprof_py.stages import Stage
 
 
 @dataclass(frozen=True)
 class Plan:
     stages: Sequence[Stage]
     needs: list[set[int]]
-    """For each stage, the stages that write what it reads."""
+    """For each stage, the stages that it waits for. It sees their rows and no others, however many workers run."""
     order: list[int]
-    """Stages with the longest chain waiting behind them come first."""
+    """Stages with the most stages waiting behind them come first."""
+    writers: dict[Table, list[int]]
 
     def slots(self, index: int) -> dict[Table, int]:
         """For each table that the stage writes, how many stages write it before this one."""
-        earlier = self.stages[:index]
-        return {table: sum(table in stage.writes for stage in earlier) for table in self.stages[index].writes}
+        return {table: self.writers[table].index(index) for table in self.stages[index].writes}
 
 
 def make_plan(stages: Sequence[Stage]) -> Plan:
-    needs = [
-        {other for other, writer in enumerate(stages) if other != index and _feeds(writer, stage)}
-        for index, stage in enumerate(stages)
-    ]
-    height = dict.fromkeys(range(len(stages)), 0)
-    for index in reversed(list(TopologicalSorter(dict(enumerate(needs))).static_order())):
-        for needed in needs[index]:
-            height[needed] = max(height[needed], height[index] + 1)
-    return Plan(stages, needs, sorted(height, key=lambda index: -height[index]))
+    """A stage waits for every other stage that writes a table that it reads.
 
-
-def _feeds(writer: Stage, reader: Stage) -> bool:
-    # A content-addressed table is only looked up, by ids from other tables. So of the calculators that add to it,
-    # only those that write such a table matter.
-    return any(
-        table in writer.writes and (table.info["ids"] != "content" or isinstance(writer, Parser))
-        for table in reader.reads
-    )
+    Tables of descriptions, such as `operators`, are the one exception, because several stages in a chain read them and
+    add to them. A stage does not wait for a writer of such a table that is itself waiting for this stage. If two stages
+    could wait for each other, the one that is listed first runs first.
+    """
+    writers: dict[Table, list[int]] = defaultdict(list)
+    for index, stage in enumerate(stages):
+        for table in dict.fromkeys(stage.writes):
+            writers[table].append(index)
+    links = {
+        (table.info["ids"] == "content", writer > reader, reader, writer)
+        for reader, stage in enumerate(stages)
+        for table in stage.reads
+        for writer in writers[table]
+        if writer != reader
+    }
+    needs: list[set[int]] = [set() for _ in stages]
+    behind = [{index} for index in range(len(stages))]  # each stage, and all that wait for it through any chain
+    for may_be_dropped, _, reader, writer in sorted(links):
+        if writer not in behind[reader]:
+            needs[reader].add(writer)
+            for waiting in behind if reader not in behind[writer] else ():
+                if writer in waiting:
+                    waiting |= behind[reader]
+        elif not may_be_dropped:
+            raise ValueError(f"{stages[reader].name} and {stages[writer].name} each need a table of the other")
+    return Plan(stages, needs, sorted(range(len(stages)), key=lambda index: -len(behind[index])), dict(writers))

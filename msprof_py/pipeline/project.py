@@ -1,22 +1,27 @@
 """Parsing one project into one database."""
 
+import atexit
+import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
 
-from sqlalchemy import Table, select
+import msgspec
+from sqlalchemy import Table
 
 from msprof_py import __version__
 from msprof_py.errors import NotAProfileError, ProfileError, ProjectChangedError, UsageError
-from msprof_py.files import replacing, sweep
+from msprof_py.files import replacing, sweep, temporary_folder
 from msprof_py.pipeline.discovery import DATABASE_NAME, Project, default_database, identify, not_a_profile
 from msprof_py.pipeline.options import StartTime, parse_options
 from msprof_py.pipeline.runner import run_stages
 from msprof_py.pipeline.sources import calculators_for
 from msprof_py.pipeline.workers import usable_cores
 from msprof_py.stages import ParseOptions, Parser, Stage
-from msprof_py.store.database import check_version, create_all, is_of, reading, reading_result, writing
+from msprof_py.store.database import check_version, create_all, is_of, migrated, reading, writing
 from msprof_py.store.schema import PROJECT, common
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.store.writer import Writer, storable
@@ -76,6 +81,7 @@ def parse_project(
         return ParseResult(project.path, database, source, parsed=False)
     stages = [*project.parsers(options), *calculators_for(source)]
     provenance = {"project": storable(project.path.name), "source": source, "fingerprint": fingerprint}
+    provenance["options"] = json.dumps(asdict(options))
     with replacing(database) as draft:
         try:
             seconds = build_database(draft, stages, provenance, project.size, workers, progress)
@@ -86,29 +92,85 @@ def parse_project(
     return ParseResult(project.path, database, source, parsed=True, stage_seconds=seconds)
 
 
+def _provenance(database: Path) -> dict[str, str]:
+    with reading(database) as connection:  # `*`, because older versions have fewer columns
+        row = connection.exec_driver_sql("SELECT * FROM provenance").mappings().first()
+    if row is None:
+        raise ProfileError(f"{database}: cannot read the database: its `provenance` table is empty.")
+    return dict(row)
+
+
 def stored_fingerprint(database: Path) -> str | None:
     """None for a database that is missing, damaged or of another version: it has to be written again."""
     try:
-        if check_version(database, PROJECT) == PROJECT.version:
-            with reading(database) as connection:
-                return str(connection.scalar(select(common.provenance.c.fingerprint)))
+        return _provenance(database)["fingerprint"] if check_version(database, PROJECT) == PROJECT.version else None
     except ProfileError:
-        pass
-    return None
+        return None
+
+
+def stored_options(database: Path) -> ParseOptions:
+    """The options that the database was parsed with. Version 1 did not keep them, and gives the defaults."""
+    return msgspec.convert(json.loads(_provenance(database).get("options") or "{}"), ParseOptions)
+
+
+def is_stale(project: Project, database: Path) -> bool:
+    """Whether a file of the project was changed, added or deleted since `database` was parsed from it."""
+    provenance = _provenance(database)
+    if provenance["version"] == __version__ and provenance.get("options"):
+        return provenance["fingerprint"] != project.fingerprint(stored_options(database))
+    # Another release's fingerprint cannot be worked out again, so go by times. Deleting a file touches its folder.
+    folders = {file.parent for file in project.files} - {database.absolute().parent, project.path.parent}
+    return any(path.stat().st_mtime_ns > database.stat().st_mtime_ns for path in (*project.files, *folders))
 
 
 def recalculate(database: str | os.PathLike[str], *, workers: int | None = None, progress: bool = False) -> Path:
-    """Run the calculators again on the raw tables of a database. The project's files are not needed."""
+    """Run the calculators again on the raw tables of a database, and bring it to today's schema version.
+
+    Args:
+        database: A project's database, or the project that it lies in or beside. The project's files are not read.
+        workers: How many processes to use. The default suits the size of the database and the machine.
+        progress: Show a progress bar, if stderr is a terminal.
+
+    Returns:
+        The path of the database.
+    """
     path = Path(database)
-    with reading_result(path, PROJECT) as connection:
-        provenance = dict(connection.execute(select(common.provenance)).mappings().one())
+    if not is_of(PROJECT, path) and default_database(path).is_file():
+        path = default_database(path)
+    check_version(path, PROJECT)
+    with replacing(path) as draft:
+        _recalculate(path, draft, workers, progress)
+    return path
+
+
+def upgraded(database: Path) -> Path:
+    """A database with all of today's tables filled in: this one, or for an older version a temporary copy.
+
+    The copy is made once in a process, and removed when the process exits.
+    """
+    if check_version(database, PROJECT) == PROJECT.version:
+        return database
+    status = database.stat()
+    return _upgraded_copy(database.resolve(), status.st_size, status.st_mtime_ns)
+
+
+@cache
+def _upgraded_copy(database: Path, *_state: int) -> Path:
+    with ExitStack() as stack:
+        copy = stack.enter_context(temporary_folder()) / database.name
+        _recalculate(database, copy, None, progress=False)
+        atexit.register(stack.pop_all().close)
+    return copy
+
+
+def _recalculate(database: Path, draft: Path, workers: int | None, progress: bool) -> None:
+    provenance = _provenance(database)
     calculators = calculators_for(provenance["source"])
     derived = {table for stage in calculators for table in stage.writes if table.info["ids"] != "content"}
     raw = [table for table in PROJECT.metadata.tables.values() if table not in {*derived, common.provenance}]
-    stages = [*(_StoredTable(path, table, [stage.name for stage in calculators]) for table in raw), *calculators]
-    with replacing(path) as draft:
-        build_database(draft, stages, provenance, path.stat().st_size, workers, progress)
-    return path
+    with migrated(database, PROJECT) as current:
+        stages = [*(_StoredTable(current, table, [stage.name for stage in calculators]) for table in raw), *calculators]
+        build_database(draft, stages, provenance, database.stat().st_size, workers, progress)
 
 
 class _StoredTable(Parser):
@@ -120,7 +182,7 @@ class _StoredTable(Parser):
     def parse(self, out: Writer) -> None:
         table = self.writes[0]
         where = table.c.stage.not_in(self._calculators) if table is common.diagnostics else None
-        with reading_result(self._database, PROJECT) as connection:
+        with reading(self._database) as connection:
             out.write(table, **DatabaseView(connection).columns(table, where=where))
 
 
@@ -132,7 +194,7 @@ def build_database(
         workers = 1 if is_small else min(usable_cores(), _MOST_WORKERS)
     with writing(draft, page_size=4096 if is_small else 32768) as connection:
         create_all(connection, PROJECT)
-        connection.execute(common.provenance.insert(), {**provenance, "version": __version__})
+        connection.execute(common.provenance.insert(), {"version": __version__, **provenance})
     return run_stages(stages, draft, workers, progress)
 
 

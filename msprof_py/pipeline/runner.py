@@ -57,7 +57,7 @@ def run_stages(stages: Sequence[Stage], database: Path, workers: int, progress: 
                 if pool.has_room:
                     waiting.remove(index)
                     bar.set_description(stages[index].name)
-                    flushed = _chunks_of([outcomes[earlier] for earlier in sorted(outcomes)])
+                    flushed = _chunks_of([outcomes[earlier] for earlier in sorted(plan.needs[index])])
                     needed = {table.name: flushed[table.name] for table in stages[index].reads}
                     pool.start(Job(index, needed), stages[index].subject)
             if saving and workers > 1 and database.stat().st_size > synced + _BYTES_PER_SYNC:

@@ -46,4 +46,4 @@ class CacheWriter:
                         pickle.dump(values[low:high] if values.ndim else values, file, protocol=5)
                     self.chunks[table.name].append(Chunk(self._path, high - low, offsets))
         except OSError as error:
-            raise cannot_write(self._path.parent.parent, error.strerror) from error
+            raise cannot_write(self._path.parent, error.strerror) from error

@@ -25,6 +25,9 @@ def as_array(column: Column[Any], values: object) -> Array:
     if dtype == np.int64 and not isinstance(values, np.ndarray):
         values = [NULL if value is None else value for value in values] if isinstance(values, list) else values
         values = NULL if values is None else values
+    is_float = dtype == np.int64 and np.asarray(values).dtype.kind == "f"
+    if is_float and not np.all(np.isfinite(given := np.asarray(values)) & (given == np.floor(given))):
+        raise ValueError(f"{column} holds integers, and was given a number with a fraction")
     return np.asarray(values, dtype)
 
 

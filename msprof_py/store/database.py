@@ -2,10 +2,9 @@
 
 import shutil
 import sqlite3
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import closing, contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +13,10 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import NullPool
 
 from msprof_py.errors import NotAProfileError, ProfileError, cannot_write
+from msprof_py.files import temporary_folder
 from msprof_py.store.declare import Schema
 
+_OLDEST_SQLITE = (3, 25)
 _MAGIC = b"SQLite format 3\0"
 _READING_ACTIONS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, 33)  # 33 is RECURSIVE
 _READING_PRAGMAS = ("table_info", "table_xinfo", "table_list", "index_list", "index_info", "quick_check")
@@ -42,8 +43,26 @@ def is_of(schema: Schema, path: Path) -> bool:
     return stamp is not None and stamp.application_id == schema.application_id
 
 
+@cache
+def check_sqlite() -> None:
+    """We need window functions and the JSON functions. Without this check, their absence would read like damage."""
+    with closing(sqlite3.connect(":memory:")) as connection:
+        try:
+            connection.execute("SELECT json('1')")
+            lacks = "" if sqlite3.sqlite_version_info >= _OLDEST_SQLITE else "is too old"
+        except sqlite3.OperationalError:
+            lacks = "lacks the JSON functions"
+    if lacks:
+        raise ProfileError(
+            f"This Python uses SQLite {sqlite3.sqlite_version}, which {lacks}. msprof-py needs SQLite "
+            f"{'.'.join(map(str, _OLDEST_SQLITE))} or later, with JSON. Use a Python from conda-forge or from "
+            "`uv python install`, which bring their own, or put a newer libsqlite3.so.0 on LD_LIBRARY_PATH."
+        )
+
+
 @contextmanager
 def _connect(path: Path, parameters: str, failure: Callable[[object], ProfileError]) -> Iterator[Connection]:
+    check_sqlite()
     uri = f"{path.absolute().as_uri()}?{parameters}"
     engine = create_engine("sqlite://", creator=lambda: sqlite3.connect(uri, uri=True), poolclass=NullPool)
     try:
@@ -56,7 +75,7 @@ def _connect(path: Path, parameters: str, failure: Callable[[object], ProfileErr
 @contextmanager
 def writing(path: Path, page_size: int = 4096) -> Iterator[Connection]:
     """Write a draft. It needs no journal, since a draft that fails is thrown away."""
-    with _connect(path, "mode=rwc", partial(cannot_write, path.parent.parent)) as connection:
+    with _connect(path, "mode=rwc", partial(cannot_write, path.parent)) as connection:
         for pragma in (f"page_size = {page_size}", "journal_mode = OFF", "synchronous = OFF"):
             connection.exec_driver_sql(f"PRAGMA {pragma}").close()  # an open statement would block the commit
         yield connection
@@ -67,7 +86,12 @@ def create_all(connection: Connection, schema: Schema) -> None:
     connection.exec_driver_sql("BEGIN")
     for statement in schema.statements():
         connection.exec_driver_sql(statement)
+    write_help(connection, schema)
     connection.commit()
+
+
+def write_help(connection: Connection, schema: Schema) -> None:
+    driver(connection).executemany("INSERT INTO help VALUES (?, ?, ?, ?, ?)", schema.help_rows())
 
 
 @contextmanager
@@ -111,14 +135,25 @@ def check_version(path: Path, schema: Schema) -> int:
 
 
 @contextmanager
-def reading_result(path: Path, schema: Schema) -> Iterator[Connection]:
-    """Read one of our databases. An older one is migrated in a temporary copy, so the file itself never changes."""
+def migrated(path: Path, schema: Schema) -> Iterator[Path]:
+    """The database itself if it is of today's version. Else a temporary copy that is, so the file never changes."""
     version = check_version(path, schema)
-    with ExitStack() as stack:
-        if version < schema.version:
-            path = Path(shutil.copyfile(path, Path(stack.enter_context(tempfile.TemporaryDirectory())) / path.name))
-            with writing(path) as connection:
-                for migration in schema.migrations[version - 1 :]:
-                    migration(connection)
-                connection.exec_driver_sql(f"PRAGMA user_version = {schema.version}")
-        yield stack.enter_context(reading(path))
+    if version == schema.version:
+        yield path
+        return
+    with temporary_folder() as folder:
+        copy = Path(shutil.copyfile(path, folder / path.name))
+        with reading(path) as connection:  # so that damage is blamed on the original
+            connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").all()
+        with writing(copy) as connection:
+            for migration in schema.migrations[version - 1 :]:
+                migration(connection)
+            connection.exec_driver_sql(f"PRAGMA user_version = {schema.version}")
+        yield copy
+
+
+@contextmanager
+def reading_result(path: Path, schema: Schema) -> Iterator[Connection]:
+    """Read one of our databases, of any version. What an older one lacks is there, and empty."""
+    with migrated(path, schema) as current, reading(current) as connection:
+        yield connection

@@ -48,6 +48,7 @@ class View(NamedTuple):
     doc: str
     fields: tuple[Field, ...]
     source: str
+    start_here: bool = False
 
     @property
     def ddl(self) -> str:
@@ -70,20 +71,45 @@ class Schema:
     def version(self) -> int:
         return len(self.migrations) + 1
 
-    def table(self, name: str, doc: str, *columns: Column[Any], ids: Ids = "none") -> Table:
+    def table(self, name: str, doc: str, *columns: Column[Any], ids: Ids = "none", start_here: bool = False) -> Table:
+        """`start_here` marks it in `help` as one of the few that a newcomer should look at first."""
         key = [given_id(_ID_SENTENCES[ids])] if ids in _ID_SENTENCES else []
-        return Table(name, self.metadata, *key, *columns, comment=doc, info={"ids": ids})
+        return Table(name, self.metadata, *key, *columns, comment=doc, info={"ids": ids, "start_here": start_here})
 
-    def view(self, name: str, doc: str, *fields: Field, source: str) -> None:
-        self.views.append(View(name, doc, fields, source))
+    def view(self, name: str, doc: str, *fields: Field, source: str, start_here: bool = False) -> None:
+        self.views.append(View(name, doc, fields, source, start_here))
+
+    def help_rows(self) -> list[tuple[str, str | None, str, int, str | None]]:
+        """The rows of `help`, with the names to start with first."""
+        entries = [(v.name, "view", v.start_here, v.doc, [(f.name, f.doc) for f in v.fields]) for v in self.views]
+        for table in (*self.metadata.tables.values(), HELP):
+            columns = [(column.name, column.comment or "") for column in table.c]
+            entries.append((table.name, "table", table.info["start_here"], table.comment or "", columns))
+        return [
+            (name, column, "column" if column else kind, int(start_here and not column), sentence)
+            for name, kind, start_here, doc, columns in sorted(entries, key=lambda entry: not entry[2])
+            for column, sentence in [(None, doc), *columns]
+        ]
 
     def statements(self) -> list[str]:
         return [
             f"PRAGMA application_id = {self.application_id}",
             f"PRAGMA user_version = {self.version}",
-            *map(_table_ddl, self.metadata.tables.values()),
+            *map(_table_ddl, (HELP, *self.metadata.tables.values())),
             *(view.ddl for view in self.views),
         ]
+
+
+HELP = Schema("help", 0).table(
+    "help",
+    "Every table, view and column of this database, explained. Try `SELECT name, meaning FROM help WHERE start_here`.",
+    text("name", "The table or view."),
+    text("column_name", "One of its columns; NULL in the row that explains the whole.", null=True),
+    text("kind", "`table`, `view` or `column`."),
+    integer("start_here", "1 for the tables and views that answer most questions."),
+    text("meaning", "What it holds."),
+)
+"""Every database has this table. It belongs to no schema's `metadata`, because no stage writes it."""
 
 
 @cache

@@ -2,7 +2,8 @@
 
 from sqlalchemy import Connection
 
-from msprof_py.store.declare import Schema
+from msprof_py.store.database import write_help
+from msprof_py.store.declare import HELP, Schema
 
 
 def add_what_is_missing(connection: Connection, schema: Schema) -> None:
@@ -18,3 +19,6 @@ def add_what_is_missing(connection: Connection, schema: Schema) -> None:
                 connection.exec_driver_sql(f'ALTER TABLE "{table.name}" ADD COLUMN {column.name} {column.type}')
     for view in schema.views:
         connection.exec_driver_sql(view.ddl)
+    HELP.drop(connection, checkfirst=True)
+    HELP.create(connection)
+    write_help(connection, schema)

@@ -37,7 +37,10 @@ class Writer:
         if table not in self._next_id:
             raise KeyError(f"the stage does not declare that it writes {table.name}")
         arrays = {name: as_array(table.c[name], values) for name, values in columns.items()}
-        count = next((len(values) for values in arrays.values() if values.ndim), 1)
+        lengths = {name: values.shape for name, values in arrays.items() if values.ndim}
+        count = next(iter(lengths.values()), (1,))[0]
+        if any(shape != (count,) for shape in lengths.values()):
+            raise ValueError(f"the columns of {table.name} differ in length: {lengths}")
         ids = np.arange(self._next_id[table], self._next_id[table] + count)
         self._next_id[table] += count
         if count:

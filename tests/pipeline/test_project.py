@@ -10,12 +10,15 @@ import pytest
 import msprof_py
 from msprof_py.errors import ProjectChangedError
 from msprof_py.parsers.ascend.inventory import Inventory
+from msprof_py.pipeline.discovery import identify
 from msprof_py.pipeline.options import parse_options
 from msprof_py.pipeline.plan import make_plan
+from msprof_py.pipeline.project import build_database, is_stale, stored_options
 from msprof_py.pipeline.sources import calculators_for
+from msprof_py.stages import Calculator, ParseOptions
 from msprof_py.store.database import reading_result
-from msprof_py.store.schema import PROJECT
-from tests.support import contents, rows
+from msprof_py.store.schema import PROJECT, common
+from tests.support import contents, diagnostics, rows
 
 
 def snapshot(folder):
@@ -64,6 +67,45 @@ def test_the_order_follows_from_the_declared_tables():
     order = [stages[index].name for index in make_plan(stages).order]
     chain = ["Launches", "TaskJoin", "Collectives", "StepWindows", "ParallelOverlap"]
     assert [name for name in order if name in chain] == chain
+
+
+class NameCounter(Calculator):
+    """Reads nothing but a table of descriptions, which calculators fill."""
+
+    reads = (common.operators,)
+
+    def calculate(self, view, out):
+        out.inform("counted", "operators", view.columns(common.operators, "id").length, "Rows seen.")
+
+
+@pytest.mark.parametrize("workers", range(1, 9))
+def test_a_stage_sees_all_rows_with_any_number_of_workers(training, training_database, tmp_path, workers):
+    stages = [NameCounter(), *identify(training.folder).parsers(ParseOptions()), *calculators_for("ascend")]
+    build_database(tmp_path / "a.db", stages, {"project": "", "source": "", "fingerprint": ""}, 0, workers, False)
+    expected = contents(training_database)
+    assert diagnostics(tmp_path / "a.db")["counted"] == len(expected["operators"]) > 0
+    assert contents(tmp_path / "a.db") | {"diagnostics": None} == expected | {"diagnostics": None}
+
+
+def test_stages_that_need_each_others_tables_are_refused():
+    first, second = NameCounter(), NameCounter()
+    first.reads = second.writes = (common.capture,)
+    first.writes = second.reads = (common.devices,)
+    with pytest.raises(ValueError, match="each need a table of the other"):
+        make_plan([first, second])
+
+
+@pytest.mark.parametrize("change", ["touch", "add", "delete"])
+def test_a_database_is_stale_when_a_file_changes_whatever_its_options(dump, change):
+    database = msprof_py.parse(dump, communication_patterns=["ring"]).database
+    assert stored_options(database).communication_patterns == ("ring",)
+    assert not is_stale(identify(dump), database)
+    assert not is_stale(identify(dump), msprof_py.recalculate(dump))
+    file = min(dump.glob("host/data/*slice_1"))
+    {"touch": lambda: os.utime(file, ns=(0, 0)), "add": file.with_name("new.slice_0").touch, "delete": file.unlink}[
+        change
+    ]()
+    assert is_stale(identify(dump), database)
 
 
 def test_a_failing_stage_fails_the_run_and_keeps_the_earlier_result(dump, monkeypatch):

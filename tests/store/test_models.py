@@ -63,3 +63,19 @@ def test_a_stage_reaches_only_the_tables_that_it_declares():
         Writer(print, {kinds: 0}).write(things, a=1)
     with pytest.raises(KeyError, match="reads things"):
         CachedView({}).columns(things)
+
+
+@pytest.mark.parametrize(
+    ("columns", "complaint"),
+    [
+        ({"a": [1, 2], "b": [1, 2, 3]}, "differ in length"),
+        ({"a": [1], "b": np.arange(2)}, "differ in length"),
+        ({"a": np.zeros((2, 2), int)}, "differ in length"),
+        ({"a": np.array([1.0, 2.5])}, "fraction"),
+        ({"a": [1, 2], "b": [None, 0.5]}, "fraction"),
+        ({"a": np.nan}, "fraction"),
+    ],
+)
+def test_a_write_that_would_lose_something_is_refused(columns, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        Writer(print, {things: 0}).write(things, **columns)

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 import msprof_py
+from msprof_py.store.database import check_sqlite
 from msprof_py.store.schema import PROJECT
 from msprof_py.store.schema.cluster import CLUSTER
 from tests.support import ROOT, rows
@@ -43,3 +44,25 @@ def test_times_are_integers(training_database):
             if column.name.endswith(("_ns", "_time")) and column.name not in ("tick_ns", "core_ns"):
                 found = rows(training_database, f"SELECT DISTINCT typeof({column.name}) FROM {table.name}")
                 assert set(found) <= {("integer",), ("null",)}, column
+
+
+def test_help_explains_every_name_and_column_and_says_where_to_start(training_database):
+    columns = "SELECT m.name, c.name FROM sqlite_master m, pragma_table_info(m.name) c WHERE m.type != 'index'"
+    explained = rows(training_database, "SELECT name, column_name FROM help WHERE kind = 'column' AND meaning != ''")
+    assert sorted(explained) == sorted(rows(training_database, columns))
+    first = [name for (name,) in rows(training_database, "SELECT name FROM help WHERE start_here")]
+    assert {"tasks", "steps", "spans", "diagnostics"} <= set(first) and len(first) <= 16
+
+
+def test_each_task_has_the_step_that_it_ran_in(training_database):
+    window = "SELECT s.index_id FROM steps s WHERE t.start_ns >= s.start_ns AND t.start_ns < s.end_ns"
+    found = rows(training_database, f"SELECT index_id, ({window}) FROM tasks t")
+    assert all(ours == by_window for ours, by_window in found) and {step for step, _ in found} >= {1, 2, 3}
+
+
+@pytest.mark.parametrize("version", [(3, 7, 17), (3, 24, 0)])
+def test_an_old_sqlite_is_named_as_the_cause(training_database, monkeypatch, version):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", version)
+    check_sqlite.cache_clear()
+    with pytest.raises(msprof_py.ProfileError, match=r"too old.*3\.25 or later.*conda-forge"):
+        msprof_py.query(training_database, "SELECT 1")

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import msprof_py
-from tests.support import ROOT
+from msprof_py.pipeline.project import upgraded
+from tests.support import ROOT, contents, rows
 
 STORED = Path(__file__).parent / "version1"
 PLANTED_COMPUTE_NS, PLANTED_KERNELS, PLANTED_COLLECTIVES = [4_228_860, 5_484_680], 60, 4
@@ -40,3 +41,13 @@ def test_every_table_view_and_column_of_version_1_still_answers(job, schema, pat
         columns = re.findall(r"^\t(\w+) (?:INTEGER|REAL|TEXT)" if kind == "TABLE" else r"^\t.* AS (\w+),?$", body, re.M)
         selected = ", ".join(f"count({column})" for column in columns)
         assert len(msprof_py.query(min(job.glob(pattern)), f"SELECT {selected} FROM {name}")) == 1
+
+
+def test_an_upgraded_copy_has_the_new_figures_and_leaves_the_file_alone(job):
+    database = min(job.glob("*/*.db"))
+    before = database.read_bytes()
+    copy = upgraded(database)
+    assert upgraded(database) == upgraded(copy) == copy != database and database.read_bytes() == before
+    assert rows(copy, "SELECT min(period_ns) > 0 FROM steps") == [(1,)]
+    assert rows(copy, "SELECT count(index_id) FROM tasks WHERE category = 'compute'") == [(PLANTED_KERNELS,)]
+    assert contents(msprof_py.recalculate(database.parent)) == contents(copy)

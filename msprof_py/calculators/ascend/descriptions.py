@@ -20,6 +20,9 @@ _COMMUNICATION_KERNELS = ("AivKernel", "AicpuKernel")
 _PROFILER_TASKS = ("PROFILING_ENABLE", "PROFILING_DISABLE")
 _COPIES = ("MEMCPY", "SDMA", "PCIE_DMA")
 
+CORE_ENTRIES = ("AI_CORE", "AIV_SQE", "AIC", "AIV", "MIX_AIC", "MIX_AIV")
+"""What a device's log calls the tasks that run on its cores. They are compute even with no host record."""
+
 
 class Evidence(NamedTuple):
     """Everything that the host recorded around one task."""

@@ -5,7 +5,7 @@ import numpy as np
 from msprof_py.arrays import NULL, Frame, Ints, Mask, find, group_by, match, nearest, neighbours, pick
 from msprof_py.calculators.ascend.ai_cpu_streams import IDS, queued_by_kernels
 from msprof_py.calculators.ascend.batches import number_batches
-from msprof_py.calculators.ascend.descriptions import undescribed
+from msprof_py.calculators.ascend.descriptions import CORE_ENTRIES, undescribed
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import ascend, common, hardware
 from msprof_py.store.view_model import ViewModel
@@ -161,6 +161,8 @@ def _describe(runs: Frame, launch: Ints, view: ViewModel, out: Writer) -> Ints:
         operator = {name: column[known_row[row]] for name, column in launched.items() if known and name != "id"}
         if not known or (role[row] == _UNANNOUNCED and operator["category"] == "compute"):
             operator = undescribed(device_type) | {"runtime_type": operator.get("runtime_type")}
+        if not known and device_type in CORE_ENTRIES:
+            operator["category"] = "compute"
         if operator["task_type"] == "FFTS_PLUS":
             operator["task_type"] = device_type
             if operator["name"] == "Launch_Ffts":
@@ -196,7 +198,8 @@ def _describe_unlaunched(runs: Frame, operator_id: Ints, view: ViewModel, out: W
     message = "These place holders have no host record."
     out.inform("task_without_launch", "device_tasks", np.count_nonzero(~is_driven & is_place_holder), message)
     message = (
-        "These tasks have no host record, so they have no name, and most count as neither compute nor communication."
+        "These tasks have no host record, so they have no name. Those that ran on the AI Cores or vector cores count "
+        "as compute, and none counts as communication."
     )
     out.warn("task_without_launch", "device_tasks", np.count_nonzero(~is_driven & ~is_place_holder), message)
     return operator_id

@@ -1,31 +1,67 @@
-from msprof_py.arrays import NULL, group_by, pick
+import numpy as np
+
+from msprof_py.arrays import Frame, Ints, encode, find, group_by, pick, run_starts
 from msprof_py.calculators.common.work import WORK_TABLES, step_of, work_by_device
 from msprof_py.stages import Calculator
-from msprof_py.store.schema import analysed
+from msprof_py.store.schema import analysed, common
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
 
 
 class OperatorTimes(Calculator):
-    """Adds up tasks by step and operator, so that summaries of any range of steps need not read the tasks."""
+    """Finds each task's step, and adds up tasks by step and operator, so that summaries need not read the tasks."""
 
     reads = (*WORK_TABLES, analysed.steps)
-    writes = (analysed.operator_times,)
+    writes = (analysed.task_steps, analysed.operator_times, analysed.name_times)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
-        all_steps = view.columns(analysed.steps)
+        all_steps, namesakes = view.columns(analysed.steps), _namesakes(view)
+        ranges = []
         for work in work_by_device(view):
-            tasks = work.tasks.take(~work.is_of("envelope") & (work.tasks.operator_id != NULL))
+            if work.device_id == common.HOST_DEVICE:
+                continue
             steps = all_steps.take(all_steps.device_id == work.device_id)
-            step_id = pick(steps.id, step_of(steps, tasks))
-            groups, duration = group_by(step_id, tasks.operator_id), tasks.end_ns - tasks.start_ns
-            out.write(
-                analysed.operator_times,
-                device_id=work.device_id,
-                step_id=step_id[groups.first],
-                operator_id=tasks.operator_id[groups.first],
-                count=groups.sizes(),
-                total_ns=groups.sum(duration),
-                min_ns=groups.min(duration),
-                max_ns=groups.max(duration),
-            )
+            step = step_of(steps, work.tasks)
+            ranges.append(_ranges(work.device_id, work.tasks.id, step, steps))
+            duration = work.tasks.end_ns - work.tasks.start_ns
+            tasks = Frame(step_id=pick(steps.id, step), operator_id=work.tasks.operator_id)
+            tasks.update(count=np.ones_like(duration), total_ns=duration, min_ns=duration, max_ns=duration)
+            times = _added_up(tasks.take(~work.is_of("envelope")))
+            out.write(analysed.operator_times, device_id=work.device_id, **times)
+            times["operator_id"] = namesakes.first_id[find(namesakes.id, times.operator_id)]
+            out.write(analysed.name_times, device_id=work.device_id, **_added_up(times))
+        if ranges:
+            joined = Frame.concatenate(ranges)
+            out.write(analysed.task_steps, **joined.take(np.argsort(joined.id)))
+
+
+def _namesakes(view: ViewModel) -> Frame:
+    """For each operator, the first one that differs from it only in details such as shapes."""
+    operators = view.columns(common.operators, "id", "is_operator", "name", "op_type", "task_type", "category")
+    ids = operators.pop("id")
+    groups = group_by(operators.pop("is_operator"), *map(encode, operators.values()))
+    return Frame(id=ids, first_id=ids[groups.first][groups.of_row])
+
+
+def _ranges(device_id: int, ids: Ints, step: Ints, steps: Frame) -> Frame:
+    """A range ends where the step changes, and where the next id is another device's."""
+    starts = run_starts(step, ids - np.arange(len(ids)))
+    step = step[starts]
+    return Frame(
+        id=ids[np.roll(starts, -1)],
+        first_id=ids[starts],
+        device_id=np.full(len(step), device_id),
+        step_id=pick(steps.id, step),
+        index_id=pick(steps.index_id, step),
+    )
+
+
+def _added_up(times: Frame) -> Frame:
+    groups = group_by(times.step_id, times.operator_id)
+    return Frame(
+        times.only("step_id", "operator_id").take(groups.first),
+        count=groups.sum(times["count"]),
+        total_ns=groups.sum(times.total_ns),
+        min_ns=groups.min(times.min_ns),
+        max_ns=groups.max(times.max_ns),
+    )

@@ -21,7 +21,7 @@ WORK_TABLES = (
 class DeviceWork:
     device_id: int
     tasks: Frame
-    """start_ns, end_ns, span_id, launch_ns, request_ns, operator_id, category (its place in CATEGORIES), bounds_run.
+    """id, start_ns, end_ns, span_id, launch_ns, request_ns, operator_id, category (see CATEGORIES), bounds_run.
 
     The request is when the program asked for the work: the launch, or under a task queue the enqueue behind it.
     """
@@ -44,7 +44,7 @@ class DeviceWork:
 
 def work_by_device(view: ViewModel) -> Iterator[DeviceWork]:
     """A capture with no device work is analysed as one device, the host, with its spans as the tasks."""
-    tasks = view.columns(common.task_records, "device_id", "start_ns", "end_ns", "operator_id", "span_id")
+    tasks = view.columns(common.task_records, "id", "device_id", "start_ns", "end_ns", "operator_id", "span_id")
     ops = view.columns(
         common.communication_ops, "id", "device_id", "name", "op_type", "model_id", "start_ns", "end_ns", "span_id"
     )
@@ -85,6 +85,7 @@ def _host_tasks(view: ViewModel) -> Frame:
     is_work = category != CATEGORIES.index("other")
     return Frame(
         spans,
+        id=np.full(spans.length, NULL),
         device_id=np.full(spans.length, common.HOST_DEVICE),
         span_id=np.full(spans.length, NULL),
         launch_ns=spans.start_ns,

@@ -1,6 +1,7 @@
 """What HCCL reports about each collective, and about each task inside one."""
 
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from msprof_py.parsers.ascend import enums, layouts
 from msprof_py.parsers.ascend.base import StreamParser, or_null
 from msprof_py.parsers.ascend.dictionary import Dictionary
 from msprof_py.parsers.ascend.fields import LARGEST_SIZE, map_distinct
+from msprof_py.parsers.ascend.slices import select
 from msprof_py.store.schema import ascend, common
 from msprof_py.store.writer import Writer
 
@@ -24,7 +26,10 @@ class HcclOpParser(StreamParser):
 
     def decode(self, out: Writer) -> None:
         for records in self.records(layouts.HCCL_OP, out):
-            out.write(ascend.hccl_op_records, **self.stamps(records), **describe_ops(records, self.names))
+            is_old = records["length"] == layouts.OLD_HCCL_OP_LENGTH
+            old, new = select(records, is_old).view(layouts.OLD_HCCL_OP.dtype), select(records, ~is_old)
+            for ops in (old, new):
+                out.write(ascend.hccl_op_records, **self.stamps(ops), **describe_ops(ops, self.names))
 
 
 class HcclTaskParser(StreamParser):
@@ -77,10 +82,16 @@ def describe_ops(records: Array, names: Dictionary) -> Frame:
         data_type=map_distinct(enums.HCCL_DATA_TYPES, records["data_type"]),
         element_count=count,
         bytes=np.where(width > 0, count * width, NULL),
-        algorithm=map_distinct(names.text, records["algorithm"]),
+        algorithm=map_distinct(names.text if records["algorithm"].itemsize == 8 else _phases, records["algorithm"]),
         relay=records["flags"] & 1,
         retry=records["flags"] >> 1 & 1,
     )
+
+
+def _phases(algorithm: int) -> str:
+    """For example, 0x21 is `RING-MESH`. The phases end at the first 0, counting from the lowest digit."""
+    phases = list(takewhile(bool, (algorithm >> shift & 0xF for shift in range(0, 16, 4))))
+    return "-".join(map(enums.HCCL_PHASES, phases[::-1] or [0]))
 
 
 def primitive_ids(records: Array, names: Dictionary, out: Writer) -> Ints:

@@ -56,6 +56,9 @@ TASK_TRACK = compact(
 )
 TASK_TRACK_LENGTH_WITH_BLOCKS = 40
 HCCL_OP = compact(flags=(24, "u1"), data_type=(25, "u1"), algorithm=(26, "u8"), count=(34, "u8"), group=(42, "u8"))
+OLD_HCCL_OP = compact(flags=(24, "u1"), data_type=(25, "u1"), algorithm=(26, "u2"), count=(28, "u8"), group=(36, "u8"))
+"""As CANN wrote it in 2024. The algorithm is not a hash: it has four bits for each phase."""
+OLD_HCCL_OP_LENGTH = 20
 CAPTURE_STREAM = compact(
     status=(24, "u2"), stream=(26, "u2"), original_stream=(28, "u2"), model=(30, "u2"), device=(32, "u2")
 )

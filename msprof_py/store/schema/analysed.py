@@ -66,6 +66,17 @@ steps = PROJECT.table(
     integer("period_start_ns", "When the step before it was done, on the host and on the device."),
     integer("period_ns", "The step by a stopwatch. A device's periods follow each other with no gap and no overlap."),
     ids="serial",
+    start_here=True,
+)
+task_steps = PROJECT.table(
+    "task_steps",
+    "The step of each task. A row stands for a range of task ids that are all in one step.",
+    given_id("The last row of `task_records` in the range."),
+    integer("first_id", "The first row in the range."),
+    integer("device_id", "The device."),
+    integer("step_id", "Row of `steps`; NULL for tasks outside every step.", null=True),
+    integer("index_id", "Number of that step.", null=True),
+    ids="given",
 )
 operator_overlap = PROJECT.table(
     "HcclOperatorOverlap",
@@ -96,6 +107,7 @@ run_breakdown = PROJECT.table(
     *breakdown_columns(),
     integer("start_ns", "Start of the window."),
     integer("end_ns", "End of the window."),
+    start_here=True,
 )
 step_breakdown = PROJECT.table(
     "step_breakdown",
@@ -116,17 +128,33 @@ period_breakdown = PROJECT.table(
     *breakdown_columns(),
     integer("start_ns", "Start of the period."),
     integer("end_ns", "End of the period."),
+    start_here=True,
 )
+
+
+def _task_totals(operator: str) -> list[Column[Any]]:
+    return [
+        integer("device_id", "The device."),
+        integer("step_id", "Row of `steps`; NULL for tasks outside every step.", null=True),
+        integer("operator_id", operator),
+        integer("count", "Number of tasks."),
+        integer("total_ns", "Sum of their durations."),
+        integer("min_ns", "The shortest."),
+        integer("max_ns", "The longest."),
+    ]
+
+
 operator_times = PROJECT.table(
     "operator_times",
-    "Device time by step and operator. `operator_statistics` adds it up by name.",
-    integer("device_id", "The device."),
-    integer("step_id", "Row of `steps`; NULL for tasks outside every step.", null=True),
-    integer("operator_id", "Row of `operators`."),
-    integer("count", "Number of tasks."),
-    integer("total_ns", "Sum of their durations."),
-    integer("min_ns", "The shortest."),
-    integer("max_ns", "The longest."),
+    "Device time by step and operator. Each shape of an operator has rows of its own.",
+    *_task_totals("Row of `operators`."),
+)
+name_times = PROJECT.table(
+    "name_times",
+    "As `operator_times`, with all the shapes of an operator added up. `operator_statistics` adds up the steps too.",
+    *_task_totals(
+        "One row of `operators`, which stands for all that have its name, op_type, task_type, category and is_operator."
+    ),
 )
 transfers = PROJECT.table(
     "transfers",

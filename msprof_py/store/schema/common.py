@@ -17,6 +17,7 @@ provenance = PROJECT.table(
     text("source", "Kind of input, such as `ascend` or `chrome-trace`."),
     text("fingerprint", "Digest of the input files' names, sizes and times, and of the options."),
     text("version", "Release of msprof-py that wrote the database."),
+    text("options", "The options of `parse` that affect the result, as a JSON object.", null=True),
 )
 capture = PROJECT.table(
     "capture",
@@ -60,6 +61,7 @@ diagnostics = PROJECT.table(
     integer("count", "How many records, bytes or files it concerns."),
     text("message", "What happened, and what follows from it."),
     text("stage", "Parser or calculator that found it."),
+    start_here=True,
 )
 threads = PROJECT.table(
     "threads",

@@ -51,6 +51,7 @@ PROJECT.view(
     "Device time by the operator, module or annotation that asked for it.",
     *fields_of(framework_times, "t", "device_id", "role", "name"),
     *STATISTICS,
+    start_here=True,
     source="framework_times t\nGROUP BY t.device_id, t.role, t.name",
 )
 PROJECT.view(

@@ -5,6 +5,7 @@ from msprof_py.store.schema import analysed, common
 from msprof_py.store.schema.ascend import CANN_LEVELS, TENSOR_COLUMNS
 from msprof_py.store.schema.common import PROJECT, operators, span_details, span_kinds, span_records, task_records
 from msprof_py.store.schema.hardware import COUNTERS, WEIGHTS
+from msprof_py.store.schema.reported import REPORTED_TASK_METRICS
 
 _TOTALS = (
     Field("count", "sum(t.count)", "Number of runs."),
@@ -18,6 +19,11 @@ _WEIGHTED = " + ".join(
 )
 _DIVISOR = "CASE f.divisor " + " ".join(f"WHEN {index} THEN r.{name}" for index, name in enumerate(COUNTERS)) + " END"
 
+
+def _of_step(column: str) -> str:
+    return f"(SELECT r.{column} FROM task_steps r WHERE r.id >= t.id ORDER BY r.id LIMIT 1)"
+
+
 PROJECT.view(
     "tasks",
     "Work on the devices. FFTS+ and mix envelopes are not rows, so sums count work once.",
@@ -28,6 +34,9 @@ PROJECT.view(
     Field("duration_ns", "t.end_ns - t.start_ns", "End minus start."),
     *fields_of(task_records, "t", "span_id", "context_id", "model_id", "operator_id"),
     *fields_of(operators, "o", "op_type", "kernel_name", "block_num", *TENSOR_COLUMNS, "attributes"),
+    Field("index_id", _of_step("index_id"), "Number of the step that the task belongs to; NULL outside every step."),
+    Field("step_id", _of_step("step_id"), "That step's row of `steps`."),
+    start_here=True,
     source="task_records t JOIN operators o ON o.id = t.operator_id\nWHERE o.category != 'envelope'",
 )
 PROJECT.view(
@@ -43,6 +52,7 @@ PROJECT.view(
     *fields_of(analysed.span_tree, "t", "self_ns"),
     *fields_of(span_kinds, "k", "layer", "kind", "item", "shape", "attributes", "sample_rate"),
     *fields_of(span_details, "d", "layer_sequence_index", "allocated_memory", "peak_memory", "sequence_number"),
+    start_here=True,
     source="span_records s JOIN span_kinds k ON k.id = s.kind_id\n"
     "LEFT JOIN span_tree t ON t.id = s.id LEFT JOIN span_details d ON d.id = s.id\n"
     "LEFT JOIN span_causes c ON c.id = s.id",
@@ -63,7 +73,8 @@ PROJECT.view(
     *fields_of(operators, "o", "name", "op_type", "task_type"),
     Field("category", "o.category", "As in `tasks`."),
     *_TOTALS,
-    source="operator_times t JOIN operators o ON o.id = t.operator_id\n"
+    start_here=True,
+    source="name_times t JOIN operators o ON o.id = t.operator_id\n"
     "GROUP BY t.device_id, o.name, o.op_type, o.task_type, o.category",
 )
 PROJECT.view(
@@ -72,6 +83,7 @@ PROJECT.view(
     *fields_of(span_kinds, "k", "name", "layer", "kind", "sample_rate"),
     *_TOTALS,
     Field("self_ns", "sum(t.self_ns)", "Sum of their self times."),
+    start_here=True,
     source="span_times t JOIN span_kinds k ON k.id = t.kind_id\nGROUP BY k.name, k.layer, k.kind, k.sample_rate",
 )
 PROJECT.view(
@@ -83,6 +95,7 @@ PROJECT.view(
     Field("duration_ns", "o.end_ns - o.start_ns", "End minus start."),
     Field("exposed_ns", "o.end_ns - o.start_ns - v.overlap_time", "Time within the op with no compute running."),
     *fields_of(analysed.communication_times, "t", "transit_ns", "wait_ns"),
+    start_here=True,
     source="HcclOperatorOverlap v JOIN communication_ops o ON o.id = v.op_id\n"
     "LEFT JOIN communication_times t ON t.id = o.id",
 )
@@ -111,5 +124,6 @@ PROJECT.view(
         "Its value; 0 where the divisor is 0.",
     ),
     source="task_pmu p JOIN pmu_records r ON r.id = p.id\n"
-    "JOIN pmu_formulas f ON f.device_id = r.device_id AND f.is_vector = r.is_vector",
+    "JOIN pmu_formulas f ON f.device_id = r.device_id AND f.is_vector = r.is_vector\n"
+    f"UNION ALL {REPORTED_TASK_METRICS}",
 )

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import struct
 
 import pytest
 
@@ -167,6 +168,27 @@ def test_the_950s_fusion_tasks_are_reported(tmp_path):
 def test_the_manuals_query_adds_up_copies(tmp_path):
     [sql] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "ascend.md").read_text(), re.DOTALL)
     assert rows(parsed(tmp_path, scenes.memory), sql) == [("host to device", 9, 7500, 45 * US)]
+
+
+def test_hccl_op_records_of_2024_are_told_by_their_length(dump):
+    [path] = dump.glob("host/data/*hccl_op_info.slice_0")
+    records = bytearray(path.read_bytes())
+    for at in range(0, len(records), 64):
+        count, group = struct.unpack_from("<QQ", records, at + 34)
+        struct.pack_into("<I", records, at + 12, 20)
+        struct.pack_into("<HQQ6x", records, at + 26, 0x21, count, group)
+    sql = "SELECT element_count, bytes, group_name, algorithm FROM communication_ops"
+    expected = [(*row[:3], "RING-MESH") for row in rows(msprof_py.parse(dump).database, sql)]
+    path.write_bytes(records)
+    assert rows(msprof_py.parse(dump, force=True).database, sql) == expected != []
+
+
+def test_kernels_with_no_host_record_are_compute(dump):
+    sql = "SELECT count(*), sum(duration_ns) FROM tasks WHERE category = 'compute' AND task_type != 'AI_CPU'"
+    expected = rows(msprof_py.parse(dump).database, sql)
+    for path in dump.glob("host/data/*task_track*"):
+        path.unlink()
+    assert rows(msprof_py.parse(dump).database, sql) == expected
 
 
 def test_the_manual_lists_every_kind_that_is_parsed():
