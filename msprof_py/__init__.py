@@ -3,46 +3,47 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from msprof_py.errors import NotAProfileError, ProfileError, UsageError
-
-if TYPE_CHECKING:
-    from msprof_py.analysis.compare import diff
-    from msprof_py.analysis.sql import query
-    from msprof_py.analysis.summarise import summary
-    from msprof_py.demonstration import demo
-    from msprof_py.exporters.formats import export
-    from msprof_py.exporters.html import report
-    from msprof_py.pipeline.project import parse, recalculate
-    from msprof_py.scheduling.run import batch
+from msprof_py.errors import NotAProfileError as NotAProfileError
+from msprof_py.errors import ProfileError as ProfileError
+from msprof_py.errors import UsageError as UsageError
 
 __version__ = "0.2.0"
-__all__ = [
-    "NotAProfileError",
-    "ProfileError",
-    "UsageError",
-    "batch",
-    "demo",
-    "diff",
-    "export",
-    "parse",
-    "query",
-    "recalculate",
-    "report",
-    "summary",
-]
 
 # Loaded on first use, so that `--help` and the recorder do not pay for NumPy and SQLAlchemy.
-_HOMES = {
-    "batch": "scheduling.run",
-    "demo": "demonstration",
-    "diff": "analysis.compare",
-    "export": "exporters.formats",
-    "parse": "pipeline.project",
-    "query": "analysis.sql",
-    "recalculate": "pipeline.project",
-    "report": "exporters.html",
-    "summary": "analysis.summarise",
+_NAMES = {
+    "analysis.compare": "diff Comparison",
+    "answers.advice": "advise Advisory",
+    "analysis.summarise": "summary",
+    "demonstration": "demo",
+    "exporters.formats": "export",
+    "exporters.html": "report",
+    "findings": "Finding",
+    "pipeline.project": "parse recalculate ParseResult",
+    "results": "open Result Job Rank Device",
+    "results.sql": "query",
+    "results.summary": "ProjectSummary ClusterSummary JobSummary",
+    "scheduling.record": "BatchResult",
+    "scheduling.run": "batch",
+    "selection": "Selection",
+    "shown": "Rows",
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
+# `import *` must not hide the built-in `open`.
+__all__ = ["NotAProfileError", "ProfileError", "UsageError"]
+__all__ += sorted(_HOMES.keys() - {"open"})
+
+if TYPE_CHECKING:
+    from msprof_py.analysis.compare import diff as diff
+    from msprof_py.answers.advice import advise as advise
+    from msprof_py.answers.summary import summary as summary
+    from msprof_py.demonstration import demo as demo
+    from msprof_py.exporters.formats import export as export
+    from msprof_py.exporters.html import report as report
+    from msprof_py.pipeline.project import parse as parse
+    from msprof_py.pipeline.project import recalculate as recalculate
+    from msprof_py.results import open as open
+    from msprof_py.results.sql import query as query
+    from msprof_py.scheduling.run import batch as batch
 
 
 def __dir__() -> list[str]:

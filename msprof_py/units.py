@@ -1,4 +1,7 @@
-"""Quantities as people read them."""
+"""Quantities and names as people read them."""
+
+import re
+from collections.abc import Sequence
 
 
 def duration(nanoseconds: float | None) -> str:
@@ -25,3 +28,26 @@ def percent(part: float, whole: float = 1) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def whole(number: float) -> str:
+    return f"{number:,.0f}"
+
+
+def shortened(name: str, limit: int = 80) -> str:
+    """C++ kernel names run to thousands of characters. Their namespaces go first, since they say the least."""
+    if len(name) > limit and "<" in name:
+        name = re.sub(r"^void |\(anonymous namespace\)::|\b\w{1,40}::", "", name[: 20 * limit])
+    return name if len(name) <= limit else f"{name[: limit - 3]}..."
+
+
+def listed(items: Sequence[str], most: int = 3) -> str:
+    """`a, b and c`, or `a, b, c and 4 more`."""
+    shown = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most else items
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def printable(text: object) -> str:
+    """Control characters spelled out, so that a name from a profile cannot steer a terminal."""
+    text = str(text)
+    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

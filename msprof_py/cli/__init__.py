@@ -6,14 +6,20 @@ import logging
 import os
 import signal
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from msprof_py import __version__
-from msprof_py.cli import batch, demo, diff, export, parse, query, report, summary, terminal
+from msprof_py.cli import terminal
 from msprof_py.errors import explain
 
+_COMMANDS = (
+    *("parse", "batch", "summary", "advise", "critical-path", "whatif", "efficiency"),
+    *("report", "diff", "trend", "query", "export", "demo"),
+)
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -21,8 +27,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (parse, batch, summary, query, report, diff, export, demo):
-    app.command(module.__name__.rpartition(".")[2])(module.command)
+for name in _COMMANDS:
+    if find_spec(f"{__name__}.{name.replace('-', '_')}"):
+        app.command(name)(import_module(f"{__name__}.{name.replace('-', '_')}").command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -43,8 +50,8 @@ def _root(
       msprof-py parse --project ./PROF_xxx
       msprof-py query ./PROF_xxx "SELECT * FROM run_breakdown"
 
-    Exit status: 0 done, 1 failed, 2 wrong usage or not a profile, 3 some projects of a batch failed, 4 diff found a
-    regression.
+    Exit status: 0 done, 1 failed, 2 wrong usage or not a profile, 3 some projects of a batch failed, 4 the limit of
+    --fail-over was passed.
     """
 
 

@@ -5,7 +5,7 @@ import typer
 
 import msprof_py
 from msprof_py.cli import terminal
-from msprof_py.cli.arguments import StepsOption, Target
+from msprof_py.cli.arguments import JobOption, RanksOption, StepsOption, Target, WindowOption
 
 
 def command(
@@ -19,12 +19,9 @@ def command(
         typer.Option("--output", "-o", metavar="PATH", help="The file to write; a folder for csv and communication."),
     ] = None,
     steps: StepsOption = None,
-    window: Annotated[
-        str | None, typer.Option(metavar="FROM-TO", help="timeline: only this time from its start, as 10ms-25ms.")
-    ] = None,
-    ranks: Annotated[
-        str | None, typer.Option("--ranks", "--rank", metavar="LIST", help="timeline: only these ranks, as 0,4-7.")
-    ] = None,
+    window: WindowOption = None,
+    ranks: RanksOption = None,
+    job: JobOption = None,
     level: Annotated[
         str | None,
         typer.Option(metavar="DEPTH", help="otlp, zipkin: down to model, framework, library or hardware."),
@@ -40,6 +37,6 @@ def command(
       msprof-py export trace.json --format zipkin --endpoint http://localhost:9411/api/v2/spans
     """
     written = msprof_py.export(
-        target, format, output, steps=steps, window=window, ranks=ranks, level=level, endpoint=endpoint
+        target, format, output, steps=steps, window=window, ranks=ranks, job=job, level=level, endpoint=endpoint
     )
     terminal.say(*(f"Wrote {path}" for path in written), *([f"Sent the spans to {endpoint}"] if endpoint else []))

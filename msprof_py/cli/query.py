@@ -10,7 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from msprof_py.cli import terminal
-from msprof_py.cli.arguments import JsonOption, Target
+from msprof_py.cli.arguments import JobOption, JsonOption, RanksOption, Target
+from msprof_py.units import printable
 
 _ROWS_PER_TABLE = 10_000
 
@@ -29,28 +30,39 @@ def command(
     ] = Layout.table,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV instead of text.")] = False,
     as_json: JsonOption = False,
+    ranks: RanksOption = None,
+    job: JobOption = None,
 ) -> None:
     """Run read-only SQL on a result.
+
+    The table `help` explains every table and column. median(x), percentile(x, 95) and stdev(x) are available.
 
     \b
     Examples:
       msprof-py query ./PROF_xxx "SELECT * FROM step_breakdown"
       msprof-py query ./PROF_xxx "SELECT name, duration_ns FROM tasks" --format csv
     """
-    from msprof_py.analysis.sql import streaming_query
+    from msprof_py.results.sql import streaming_query
 
     layout = Layout.json if as_json else Layout.csv if as_csv else layout
-    with streaming_query(target, sql) as (names, rows):
+    with streaming_query(target, sql, ranks=ranks, job=job) as (names, rows):
         plain = ([cell.hex() if isinstance(cell, bytes) else cell for cell in row] for row in rows)
         {Layout.table: _print_table, Layout.csv: _print_csv, Layout.json: _print_json}[layout](names, plain)
 
 
 def _print_table(names: list[str], rows: Iterator[list[Any]]) -> None:
+    """Nothing is cut to fit, and there may be millions of rows, so rich only measures the cells."""
+    from rich.cells import cell_len
+
     page = list(islice(rows, _ROWS_PER_TABLE))
     while names:
-        align = "".join("<" if any(isinstance(row[i], str) for row in page) else ">" for i in range(len(names)))
-        cells = (["NULL" if cell is None else cell for cell in row] for row in page)
-        terminal.say(*terminal.table(names, cells, align, clip=False))
+        columns = []
+        for column in zip(names, *page, strict=True):
+            texts = [printable("NULL" if cell is None else cell) for cell in column]
+            pad = str.ljust if any(isinstance(cell, str) for cell in column[1:]) else str.rjust
+            width = max(map(cell_len, texts))
+            columns.append([pad(text, width - cell_len(text) + len(text)) for text in texts])
+        terminal.say(*("  ".join(row).rstrip() for row in zip(*columns, strict=True)))
         if not (page := list(islice(rows, _ROWS_PER_TABLE))):
             return
 
@@ -59,7 +71,7 @@ def _print_csv(names: list[str], rows: Iterator[list[Any]]) -> None:
     from msprof_py.exporters.spreadsheet import inert
 
     def text(cell: str) -> str:
-        return terminal.printable(inert(cell)) if sys.stdout.isatty() else inert(cell)
+        return printable(inert(cell)) if sys.stdout.isatty() else inert(cell)
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(names)
@@ -67,7 +79,7 @@ def _print_csv(names: list[str], rows: Iterator[list[Any]]) -> None:
 
 
 def _print_json(names: list[str], rows: Iterator[list[Any]]) -> None:
-    from msprof_py.analysis.sql import distinct_names
+    from msprof_py.results.sql import distinct_names
 
     names, separator = distinct_names(names), "\n"
     sys.stdout.write("[")

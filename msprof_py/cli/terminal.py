@@ -7,6 +7,13 @@ import sys
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from msprof_py.units import printable
+
+if TYPE_CHECKING:
+    from msprof_py.present.document import Document
+    from msprof_py.shown import Shown
 
 _SHORTEST_CLIPPED_COLUMN = 24
 
@@ -15,11 +22,6 @@ def never_fail_to_encode() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-
-
-def printable(text: object) -> str:
-    text = str(text)
-    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def say(*lines: str) -> None:
@@ -42,6 +44,16 @@ def say_json(value: object) -> None:
     import msgspec
 
     print(json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=2))
+
+
+def show(document: "Document") -> None:
+    from msprof_py.present.terminal import as_text
+
+    print(as_text(document, colour=sys.stdout.isatty()))
+
+
+def answer(value: "Shown", as_json: bool) -> None:
+    say_json(value) if as_json else show(value.document())
 
 
 def columns() -> int:

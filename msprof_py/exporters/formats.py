@@ -5,12 +5,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from msprof_py.analysis.members import members
-from msprof_py.analysis.results import PathArgument, is_cluster, locate
+from msprof_py import results
 from msprof_py.errors import ProfileError, UsageError, cannot_write
-from msprof_py.exporters.destination import check_destination, project_of
+from msprof_py.exporters.destination import check_destination
 from msprof_py.exporters.options import ExportOptions
-from msprof_py.selection import StepRange, Steps
+from msprof_py.ranks import Ranks
+from msprof_py.results.locate import PathArgument, project_of
+from msprof_py.selection import Steps
 
 
 class Format(NamedTuple):
@@ -22,7 +23,7 @@ class Format(NamedTuple):
 
 FORMATS = {
     "csv": Format("official_csv", takes_folders=True),
-    "timeline": Format("timeline", ("steps", "window", "ranks"), takes_clusters=True),
+    "timeline": Format("timeline", ("steps", "window"), takes_clusters=True),
     "msprof-db": Format("msprof_db", takes_folders=True),
     "communication": Format("communication_json", takes_folders=True),
     "otlp": Format("tracing.otlp", ("level", "endpoint")),
@@ -37,34 +38,50 @@ def export(
     *,
     steps: Steps = None,
     window: str | None = None,
-    ranks: str | None = None,
+    ranks: Ranks = None,
+    job: int | str | None = None,
     level: str | None = None,
     endpoint: str | None = None,
 ) -> list[Path]:
-    """Write a result in another format, and return the files written."""
+    """Write a result in another format, and return the files written.
+
+    Args:
+        target: A profile, a folder of profiles, or a database that `parse` or `batch` wrote.
+        format: `csv`, `timeline`, `msprof-db`, `communication`, `otlp` or `zipkin`.
+        output: The file to write; a folder for `csv` and `communication`, and for several ranks.
+        steps: For `timeline`, only these steps: 3, "2-5", "2-" or (2, None).
+        window: For `timeline`, only this time from the start of the capture, such as "10ms-25ms".
+        ranks: Only these ranks: 3, "0,4-7" or a list.
+        job: Only this job of a batch, by its number, its name or its folder.
+        level: For `otlp` and `zipkin`, the deepest layer: `model`, `framework`, `library` or `hardware`.
+        endpoint: For `otlp` and `zipkin`, the URL to send the spans to.
+    """
     if format not in FORMATS:
         raise UsageError(f"there is no format {format!r}. Choose from: {', '.join(FORMATS)}.")
-    chosen, options = FORMATS[format], ExportOptions(StepRange.parse(steps), window, ranks, level, endpoint)
-    for name, value in vars(options).items():
+    chosen = FORMATS[format]
+    for name, value in {"steps": steps, "window": window, "level": level, "endpoint": endpoint}.items():
         if value is not None and name not in chosen.options:
             raise UsageError(f"--{name} does not apply to the format {format}.")
     if output is None and endpoint is None:
         raise UsageError(
             f"say where the export goes, with --output{' or --endpoint' * ('endpoint' in chosen.options)}."
         )
-    database, destination = locate(target), None if output is None else Path(output)
-    write = import_module(f"{__package__}.{chosen.module}").export
-    if destination:
-        check_destination(database, destination)
-    parts = [(database, destination)]
-    if is_cluster(database) and not chosen.takes_clusters:
-        parts = _rank_by_rank(database, destination, format)
-    return [path for source, place in parts for path in write(source, place, options)]
+    module, destination = import_module(f"{__package__}.{chosen.module}"), None if output is None else Path(output)
+    with results.open(target, steps=steps, ranks=ranks, window=window, job=job) as result:
+        if destination:
+            check_destination(result, destination)
+        if hasattr(module, "export_result"):
+            return list(module.export_result(result, destination))
+        options = ExportOptions(result.selection.steps, window, ranks and str(result.selection.ranks), level, endpoint)  # type: ignore[arg-type]
+        parts = (
+            [(result.database, destination)] if chosen.takes_clusters else _rank_by_rank(result, destination, format)
+        )
+    return [path for source, place in parts for path in module.export(source, place, options)]
 
 
-def _rank_by_rank(cluster: Path, output: Path | None, format: str) -> list[tuple[Path, Path | None]]:
+def _rank_by_rank(result: results.Result, output: Path | None, format: str) -> list[tuple[Path, Path | None]]:
     """A folder for each project, at the path that it has under the cluster's root. A lone project needs none."""
-    databases = list(dict.fromkeys(member.database for member in members(cluster)))
+    databases, cluster = result.databases, result.database
     if len(databases) == 1:
         return [(databases[0], output)]
     if output is None or not FORMATS[format].takes_folders:

@@ -1,0 +1,121 @@
+"""What a rule is given: one job, its replay, and the means to put a figure on a fix."""
+
+import re
+from collections import defaultdict
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from msprof_py.diagnostics import catalogue
+from msprof_py.findings import Finding
+from msprof_py.results import Job, Rank
+from msprof_py.results.capture import Diagnostic, capture, job_diagnostics
+from msprof_py.results.work import readable
+from msprof_py.units import percent
+
+if TYPE_CHECKING:
+    from msprof_py.analysis.replay import Change, Replay
+
+Platform = Literal["ascend", "cuda", "rocm", "other"]
+
+
+class Case:
+    """With `brief`, only the job tables are read: there is no replay, and so no gain."""
+
+    def __init__(self, job: Job, *, brief: bool = False) -> None:
+        self.job, self.brief = job, brief or not readable(job)
+        self.step_ns = job.step_ns or 0
+        self.findings: list[Finding] = []
+        """What the rules before this one found."""
+        self._blind_spots: list[str] = []
+        self._fixes: dict[str, list[Change]] = defaultdict(list)
+
+    @cached_property
+    def replay(self) -> "Replay":
+        from msprof_py.analysis.replay import Replay
+
+        return Replay.of(self.job)
+
+    def gain(self, *fix: "Change", part_of: str | None = None) -> int | None:
+        """What a step would gain by the fix; None if the data cannot tell.
+
+        `part_of` names the general finding that contains this one, which then gets only what is left.
+        """
+        saving_ns = self._saving(*fix)
+        if part_of and saving_ns:
+            self._fixes[part_of] += fix
+        return saving_ns
+
+    def gain_beyond(self, code: str, *fix: "Change") -> int | None:
+        """What the fix would still gain once the particular causes within the general finding `code` are mended."""
+        first, both = self._saving(*self._fixes[code]), self._saving(*self._fixes[code], *fix)
+        return None if first is None or both is None else max(both - first, 0)
+
+    def _saving(self, *fix: "Change") -> int | None:
+        if self.brief:
+            return None
+        from msprof_py.analysis.replay import CannotTell
+
+        try:
+            return max(self.replay.saving(*fix), 0) if fix else 0
+        except CannotTell:
+            return None
+
+    def cannot_see(self, sentence: str) -> None:
+        """Say what a rule could not look at, and which option of the profiler would supply it."""
+        self._blind_spots.append(sentence)
+
+    @property
+    def caveats(self) -> list[str]:
+        has_gains = any(finding.saving_ns for finding in self.findings)
+        return list(dict.fromkeys([*(self.replay.caveats if has_gains else ()), *self._blind_spots]))
+
+    def share(self, time_ns: float) -> str:
+        """A time as a percentage of the step."""
+        return percent(time_ns, self.step_ns)
+
+    @property
+    def a_step(self) -> str:
+        """For sentences: `a step`, or `in the run` where the capture has no steps."""
+        return "a step" if self.job.step and self.job.step.marked else "in the run"
+
+    @cached_property
+    def rank(self) -> Rank:
+        """A rank to ask what holds for all, such as the chip or the framework."""
+        return max(readable(self.job), key=lambda rank: rank.device_id is not None)
+
+    @cached_property
+    def on_host(self) -> bool:
+        """True if there is no device work, so that the host's operators are the compute."""
+        return all(rank.device_id is None or rank.device_id < 0 for rank in self.job.ranks)
+
+    @cached_property
+    def platform(self) -> Platform:
+        calls = self.rank.query("SELECT name FROM span_kinds WHERE name LIKE '%Launch%' LIMIT 20")
+        words = " ".join([capture(self.rank).producer, *(row["name"] for row in calls)])
+        patterns: dict[Platform, str] = {
+            "ascend": r"Ascend|CANN|torch_npu|msprof\b(?!-py)|\bacl",
+            "rocm": r"\bhip",
+            "cuda": r"\bcu",
+        }
+        return next((name for name, pattern in patterns.items() if re.search(pattern, words)), "other")
+
+    @cached_property
+    def has_backward(self) -> bool:
+        """Whether the capture shows a backward pass, by its operators or by the names of its kernels."""
+        return bool(
+            self.rank.query(
+                """SELECT 1 FROM framework_times WHERE is_backward UNION ALL
+                   SELECT 1 FROM iterations WHERE backward_end_ns IS NOT NULL UNION ALL
+                   SELECT 1 FROM operators WHERE category = 'compute' AND (ifnull(op_type, name) GLOB '*Grad*'
+                       OR name LIKE '%backward%' OR name LIKE '%backprop%' OR name LIKE '%_wgrad%') LIMIT 1"""
+            )
+        )
+
+    @cached_property
+    def warnings(self) -> list[Diagnostic]:
+        return [note for note in job_diagnostics(self.job) if note.severity == "warning"]
+
+    @cached_property
+    def has_lost_work(self) -> bool:
+        """True if device work is missing, so that idle time may be nothing but lost records."""
+        return any(note.code in catalogue() and catalogue()[note.code].loses_work for note in self.warnings)

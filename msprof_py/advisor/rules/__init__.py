@@ -1,0 +1,1 @@
+"""The rules. Every module here is loaded, so a new rule needs only its own function."""

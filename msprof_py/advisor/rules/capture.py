@@ -1,0 +1,104 @@
+"""Rules on the capture itself: whether its figures can be trusted, and what stands out in it."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from msprof_py.advisor import Case, Finding, rule
+from msprof_py.diagnostics import catalogue
+from msprof_py.ranks import RankList
+from msprof_py.results.across_ranks import hangs
+from msprof_py.results.capture import capture
+from msprof_py.results.step_time import periods
+from msprof_py.units import counted, duration, listed, shortened
+
+_WORDED_ELSEWHERE = ("missing_ranks", "rank_conflict")
+_UNUSUAL_STEP = 1.5
+"""How many times as long as a typical step one must take to be pointed out."""
+
+
+@rule(brief=True, needs_steps=False)
+def lost_data(case: Case) -> Iterator[Finding]:
+    warnings = [note for note in case.warnings if note.code not in _WORDED_ELSEWHERE]
+    is_partial = not case.brief and capture(case.rank).partial
+    if not warnings and not is_partial:
+        return
+    known = catalogue()
+    warnings.sort(key=lambda note: not (note.code in known and known[note.code].loses_work))
+    cause = "The capture was cut short, so figures may be off." if is_partial else "Some figures may be off."
+    quoted = [shortened(f"{note.source} ({note.count:,}): {note.message}", 400) for note in warnings[:2]]
+    more = [f"`summary` lists {counted(len(warnings) - 2, 'more warning')}."] * (len(warnings) > 2)
+    remedies = dict.fromkeys(known[note.code].remedy for note in warnings[:2] if note.code in known)
+    yield Finding(
+        "lost_data",
+        " ".join([cause, *quoted, *more]),
+        " ".join(remedies) or "Capture again, and let the profiler stop by itself.",
+        severity="problem" if is_partial or case.has_lost_work else "note",
+        evidence={"warnings": list(dict.fromkeys(note.code for note in warnings))},
+        section="diagnostics",
+    )
+
+
+@rule(brief=True, needs_steps=False)
+def left_out(case: Case) -> Iterator[Finding]:
+    if projects := [row for row in case.job.left_out if row["status"] != "ignored"]:
+        first = projects[0]
+        yield Finding(
+            "left_out",
+            f"No figure includes {counted(len(projects), 'project')} that could not be used. "
+            f"{shortened(first['project'])} ({first['status']}): {shortened(first['message'] or '', 300)}",
+            "Mend or fetch those files again, then run `batch` again.",
+            severity="problem",
+            ranks=sorted({row["rank_id"] for row in projects} - {None}),
+            section="left-out",
+        )
+
+
+@rule(brief=True, needs_steps=False)
+def unfinished(case: Case) -> Iterator[Finding]:
+    places = hangs(case.job)
+    if stuck := [place for place in places if place.first_unfinished]:
+        absent = [place.rank_id for place in places if not place.first_unfinished]
+        where = f" on {RankList.of(place.rank_id for place in stuck).in_words()}" * (len(places) > 1)
+        never_came = f" Nothing further was launched on {RankList.of(absent).in_words()}." * bool(absent)
+        yield Finding(
+            "unfinished",
+            f"Communication did not finish{where}. The first such op is {shortened(str(stuck[0].first_unfinished))}. "
+            f"Either the job hung there, or the capture ended first.{never_came}",
+            "If the job hung, look at the ranks that never launched that op. If not, synchronize the device before "
+            "the profiler stops.",
+            severity="problem",
+            ranks=absent,
+            section="hangs",
+        )
+
+
+@rule(brief=True)
+def unusual_steps(case: Case) -> Iterator[Finding]:
+    steps = periods(case.job)
+    if len(steps) < 3:
+        return
+    typical_ns = median(step.period_ns for step in steps[1:]) or 1
+    long = [step for step in steps if step.period_ns >= _UNUSUAL_STEP * typical_ns]
+
+    def against(time_ns: int) -> str:
+        times = f"{duration(time_ns)} against {duration(typical_ns)}"
+        return f"{time_ns / typical_ns:.1f} times as long as a typical step ({times})"
+
+    if long and long[0] is steps[0]:
+        first = long.pop(0)
+        remedy = f"If it is warm-up, leave it out with --steps {steps[1].index_id}-."
+        yield Finding(
+            "warm_up", f"Step {first.index_id} takes {against(first.period_ns)}.", remedy, section="breakdown"
+        )
+    if long:
+        worst, *others = sorted(long, key=lambda step: -step.period_ns)
+        also = f" Also long: step{'s' * (len(others) > 1)} {listed([str(step.index_id) for step in others])}." * bool(
+            others
+        )
+        yield Finding(
+            "slow_step",
+            f"Step {worst.index_id} takes {against(worst.period_ns)}.{also}",
+            f"See what is different about it with `advise --steps {worst.index_id}`.",
+            evidence={"steps": sorted(step.index_id for step in long)[:20]},
+            section="breakdown",
+        )

@@ -1,0 +1,1 @@
+"""What the commands return: figures from `results`, with the advisor's findings."""

@@ -1,0 +1,25 @@
+"""What `parse` and `batch` show of the result that they have written."""
+
+from pathlib import Path
+
+from msprof_py import results
+from msprof_py.answers.summary import summary_of
+from msprof_py.cli import terminal
+from msprof_py.present.pages.summary import brief
+
+
+def after_parse(database: Path) -> None:
+    """The step and the top tables, with the warnings on stderr. No rule runs, so that parsing stays quick."""
+    with results.open(database) as result:
+        summary = summary_of(result, 5, "figures")
+    terminal.show(brief(summary))
+    terminal.say("", f"Wrote {database}. For what to change, run `msprof-py advise`.")
+    for note in summary.jobs[0].diagnostics:
+        if note.severity == "warning":
+            terminal.complain(str(note))
+
+
+def after_batch(database: Path) -> None:
+    """The jobs, and of the worst ones the step and the findings that need no replay."""
+    with results.open(database) as result:
+        terminal.show(brief(summary_of(result, 3, "glance")))

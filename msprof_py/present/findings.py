@@ -1,0 +1,47 @@
+"""A list of findings as blocks, worded once for every renderer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msprof_py.findings import Finding
+from msprof_py.present.document import Block, Format, Table, Text
+from msprof_py.units import counted, duration, percent, size, whole
+
+_UNITS: dict[str, Format] = {"ns": duration, "bytes": size, "share": percent, "gbps": "{:,.1f} GB/s".format}
+
+
+def gain(finding: Finding, step_ns: int | None) -> str:
+    """Empty where no gain is known."""
+    if finding.saving_ns is None or not step_ns:
+        return ""
+    return f"saves {duration(finding.saving_ns)} of {duration(step_ns)} ({percent(finding.saving_ns, step_ns)})"
+
+
+def folded(findings: Sequence[Finding]) -> tuple[list[Finding], str]:
+    """The findings that deserve room, and one line for the others."""
+    minor = [finding.code for finding in findings if finding.severity == "minor"]
+    line = f"{counted(len(minor), 'more finding')} would gain under 1%: {', '.join(dict.fromkeys(minor))}."
+    return [finding for finding in findings if finding.severity != "minor"], line * bool(minor)
+
+
+def evidence(finding: Finding) -> list[Block]:
+    """Single figures make one line, and each list of records a table."""
+    figures, tables = [], []
+    for name, value in finding.evidence.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            columns = dict(_column(key, [row.get(key) for row in value]) for key in value[0])
+            tables.append(Table.of(columns, ([row.get(key) for key in value[0]] for row in value)))
+        elif value is not None and value != []:
+            label, form = _column(name, [value])
+            figures.append(f"{label} {', '.join(map(str, value)) if isinstance(value, list) else (form or str)(value)}")
+    return [*[Text(f"Evidence: {'; '.join(figures)}.", quiet=True)] * bool(figures), *filter(None, tables)]
+
+
+def _column(name: str, values: Sequence[Any]) -> tuple[str, Format]:
+    """`idle_ns` is the column `idle`, written as a duration."""
+    stem, _, unit = name.rpartition("_")
+    label = (stem if stem and unit in ("ns", "bytes", "gbps") else name).replace("_", " ")
+    if not all(isinstance(value, int | float | None) and not isinstance(value, bool) for value in values):
+        return label, None
+    plain = str if unit in ("rank", "id", "step") else lambda n: whole(n) if n >= 100 else f"{n:.3g}"
+    return label, _UNITS.get(unit, plain)

@@ -1,0 +1,1 @@
+"""A module for each kind of answer. Its function `page` returns the Document."""

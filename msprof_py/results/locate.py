@@ -1,0 +1,99 @@
+"""Finding the database that a path stands for, and writing it if there is none yet."""
+
+import logging
+import os
+import shlex
+from pathlib import Path
+from typing import NamedTuple
+
+from msprof_py.errors import NotAProfileError, ProfileError
+from msprof_py.pipeline.discovery import DATABASE_NAME, Project, default_database, identify, not_a_profile
+from msprof_py.pipeline.project import parse_project, stored_fingerprint
+from msprof_py.results.connections import open_database
+from msprof_py.stages import ParseOptions
+from msprof_py.store.database import is_of
+from msprof_py.store.schema import PROJECT
+from msprof_py.store.schema.cluster import CLUSTER, CLUSTER_DATABASE_NAME
+
+PathArgument = str | os.PathLike[str]
+log = logging.getLogger("msprof_py")
+
+
+class Location(NamedTuple):
+    database: Path
+    folder: str | None = None
+    """Where the path names only a part of a batch: the folder of its jobs, relative to the root."""
+
+
+def locate(target: PathArgument) -> Location:
+    path = Path(target)
+    if not os.fspath(target) or not path.exists():
+        raise not_a_profile(path) if os.fspath(target) else NotAProfileError("the path is empty.")
+    if is_of(PROJECT, path) or is_of(CLUSTER, path):
+        return Location(path)
+    project, database = identify(path), default_database(path)
+    if is_of(PROJECT, database):
+        if project and _changed_since(project, database):
+            again = f"Run `msprof-py parse --project {shlex.quote(str(path))}`."
+            log.warning("%s: its files changed after it was parsed, so this may be out of date. %s", path, again)
+        return Location(database)
+    if is_of(CLUSTER, path / CLUSTER_DATABASE_NAME):
+        return Location(path / CLUSTER_DATABASE_NAME)
+    if project:
+        return Location(_parse_first(project, path, database))
+    if path.is_dir():
+        return _within_a_batch(path) or Location(_batch_first(path))
+    if path.suffix == ".db":
+        raise NotAProfileError(f"{path}: is not a database of msprof-py.")
+    raise not_a_profile(path)
+
+
+def project_of(database: Path) -> Path:
+    """Where the project lies, if its database has the default name and place."""
+    if database.name == DATABASE_NAME:
+        return database.parent
+    return database.with_name(database.name.removesuffix(f".{DATABASE_NAME}") or database.name)
+
+
+def _within_a_batch(folder: Path) -> Location | None:
+    folder = Path(os.path.normpath(folder.absolute()))
+    for root in folder.parents:
+        if os.access(root, os.X_OK) and is_of(CLUSTER, database := root / CLUSTER_DATABASE_NAME):
+            relative = folder.relative_to(root).as_posix()
+            with open_database(database) as view:
+                if any(Path(job["folder"]).is_relative_to(relative) for job in view.query("SELECT folder FROM jobs")):
+                    return Location(database, relative)
+    return None
+
+
+def _changed_since(project: Project, database: Path) -> bool:
+    """The fingerprint alone cannot tell, since it also covers the options of `parse`."""
+    is_newer = max(file.stat().st_ctime_ns for file in project.files) > database.stat().st_mtime_ns
+    return is_newer and stored_fingerprint(database) not in (None, project.fingerprint(ParseOptions()))
+
+
+def _check_writable(path: Path, folder: Path) -> None:
+    if not os.access(folder, os.W_OK):
+        raise ProfileError(
+            f"{path}: is not parsed yet, and is read-only. Run `msprof-py parse` with --output, and name that database."
+        )
+
+
+def _parse_first(project: Project, path: Path, database: Path) -> Path:
+    _check_writable(path, database.parent)
+    parse_project(project, database, ParseOptions(), progress=True)
+    with open_database(database) as view:
+        for row in view.query("SELECT source, message, code, count FROM diagnostics WHERE severity = 'warning'"):
+            log.warning("%(source)s: %(message)s [%(code)s: %(count)s]", row)
+    return database
+
+
+def _batch_first(folder: Path) -> Path:
+    from msprof_py.scheduling.run import batch
+
+    _check_writable(folder, folder)
+    done = batch(folder, progress=True)
+    for project in done.projects:
+        if project.message:
+            log.warning("%s: %s", project.outcome, project.message)
+    return folder / CLUSTER_DATABASE_NAME

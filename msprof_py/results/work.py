@@ -1,0 +1,189 @@
+"""What the time went on: operators, collectives, framework operators and host spans, on a rank or over a job."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar
+
+import msgspec
+
+from msprof_py.results.model import Job, Rank
+from msprof_py.shown import Rows
+from msprof_py.store.schema.framework import STATISTICS
+
+UNATTRIBUTED = "(none)"
+"""The name of the row for the device work that no operator, module or annotation of the framework launched."""
+
+
+class Spread(msgspec.Struct):
+    """One figure over the ranks that have it."""
+
+    ranks: int
+    least: int
+    mean: int
+    most: int
+    most_rank: int
+
+    @staticmethod
+    def of(by_rank: dict[int, int]) -> "Spread":
+        values, top = by_rank.values(), max(by_rank, key=by_rank.__getitem__)
+        return Spread(len(values), min(values), sum(values) // len(values), by_rank[top], top)
+
+
+class Work(msgspec.Struct, kw_only=True):
+    """A row of sums. For a job they are over all its ranks, and `spread` says how the ranks differ."""
+
+    KEYS: ClassVar[tuple[str, ...]] = ("name",)
+    MEASURE: ClassVar[str]
+    """The figure by which rows are ordered, and of which `share` and `spread` speak."""
+    spread: Spread | None = None
+
+
+class CollectiveTime(Work):
+    """The ops of one type and group. Ops that run at the same time each count."""
+
+    KEYS, MEASURE = ("op_type", "group"), "exposed_ns"
+    op_type: str
+    group: str | None
+    count: int
+    total_ns: int
+    exposed_ns: int
+    wait_ns: int | None
+    """Time inside the ops with no data in flight, where their tasks are known."""
+    transit_ns: int | None
+    bytes: int | None
+
+
+class OperatorTime(Work):
+    """The compute tasks of one operator type, or of one name where the source gives no types."""
+
+    KEYS, MEASURE = ("name", "task_type"), "total_ns"
+    name: str
+    task_type: str
+    count: int
+    total_ns: int
+    max_ns: int
+    share: float = 0.0
+
+
+class FrameworkTime(Work):
+    """The device work that one operator, module or annotation asked for. `share` is of all device work."""
+
+    MEASURE = "self_ns"
+    name: str
+    count: int
+    self_ns: int
+    compute_ns: int
+    communication_ns: int
+    memory_ns: int
+    backward_ns: int
+    total_ns: int
+    share: float = 0.0
+
+
+class HostTime(Work):
+    """The host spans of one name. Sampled spans are scaled up by their rate."""
+
+    KEYS, MEASURE = ("name", "kind"), "self_ns"
+    name: str
+    kind: str
+    count: int
+    total_ns: int
+    self_ns: int
+    share: float = 0.0
+    sample_rate: float | None = None
+
+
+Row = TypeVar("Row", bound=Work)
+
+
+def collective_times(scope: Job | Rank, *, by_group: bool = True) -> Rows[CollectiveTime]:
+    """By exposed time."""
+
+    def sql(rank: Rank) -> str:
+        group = "ifnull(group_name, group_id)" if by_group else "NULL"
+        return f"""SELECT ifnull(op_type, name) AS op_type, {group} AS "group", count(*) AS count,
+                sum(duration_ns) AS total_ns, sum(exposed_ns) AS exposed_ns, sum(wait_ns) AS wait_ns,
+                sum(transit_ns) AS transit_ns, sum(bytes) AS bytes
+            FROM collectives WHERE own_device(device_id) AND {_chosen(rank)} GROUP BY 1, 2"""
+
+    return _over_ranks(scope, CollectiveTime, sql)
+
+
+def operator_times(scope: Job | Rank) -> Rows[OperatorTime]:
+    """By total time."""
+
+    def sql(rank: Rank) -> str:
+        source = """operator_times t JOIN operators o ON o.id = t.operator_id LEFT JOIN steps s ON s.id = t.step_id
+            WHERE own_device(t.device_id) AND chosen_step(s.index_id)"""
+        if rank.job.window:
+            source = f"""(SELECT operator_id, 1 AS count, duration_ns AS total_ns, duration_ns AS max_ns FROM tasks
+                WHERE own_device(device_id) AND {_chosen(rank)}) t JOIN operators o ON o.id = t.operator_id WHERE 1"""
+        return f"""SELECT ifnull(o.op_type, o.name) AS name, o.task_type, sum(t.count) AS count,
+                sum(t.total_ns) AS total_ns, max(t.max_ns) AS max_ns
+            FROM {source} AND o.category = 'compute' GROUP BY 1, 2"""
+
+    return _over_ranks(scope, OperatorTime, sql)
+
+
+def framework_times(scope: Job | Rank, role: str = "operator") -> Rows[FrameworkTime]:
+    """By self time. `role` is `operator`, `module` or `annotation`. One row holds the work that has none."""
+    figures = ", ".join(f"{field.expression} AS {field.name}" for field in STATISTICS)
+    sql = f"""SELECT ifnull(t.name, :none) AS name, {figures} FROM framework_times t
+        LEFT JOIN steps s ON s.id = t.step_id WHERE t.role = :role AND own_device(t.device_id)
+        AND chosen_step(s.index_id) GROUP BY t.name HAVING sum(t.count) > 0"""
+    return _over_ranks(scope, FrameworkTime, lambda _: sql, role=role, none=UNATTRIBUTED)
+
+
+def host_times(scope: Job | Rank) -> Rows[HostTime]:
+    """By self time. With a selection, the spans that begin within it."""
+
+    def sql(rank: Rank) -> str:
+        source = "span_times"
+        if window := rank.host_window:
+            source = f"""(SELECT kind_id, count(*) AS count, sum(end_ns - start_ns) AS total_ns, sum(self_ns) AS self_ns
+                FROM span_records JOIN span_tree USING (id)
+                WHERE start_ns >= {window.start_ns:d} AND start_ns < {window.end_ns:d} GROUP BY kind_id)"""
+        count, total, own = (f"sum(t.{name} / ifnull(k.sample_rate, 1))" for name in ("count", "total_ns", "self_ns"))
+        is_first = rank is next(mate for mate in rank.housemates if mate in rank.job.ranks or mate is rank)
+        return f"""SELECT k.name, k.kind, CAST(round({count}) AS INTEGER) AS count,
+                CAST({total} AS INTEGER) AS total_ns, CAST({own} AS INTEGER) AS self_ns,
+                min(k.sample_rate) AS sample_rate
+            FROM {source} t JOIN span_kinds k ON k.id = t.kind_id WHERE {is_first or scope is rank:d} GROUP BY 1, 2"""
+
+    return _over_ranks(scope, HostTime, sql)
+
+
+def readable(scope: Job | Rank) -> Sequence[Rank]:
+    """The ranks whose databases are there. People copy cluster.db without them."""
+    return [scope] if isinstance(scope, Rank) else [rank for rank in scope.ranks if rank.database.is_file()]
+
+
+def _chosen(rank: Rank) -> str:
+    """SQL for the tasks or ops of the chosen steps that begin within the chosen window."""
+    window = rank.job.window
+    steps = "chosen_step(index_id)" if rank.job.selection.steps else "1"
+    return f"{steps} AND start_ns >= {window.start_ns:d} AND start_ns < {window.end_ns:d}" if window else steps
+
+
+def _over_ranks(scope: Job | Rank, row_type: type[Row], sql: Callable[[Rank], str], **parameters: Any) -> Rows[Row]:
+    ranks, measure = readable(scope), row_type.MEASURE
+    sums: dict[tuple[object, ...], Any] = {}
+    by_rank: dict[tuple[object, ...], dict[int, int]] = defaultdict(dict)
+    for rank in ranks:
+        for row in rank.query(sql(rank), **parameters):
+            key = tuple(row[name] for name in row_type.KEYS)
+            by_rank[key][rank.rank_id] = row[measure]
+            sums[key] = _added(sums[key], row, row_type.KEYS) if key in sums else row
+    total, rows = sum(row[measure] for row in sums.values()), Rows[Row]()
+    for key in sorted(sums, key=lambda key: (-sums[key][measure], str(key))):
+        share = {"share": sums[key][measure] / (total or 1)} if "share" in row_type.__struct_fields__ else {}
+        rows.append(row_type(**sums[key], **share, spread=Spread.of(by_rank[key]) if len(ranks) > 1 else None))
+    return rows
+
+
+def _added(first: Any, second: Any, keys: Sequence[str]) -> dict[str, Any]:
+    def add(name: str) -> Any:
+        known = [row[name] for row in (first, second) if row[name] is not None]
+        return {"max_ns": max, "sample_rate": min}.get(name, sum)(known) if known else None
+
+    return {name: first[name] if name in keys else add(name) for name in first}
