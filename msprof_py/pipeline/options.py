@@ -6,21 +6,40 @@ from datetime import datetime
 from decimal import Decimal, InvalidOperation
 
 from msprof_py.errors import UsageError
-from msprof_py.stages import ParseOptions
+from msprof_py.stages import ParseOptions, Parser
+from msprof_py.store.schema import serving
+from msprof_py.store.writer import Writer, storable
 
 StartTime = int | str | datetime | None
 _UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 _LATEST_NS = 2**62
 
 
-def parse_options(start_time: StartTime, communication_patterns: Sequence[str]) -> ParseOptions:
+class StoredOptions(Parser):
+    """Puts the options that calculators need into the database, since they read nothing else."""
+
+    writes = (serving.step_search,)
+
+    def __init__(self, options: ParseOptions) -> None:
+        self._find_steps = options.find_steps
+
+    def parse(self, out: Writer) -> None:
+        if self._find_steps:
+            out.write(serving.step_search, span_name=None if self._find_steps is True else storable(self._find_steps))
+
+
+def parse_options(
+    start_time: StartTime, communication_patterns: Sequence[str], find_steps: bool | str = False
+) -> ParseOptions:
+    if isinstance(find_steps, str) and not find_steps.strip():
+        raise UsageError("--step-span is empty. Give the name of the host span that begins each step.")
     patterns = (communication_patterns,) if isinstance(communication_patterns, str) else tuple(communication_patterns)
     for pattern in patterns:
         try:
             re.compile(pattern)
         except re.error as error:
             raise UsageError(f"--communication {pattern!r} is not a regular expression: {error}.") from error
-    return ParseOptions(None if start_time is None else _start_ns(start_time), patterns)
+    return ParseOptions(None if start_time is None else _start_ns(start_time), patterns, find_steps)
 
 
 def _start_ns(value: int | str | datetime) -> int:

@@ -56,6 +56,8 @@ class ParseOptions:
     """Wall-clock time at which a capture with only relative times began."""
     communication_patterns: tuple[str, ...] = ()
     """Regular expressions for further kernel names that are communication."""
+    find_steps: bool | str = False
+    """True to find the steps from the repetition of kernels, or the name of the host span that begins each step."""
 
 
 @dataclass(frozen=True)

@@ -12,3 +12,11 @@ damaged_steps = PROJECT.table(
     text("code", "The row of `diagnostics` that explains the damage."),
     integer("count", "How many tasks of the step it concerns."),
 )
+fused_communication = PROJECT.table(
+    "fused_communication",
+    "Kernels that count as compute although they also communicate, so that their time may include waiting for a peer.",
+    integer("device_id", "Device that ran them."),
+    integer("operator_id", "Row of `operators`."),
+    integer("count", "Number of runs."),
+    integer("total_ns", "Sum of their durations."),
+)
