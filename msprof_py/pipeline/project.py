@@ -16,7 +16,7 @@ from msprof_py import __version__
 from msprof_py.errors import NotAProfileError, ProfileError, ProjectChangedError, UsageError
 from msprof_py.files import replacing, sweep, temporary_folder
 from msprof_py.pipeline.discovery import DATABASE_NAME, Project, default_database, identify, not_a_profile
-from msprof_py.pipeline.options import StartTime, parse_options
+from msprof_py.pipeline.options import StartTime, StoredOptions, parse_options
 from msprof_py.pipeline.runner import run_stages
 from msprof_py.pipeline.sources import calculators_for
 from msprof_py.pipeline.workers import usable_cores
@@ -53,15 +53,28 @@ def parse(
     force: bool = False,
     start_time: StartTime = None,
     communication_patterns: Sequence[str] = (),
+    find_steps: bool | str = False,
     progress: bool = False,
 ) -> ParseResult:
-    """Parse a dump, trace, log or recording into one SQLite database, unless that is already up to date."""
+    """Parse a dump, trace, log or recording into one SQLite database, unless that is already up to date.
+
+    Args:
+        project: The file or folder of one capture. For a folder of several, call `batch`.
+        output: The database to write. By default it is `msprof-py.db` in the folder, or lies beside the file.
+        workers: How many processes to use. The default suits the size of the project and the machine.
+        force: Parse even if the database is up to date, and replace a file at `output` that is not ours.
+        start_time: When a trace with only relative times began: epoch nanoseconds, "1700000000.5s" or a date.
+        communication_patterns: Regular expressions for further kernel names that are communication.
+        find_steps: For a capture with no step marks. True finds steps from the repetition of kernels. A name takes
+            each host span of that name as the start of a step.
+        progress: Show a progress bar, if stderr is a terminal.
+    """
     found = identify(Path(project))
     if found is None:
         hint = "\nFor a folder of several projects, call msprof_py.batch." * Path(project).is_dir()
         raise NotAProfileError(f"{not_a_profile(Path(project))}{hint}")
     database = Path(output) if output else default_database(Path(project))
-    options = parse_options(start_time, communication_patterns)
+    options = parse_options(start_time, communication_patterns, find_steps)
     return parse_project(found, database, options, workers=workers, force=force, progress=progress)
 
 
@@ -79,7 +92,7 @@ def parse_project(
     if not force and stored_fingerprint(database) == fingerprint:
         sweep(database)
         return ParseResult(project.path, database, source, parsed=False)
-    stages = [*project.parsers(options), *calculators_for(source)]
+    stages = [*project.parsers(options), StoredOptions(options), *calculators_for(source)]
     provenance = {"project": storable(project.path.name), "source": source, "fingerprint": fingerprint}
     provenance["options"] = json.dumps(asdict(options))
     with replacing(database) as draft:

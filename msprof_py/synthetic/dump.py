@@ -93,6 +93,8 @@ class Dump(Records):
     """Whether host records go to the `unaging` files, as those of a compiled graph do."""
     shares: tuple[float, ...] = ()
     """Ten shares of the cycles for the PMU's counters, in place of the usual ones."""
+    dynamic_shapes: bool = False
+    """Whether every launch has a first dimension of its own, as in serving or in training on variable lengths."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -184,6 +186,10 @@ class Dump(Records):
             words = np.zeros((5, layouts.TENSOR_WORDS), np.uint32)
             for row, (side, shape) in zip(words, shapes[low : low + 5], strict=False):
                 row[: 3 + len(shape)] = side, 2, 1, *shape  # ND, FLOAT16
+            if self.dynamic_shapes:
+                words = np.tile(words, (len(self.host_ns), 1, 1))
+                launch = self._task_count + np.arange(len(words), dtype=np.uint32)
+                words[:, :, 3] += (words[:, :, 3] > 0) * launch[:, None]
             self.host_ns = self.host_ns - 10 * (low > 0)  # the records of one list share a stamp
             count = min(len(shapes) - low, 5)
             self.record(

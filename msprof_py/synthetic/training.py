@@ -57,6 +57,7 @@ class TrainingJob:
     slow_rank: int | None = None
     slowdown: float = 1.3
     slice_bytes: int = 2 * 2**20
+    dynamic_shapes: bool = False
 
     def write(self, root: Path) -> list[PlantedRank]:
         """One PROF_ folder for each rank. A single rank is written as one of two."""
@@ -64,6 +65,7 @@ class TrainingJob:
         planted = []
         for rank in range(self.ranks):
             dump = Dump(rank, rank % 8, f"node{rank // 8}", first_task_ids={_GATHER_STREAM: TASK_IDS - 30})
+            dump.dynamic_shapes = self.dynamic_shapes
             for action in step.actions:
                 action(dump, partial(step.place, rank))
             folder = dump.write(root / f"PROF_{rank + 1:06d}_20260528202640000_{dump.pid:08d}DEMO", self.slice_bytes)

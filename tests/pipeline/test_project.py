@@ -11,7 +11,7 @@ import msprof_py
 from msprof_py.errors import ProjectChangedError
 from msprof_py.parsers.ascend.inventory import Inventory
 from msprof_py.pipeline.discovery import identify
-from msprof_py.pipeline.options import parse_options
+from msprof_py.pipeline.options import StoredOptions, parse_options
 from msprof_py.pipeline.plan import make_plan
 from msprof_py.pipeline.project import build_database, is_stale, stored_options
 from msprof_py.pipeline.sources import calculators_for
@@ -81,6 +81,7 @@ class NameCounter(Calculator):
 @pytest.mark.parametrize("workers", range(1, 9))
 def test_a_stage_sees_all_rows_with_any_number_of_workers(training, training_database, tmp_path, workers):
     stages = [NameCounter(), *identify(training.folder).parsers(ParseOptions()), *calculators_for("ascend")]
+    stages.append(StoredOptions(ParseOptions()))
     build_database(tmp_path / "a.db", stages, {"project": "", "source": "", "fingerprint": ""}, 0, workers, False)
     expected = contents(training_database)
     assert diagnostics(tmp_path / "a.db")["counted"] == len(expected["operators"]) > 0

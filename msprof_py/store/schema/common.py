@@ -116,6 +116,7 @@ host_steps = PROJECT.table(
     integer("index_id", "Number of the step."),
     integer("start_ns", "Start on the host."),
     integer("end_ns", "End on the host."),
+    integer("rank_id", "The rank that marked it, in a trace that merges several.", null=True),
 )
 operators = PROJECT.table(
     "operators",
