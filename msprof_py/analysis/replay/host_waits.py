@@ -1,0 +1,104 @@
+"""Where the host waits for the device, and for which tasks.
+
+Each rule gives rows of lane, span, begin_ns, end_ns (of the call) and task. A call that found its tasks finished has
+rows too, since a change can make it wait.
+"""
+
+import numpy as np
+
+from msprof_py.analysis.replay.columns import enclosing, named
+from msprof_py.analysis.replay.recording import Recording
+from msprof_py.analysis.replay.stream_waits import last_on_each_stream, last_to_end
+from msprof_py.analysis.replay.threads import DRAINS_DEVICE, PROGRAM, SYNCHRONIZE, stretches
+from msprof_py.arrays import NULL, Frame, Ints, group_by, match, neighbours, pick
+from msprof_py.intervals import Intervals, covered, merge
+
+_SKEW_NS = 20_000
+"""By how much a task may seem to end after the call that waited for it, as host and device have different clocks."""
+_WAKE_UP_NS = 50_000
+_LONG_NS = 200_000
+_DEEP_QUEUE = 250
+
+
+def host_waits(recording: Recording) -> Frame:
+    """Adds ready_ns, from when on the host was no longer waiting."""
+    rules = (_synchronizations, _blocking_copies, _full_queues, _unnamed_waits)
+    waits = Frame.concatenate([rule(recording) for rule in rules])
+    task_end = pick(recording.tasks.end_ns, waits.task)
+    waits = waits.take((waits.task != NULL) & (waits.lane != NULL) & (task_end <= waits.end_ns + _SKEW_NS))
+    calls = group_by(waits.lane, waits.begin_ns)
+    ready = calls.max(recording.tasks.end_ns[waits.task])[calls.of_row]
+    # A synchronize call has no work of its own. If it lasts on, it is waiting for something that was not recorded.
+    only_waits = named(pick(recording.spans.name, waits.span, None), SYNCHRONIZE) & (waits.end_ns - ready > _LONG_NS)
+    ready = np.where(only_waits & (waits.end_ns - waits.begin_ns > _LONG_NS), waits.end_ns, ready)
+    waits["ready_ns"] = np.maximum(np.minimum(ready, waits.end_ns), waits.begin_ns + 1)
+    return waits
+
+
+def _of_calls(spans: Frame, calls: Ints, task: Ints) -> Frame:
+    return Frame(
+        lane=spans.lane[calls], span=calls, begin_ns=spans.start_ns[calls], end_ns=spans.end_ns[calls], task=task
+    )
+
+
+def _synchronizations(recording: Recording) -> Frame:
+    spans, tasks, syncs = recording.spans, recording.tasks, recording.syncs
+    calls = np.flatnonzero(spans.blocks)
+    names, begin, end = spans.name[calls], spans.start_ns[calls], spans.end_ns[calls]
+    sync = match([syncs.span], [calls])
+    told_stream, record = pick(syncs.awaited_stream_id, sync), pick(syncs.record, sync)
+    # A call that names no stream is taken to mean the one that the program used last.
+    by_request = np.argsort(tasks.request_ns, kind="stable")
+    latest = pick(by_request, np.searchsorted(tasks.request_ns[by_request], begin) - 1)
+    stream = np.where(told_stream == NULL, pick(tasks.stream_id, latest), told_stream)
+    until = np.where(record == NULL, begin, pick(spans.start_ns, record))
+    own = neighbours([tasks.stream_id], tasks.request_ns, [stream], until, "left")[0]
+    own[named(names, "Event") & (told_stream == NULL)] = NULL
+
+    ended = last_to_end(tasks, end)
+    was_asked = (pick(tasks.request_ns, ended) <= begin) | (pick(tasks.span, ended) == NULL)
+    ended[~was_asked | (pick(tasks.end_ns, ended) <= begin) | ((told_stream != NULL) & (own != NULL))] = NULL
+
+    drains = named(names, DRAINS_DEVICE)
+    every = last_on_each_stream(tasks, begin[drains])
+    rows = np.concatenate([calls, calls, np.repeat(calls[drains], every.shape[1])])
+    return _of_calls(spans, rows, np.concatenate([own, ended, every.ravel()]))
+
+
+def _blocking_copies(recording: Recording) -> Frame:
+    spans = recording.spans
+    call = pick(enclosing(spans.around, spans.blocks), recording.tasks.span)
+    return _of_calls(spans, call[call != NULL], np.flatnonzero(call != NULL))
+
+
+def _full_queues(recording: Recording) -> Frame:
+    """When the host is far ahead, the driver's queue fills, and a launch lasts until a task has left it."""
+    spans, tasks = recording.spans, recording.tasks
+    calls = np.unique(tasks.span[tasks.span != NULL])
+    calls = calls[~spans.blocks[calls]]
+    begin, end = spans.start_ns[calls], spans.end_ns[calls]
+    # Tasks from before the sample are queued too, so count those that start between a launch and its own task.
+    own = match([tasks.span], [calls])
+    backlog = own - np.searchsorted(tasks.start_ns, np.maximum(begin, recording.begin_ns))
+    is_behind = (backlog >= _DEEP_QUEUE) | (begin < recording.begin_ns)
+    usual = np.quantile(end - begin, 0.1) if len(calls) else 0
+    calls = calls[is_behind & (end - begin > 4 * usual + _SKEW_NS) & (np.bincount(tasks.span + 1)[calls + 1] == 1)]
+    freed = last_to_end(tasks, spans.end_ns[calls])
+    is_timely = pick(tasks.end_ns, freed) > np.maximum(spans.start_ns[calls], spans.end_ns[calls] - _LONG_NS)
+    return _of_calls(spans, calls[is_timely], freed[is_timely])
+
+
+def _unnamed_waits(recording: Recording) -> Frame:
+    """A host that records nothing for long, and goes on just as the device runs out of work, was waiting for it."""
+    spans, tasks = recording.spans, recording.tasks
+    quiet = stretches(spans, PROGRAM, np.array([recording.end_ns]))
+    quiet = quiet.take(quiet.end_ns - quiet.start_ns > _LONG_NS)
+    named_waits = merge(Intervals(spans.start_ns[spans.blocks], spans.end_ns[spans.blocks]))
+    every = last_on_each_stream(tasks, quiet.start_ns)
+    drained = pick(tasks.end_ns, every).max(axis=1, initial=NULL)
+    length, lag = quiet.end_ns - quiet.start_ns, quiet.end_ns - drained
+    # If the capture has no synchronize calls at all, they were probably not recorded, so less evidence will do.
+    most_lag = np.where((quiet.span == NULL) & ~spans.blocks.any(), length // 4, np.minimum(_WAKE_UP_NS, length // 10))
+    rows = np.flatnonzero((lag >= 0) & (lag <= most_lag) & (covered(named_waits, quiet.start_ns, quiet.end_ns) == 0))
+    waits = quiet.take(np.repeat(rows, every.shape[1]))
+    return Frame(waits.only("lane", "span", "end_ns"), begin_ns=waits.start_ns, task=every[rows].ravel())

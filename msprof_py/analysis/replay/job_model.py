@@ -1,0 +1,112 @@
+"""Joining the ranks' models at their collectives.
+
+A collective ends on all its ranks one transfer after the last of them has arrived. The transfer is the duration of the
+shortest member, which waited for nobody, so the ranks' clocks are never compared.
+"""
+
+import numpy as np
+
+from msprof_py.analysis.replay.rank_model import Edge, Model
+from msprof_py.arrays import NULL, Frame, Groups, Ints, Mask, encode, group_by, pick
+from msprof_py.op_types import Pattern, pattern_of
+
+_REFERENCES = {
+    "moments": {"stretch": "stretches"},
+    "edges": {"source": "moments", "target": "moments", "task": "tasks", "span": "spans"},
+    "stretches": {"span": "spans"},
+    "tasks": {"span": "spans", "started": "moments", "ended": "moments"},
+    "spans": {"parent": "spans"},
+    "steps": dict.fromkeys(("begun", "done", "host_begun", "host_done"), "moments"),
+}
+"""For each frame of a model, its columns that hold rows of another."""
+_NOTICEABLE_NS = 50_000
+
+
+def model_job(ranks: dict[int, Model], *, has_all_ranks: bool) -> Model:
+    """The tasks need a `match_id`. Moments are given a `clock_ns` that counts from about the same instant on all ranks."""
+    model = _concatenate(ranks)
+    tasks = model.tasks
+    tasks["work_ns"] = tasks.end_ns - tasks.start_ns
+    # Tasks are of one kind if they have the same name, and ops if they have the same type and sizes.
+    labels = np.where(tasks.op_id == NULL, tasks.name, tasks.op_type)
+    tasks["kind"] = group_by(encode(labels), tasks.op_id == NULL, tasks.bytes, tasks.group_size).of_row
+    ops = np.flatnonzero(tasks.op_id != NULL)
+    matches = group_by(np.where(tasks.match_id[ops] == NULL, NULL - ops, tasks.match_id[ops]))
+    types = group_by(tasks.kind[ops])
+    pattern = np.array([pattern_of(name) for name in tasks.op_type[ops[types.first]]], np.int64)[types.of_row]
+    _set_clocks(model, ops, matches, pattern)
+    _join(model, ops, matches, pattern, has_all_ranks)
+    return model
+
+
+def _concatenate(ranks: dict[int, Model]) -> Model:
+    counts = dict.fromkeys(_REFERENCES, 0)
+    for rank_id, model in ranks.items():
+        frames = vars(model)
+        for name, references in _REFERENCES.items():
+            frame = frames[name]
+            frame.update(
+                {key: np.where(frame[key] == NULL, NULL, frame[key] + counts[to]) for key, to in references.items()}
+            )
+            frame["rank"] = np.full(frame.length, rank_id)
+        counts = {name: count + frames[name].length for name, count in counts.items()}
+    return Model(**{name: Frame.concatenate([vars(model)[name] for model in ranks.values()]) for name in _REFERENCES})
+
+
+def _set_clocks(model: Model, ops: Ints, matches: Groups, pattern: Ints) -> None:
+    """Only the ranks' head starts depend on this. They follow from the members of a collective ending together."""
+    moments, steps = model.moments, model.steps
+    firsts = steps.take(group_by(steps.rank).first)
+    rank, duration = np.searchsorted(firsts.rank, model.tasks.rank[ops]), model.tasks.work_ns[ops]
+    end = model.tasks.end_ns[ops] - firsts.period_start_ns[rank]
+    # A send may end before its receive starts, unless one of the two had to wait for the other.
+    has_waited = (matches.max(duration) > 2 * matches.min(duration))[matches.of_row]
+    is_sure = has_waited | ~np.isin(pattern, (Pattern.SEND, Pattern.RECEIVE))
+    shift = np.full(firsts.length, np.nan)
+    while (is_unknown := np.isnan(shift)).any():
+        known_end = np.full(len(matches.first), np.nan)
+        np.fmax.at(known_end, matches.of_row, end + shift[rank])
+        difference = known_end[matches.of_row] - end
+        usable = is_unknown[rank] & ~np.isnan(difference)
+        usable = usable & is_sure if (usable & is_sure).any() else usable
+        for number in np.unique(rank[usable]):
+            shift[number] = np.median(difference[usable & (rank == number)])
+        if not usable.any():
+            shift[is_unknown.argmax()] = 0
+    origin = firsts.period_start_ns - shift.astype(np.int64)
+    moments["clock_ns"] = moments.time_ns - origin[np.searchsorted(firsts.rank, moments.rank)]
+
+
+def _join(model: Model, ops: Ints, matches: Groups, pattern: Ints, has_all_ranks: bool) -> None:
+    tasks, edges, moments = model.tasks, model.edges, model.moments
+    duration, present = tasks.work_ns[ops], matches.sizes()[matches.of_row]
+    shortest = matches.min(duration)[matches.of_row]
+    is_pair = np.isin(pattern, (Pattern.SEND, Pattern.RECEIVE, Pattern.EXCHANGE))
+    tasks["lacks_peers"] = np.zeros(tasks.length, bool)
+    tasks.lacks_peers[ops] = present < np.where(is_pair, 2, tasks.group_size[ops])
+    # Even the shortest member may have waited for a rank that is absent. HCCL's tasks say for how long.
+    transfer = np.maximum(matches.min(duration - tasks.peer_wait_ns[ops])[matches.of_row], 0)
+    transfer = np.where(tasks.lacks_peers[ops], transfer, shortest)
+    goes_alone = (present == 1) | _never_waits(pattern, duration, shortest, present)
+    tasks.work_ns[ops] = np.where(goes_alone & (present > 1), duration, transfer)
+
+    work = np.flatnonzero((edges.kind == Edge.WORK) & (edges.target == pick(tasks.ended, edges.task)))
+    work = work[np.argsort(edges.task[work])][ops]
+    edges.work_ns[work] = tasks.work_ns[ops]
+    edges.latency_ns[work] = (shortest - transfer) * has_all_ranks
+    arrived = moments.length + matches.of_row
+    edges.source[work[~goes_alone]] = arrived[~goes_alone]
+    arrivals = edges.take(work)
+    arrivals.update(source=tasks.started[ops], target=arrived, kind=np.full(len(ops), Edge.JOIN))
+    arrivals.update(work_ns=np.zeros_like(ops), latency_ns=np.zeros_like(ops))
+    meetings = moments.take(tasks.started[ops[matches.first]])
+    meetings.gap_ns[:] = 0
+    model.edges, model.moments = Frame.concatenate([edges, arrivals]), Frame.concatenate([moments, meetings])
+
+
+def _never_waits(pattern: Ints, duration: Ints, shortest: Ints, present: Ints) -> Mask:
+    """Sends wait for their receivers, unless hardly any in the job did: then they are taken to be buffered."""
+    is_send = (pattern == Pattern.SEND) & (present > 1)
+    has_waited = is_send & (duration > 1.5 * shortest + _NOTICEABLE_NS)
+    is_buffered: Mask = is_send & (has_waited.sum() <= 0.01 * is_send.sum())
+    return is_buffered

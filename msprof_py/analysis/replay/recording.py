@@ -1,0 +1,121 @@
+"""Reading what one rank did in the sampled steps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sqlalchemy import Table, literal_column
+
+from msprof_py.analysis.replay.columns import named
+from msprof_py.arrays import NULL, Frame, Ints, find, group_by, pick
+from msprof_py.store.schema import analysed, common, traces
+from msprof_py.store.view_model import DatabaseView
+
+NO_STREAM = -2
+"""The stream of communication ops whose tasks were not recorded."""
+_CLOCK_SKEW_NS = 1_000_000
+
+
+@dataclass
+class Recording:
+    rank_id: int
+    steps: Frame
+    """Consecutive rows of `steps`, with period_end_ns."""
+    tasks: Frame
+    """By start. A communication op is one row, and `span` is the row of the call that launched it."""
+    spans: Frame
+    """`cause` is the row of the span that handed this one to a task queue."""
+    syncs: Frame
+    """`device_syncs`, with `span` and `record` as rows of the spans."""
+
+    @property
+    def begin_ns(self) -> int:
+        return int(self.steps.period_start_ns[0])
+
+    @property
+    def end_ns(self) -> int:
+        return int(self.steps.period_end_ns[-1])
+
+    @property
+    def has_host_marks(self) -> bool:
+        return bool(self.steps.host_start_ns[0] != NULL)
+
+
+def read_recording(view: DatabaseView, rank_id: int, device_id: int, steps: Frame) -> Recording:
+    steps = Frame(steps, period_end_ns=steps.period_start_ns + steps.period_ns)
+    begin, end, host_begin = int(steps.period_start_ns[0]), int(steps.period_end_ns[-1]), int(steps.host_start_ns[0])
+    tasks = _read_tasks(view, device_id, begin if host_begin == NULL else min(begin, host_begin) - _CLOCK_SKEW_NS, end)
+    # A compiled graph's tasks are queued once, when it is loaded, so those calls say nothing about a step.
+    tasks.span_id[~np.isin(tasks.pop("model_id"), (NULL, common.NO_MODEL))] = NULL
+    if host_begin == NULL:
+        host_begin = _first_launch(view, tasks.span_id, begin)
+    spans = _read_spans(view, min(begin, host_begin), end)
+    tasks["span"] = find(spans.id, tasks.pop("span_id"))
+    syncs = view.columns(traces.device_syncs, where=traces.device_syncs.c.end_ns.between(min(begin, host_begin), end))
+    syncs.update(span=find(spans.id, syncs.span_id), record=find(spans.id, syncs.record_span_id))
+    return Recording(rank_id, steps, tasks, spans, syncs.take(syncs.span != NULL))
+
+
+def _rows_among(view: DatabaseView, table: Table, ids: Ints, *names: str) -> Frame:
+    """The rows that have these ids, by id. SQLite finds them without a scan."""
+    listed = ",".join(map(str, np.unique(ids).tolist()))
+    return view.columns(table, "id", *names, where=literal_column(f"id IN ({listed})"))
+
+
+def _first_launch(view: DatabaseView, span_id: Ints, begin: int) -> int:
+    return int(_rows_among(view, common.span_records, span_id, "start_ns").start_ns.min(initial=begin))
+
+
+def _read_tasks(view: DatabaseView, device_id: int, begin: int, end: int) -> Frame:
+    def read(table: Table, *names: str) -> Frame:
+        is_inside = (table.c.start_ns >= begin) & (table.c.start_ns <= end) & (table.c.device_id == device_id)
+        return view.columns(table, "id", "model_id", "start_ns", "end_ns", "span_id", *names, where=is_inside)
+
+    tasks = read(common.task_records, "stream_id", "operator_id")
+    ops = read(common.communication_ops, "name", "op_type", "group_size", "bytes")
+    _describe_ops(view, ops, tasks)
+    operators = _rows_among(
+        view, common.operators, tasks.operator_id, "name", "op_type", "task_type", "category", "bounds_run"
+    )
+    operators["is_wait"] = (operators.category == "other") & named(operators.task_type, "(?i)wait")
+    kinds = operators.take(find(operators.pop("id"), tasks.operator_id))
+    is_work = (kinds.pop("bounds_run") == 1) & (tasks.pop("op") == NULL)
+    tasks.update(kinds, peer_wait_ns=np.zeros(tasks.length, np.int64))
+    tasks.update({name: np.full(tasks.length, NULL) for name in ("op_id", "group_size", "bytes")})
+    tasks = Frame.concatenate([tasks.take(is_work), ops])
+    # All that matters of a task that waits for another stream is when it let its own stream go on.
+    tasks["start_ns"] = np.where(tasks.is_wait, tasks.end_ns, tasks.start_ns)
+    return tasks.take(np.lexsort((tasks.end_ns, tasks.start_ns)))
+
+
+def _describe_ops(view: DatabaseView, ops: Frame, tasks: Frame) -> None:
+    """Give the ops the columns of tasks, and the tasks the `op` that they are part of."""
+    parts = _rows_among(view, common.communication_tasks, tasks.id, "op_id", "is_master")
+    part = find(parts.id, tasks.id)
+    tasks["op"] = pick(parts.op_id, part)
+    masters = tasks.take((pick(parts.is_master, part) == 1) & (find(ops.id, tasks.op) != NULL))
+    groups = group_by(masters.op)
+    group = find(masters.op[groups.first], ops.id)
+    first = pick(groups.first, group)
+    times = _rows_among(view, analysed.communication_times, ops.id, "wait_ns")
+    ops.update(
+        stream_id=pick(masters.stream_id, first, NO_STREAM),
+        operator_id=np.where(pick(groups.sizes(), group) == 1, pick(masters.operator_id, first), NULL),
+        peer_wait_ns=pick(times.wait_ns, find(times.id, ops.id), 0),
+        task_type=np.full(ops.length, None),
+        category=np.full(ops.length, "communication", object),
+        is_wait=np.zeros(ops.length, bool),
+        op_id=ops.id,
+        id=np.full(ops.length, NULL),
+    )
+
+
+def _read_spans(view: DatabaseView, begin: int, end: int) -> Frame:
+    table = common.span_records
+    spans = view.columns(table, where=(table.c.start_ns <= end) & (table.c.end_ns >= begin))
+    spans.update(start_ns=np.maximum(spans.start_ns, begin), end_ns=np.minimum(spans.end_ns, end))
+    kinds = _rows_among(view, common.span_kinds, spans.kind_id, "name", "kind", "layer")
+    spans.update(kinds.take(find(kinds.pop("id"), spans.kind_id)))
+    causes = _rows_among(view, common.span_causes, spans.id, "cause_id")
+    cause_id = pick(causes.cause_id, find(causes.id, spans.id))
+    spans.update(is_queued=cause_id != NULL, cause=find(spans.id, cause_id))
+    return spans

@@ -1,0 +1,119 @@
+"""One replay of a model under a scenario: the step time that results, and the chain of work that sets it."""
+
+import numpy as np
+
+from msprof_py.analysis.replay.changes import Scenario
+from msprof_py.analysis.replay.graph import Graph
+from msprof_py.analysis.replay.rank_model import Edge
+from msprof_py.arrays import NULL, Array, Frame, Ints, group_by, pick
+
+KINDS = {"compute": "compute", "communication": "transfer", "memory": "copy", "other": "launch"}
+"""What a task of each category is called on the path."""
+
+
+def typical(steps: Frame, periods: Array) -> float:
+    """As a job's `step_ns`: the median step of the graph that takes the most time, each step being a mean over ranks."""
+    graphs = group_by(steps.model_id)
+    is_main = graphs.of_row == graphs.sum(steps.period_ns).argmax()
+    turns = group_by(steps.index_id[is_main])
+    return float(np.median(turns.sum(periods[is_main]) / turns.sizes()))
+
+
+class Run:
+    def __init__(self, graph: Graph, scenario: Scenario) -> None:
+        self._graph, self._scenario, self._model = graph, scenario, scenario.model
+        edges, moments = self._model.edges, self._model.moments
+        factor = pick(scenario.tasks, edges.task, 1)
+        self._work = edges.work_ns * factor
+        self._busy = self._model.stretches.busy_ns * scenario.stretches
+        on_host = np.flatnonzero(edges.kind == Edge.HOST)
+        clock = np.append(0, np.cumsum(self._busy))[moments.stretch]
+        self._work[on_host] = clock[edges.target[on_host]] - clock[edges.source[on_host]]
+
+        is_removed = (factor == 0) & (edges.kind == Edge.STREAM)
+        is_instant = _OF_THE_HOST[edges.kind] & (not scenario.has_launch_latency)
+        self._latency = np.where(is_removed | is_instant, 0, edges.latency_ns)
+        is_unblocked = pick(scenario.is_unblocked, edges.span, False)
+        gaps = moments.gap_ns * scenario.gaps
+        gaps[edges.target[is_unblocked]] = 0
+        self._gap = gaps[edges.target]
+        self._weights = np.where(is_unblocked, -np.inf, self._work + self._latency + self._gap)
+        self._times = graph.times(self._weights)
+
+    @property
+    def step_ns(self) -> float:
+        return max(typical(self._model.steps, self._periods(*self._pace())), self._scenario.shortest_step_ns)
+
+    def _periods(self, begun: Ints, done: Ints) -> Array:
+        periods: Array = self._times[done] - self._times[begun]
+        return periods
+
+    def _pace(self) -> tuple[Ints, Ints]:
+        """A device that is behind its host can catch up for a few steps, but in the long run cannot outpace it."""
+        steps = self._model.steps
+        choices = (steps.begun, steps.done), (steps.host_begun, steps.host_done)
+        device, host = (typical(steps, self._periods(*choice)) for choice in choices)
+        is_behind = np.median(self._times[steps.begun] - self._times[steps.host_begun]) > 0.01 * host
+        return choices[bool(is_behind and host > 1.01 * device)]
+
+    def path(self, step: int | None) -> Frame:
+        """The parts of one step, in order. Their `ns` are not rounded."""
+        steps, (begun, done) = self._model.steps, self._pace()
+        periods = self._periods(begun, done)
+        rows = np.flatnonzero((steps.index_id == step) | (step is None))
+        row = rows[np.abs(periods[rows] - typical(steps.take(rows), periods[rows])).argmin()]
+        since = self._times[begun[row]]
+        parts = self._parts(self._graph.chain(self._weights, self._times, done[row], since))
+        # The chain may reach back before the step. If it stops short, it has come to the start of a rank's capture.
+        end = np.cumsum(parts.ns) + periods[row] - parts.ns.sum()
+        kept = np.diff(np.append(0, np.clip(np.minimum.accumulate(end[::-1])[::-1], 0, None)))
+        late_start = max(periods[row] - parts.ns.sum(), 0)
+        kept[:1] -= late_start
+        cut_off = np.where(end < parts.ns, 1 - kept / parts.ns.clip(1), 0).clip(0, 1)
+        parts.start_ns[:] += ((parts.end_ns - parts.start_ns) * cut_off).astype(np.int64)
+        parts["ns"] = kept
+        begin = steps.period_start_ns[row : row + 1]
+        opening = _part("wait", steps.rank[row], np.array([late_start]), begin, begin + int(late_start), order=0)
+        parts = Frame.concatenate([opening, parts])
+        parts["step"] = np.full(parts.length, steps.index_id[row])
+        return parts.take(parts.ns > 0)
+
+    def _parts(self, chain: Ints) -> Frame:
+        """Each edge is its work, then its latency, then its gap."""
+        tasks, moments, edges = self._model.tasks, self._model.moments, self._model.edges.take(chain)
+        order, rank, end = np.arange(len(chain)), moments.rank[edges.target], moments.time_ns[edges.target]
+        is_work = edges.kind == Edge.WORK
+        kind = np.array([KINDS.get(category) for category in pick(tasks.category, edges.task, None)], object)
+        work_start, gap_start = end - edges.work_ns, end - moments.gap_ns[edges.target]
+        work = _part(kind, rank, self._work[chain] * is_work, work_start, end, order=3 * order + 1, task=edges.task)
+        latency_end = np.where(is_work, work_start, gap_start)
+        latency = _part(
+            np.where(is_work, "wait", "launch"),
+            rank,
+            self._latency[chain],
+            latency_end - edges.latency_ns,
+            latency_end,
+            order=3 * order + np.where(edges.kind == Edge.HOST, 1, 0),
+            task=edges.task,
+        )
+        gap = _part("unexplained", rank, self._gap[chain], gap_start, end, order=3 * order + 2, task=edges.task)
+        parts = Frame.concatenate([self._host_parts(edges), latency, work, gap])
+        parts = parts.take(parts.ns != 0)
+        return parts.take(np.argsort(parts.order, kind="stable"))
+
+    def _host_parts(self, edges: Frame) -> Frame:
+        on_host, moments = np.flatnonzero(edges.kind == Edge.HOST), self._model.moments
+        first = moments.stretch[edges.source[on_host]]
+        counts = moments.stretch[edges.target[on_host]] - first
+        rows = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+        own, order = self._model.stretches.take(rows), 3 * np.repeat(on_host, counts)
+        return _part("host", own.rank, self._busy[rows], own.start_ns, own.end_ns, order=order, span=own.span)
+
+
+_OF_THE_HOST = np.isin(list(Edge), (Edge.HOST, Edge.HAND_OVER, Edge.LAUNCH))
+
+
+def _part(kind: str | Array, rank: int | Ints, ns: Array, start_ns: Ints, end_ns: Ints, **more: int | Ints) -> Frame:
+    columns = {"kind": np.asarray(kind, object), "rank": rank, "ns": ns.astype(float), "start_ns": start_ns}
+    columns |= {"end_ns": end_ns, "task": NULL, "span": NULL, **more}
+    return Frame({name: np.broadcast_to(values, len(ns)) for name, values in columns.items()})

@@ -1,0 +1,115 @@
+"""Choosing as many steps and ranks as can be replayed quickly. Work is counted in rows: tasks and host spans."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from msprof_py.arrays import NULL, Frame, match
+from msprof_py.ranks import RankList
+from msprof_py.results import Job, Rank
+from msprof_py.store.schema import checks
+
+MOST_STEPS = 8
+MOST_RANKS = 128
+RANK_ROWS = 100_000
+"""No more steps of a rank are read than fit in this many rows."""
+STEP_ROWS = 400_000
+"""Of a step with more rows than this, only a part is read."""
+JOB_ROWS = 1_200_000
+
+
+class Sample(NamedTuple):
+    steps: list[tuple[Rank, Frame]]
+    """Consecutive steps of each sampled rank."""
+    share_of_step: float
+    """Less than 1 if the only step is a part of a real one."""
+    has_all_ranks: bool
+    is_damaged: bool
+
+
+def choose_sample(job: Job, step_ns: int, wanted_step: int | None, wanted_ranks: tuple[int, ...]) -> Sample:
+    working = [rank for rank in job.ranks if rank.device_id is not None]
+    reference = next(rank for rank in working if rank.steps.length)
+    steps = _in_order(reference.steps)
+    rows = max(_rows_per_ns(reference) * step_ns, 1)
+    share = 1 if rows <= STEP_ROWS else RANK_ROWS / rows
+    ranks = _choose_ranks(job, working, min(MOST_RANKS, int(JOB_ROWS / rows / share)), wanted_ranks)
+    count = int(np.clip(min(RANK_ROWS, JOB_ROWS / len(ranks)) // rows, 1, min(MOST_STEPS, steps.length)))
+    damaged = reference.columns(checks.damaged_steps, "model_id", "index_id")
+    is_damaged = match([damaged.model_id, damaged.index_id], [steps.model_id, steps.index_id]) != NULL
+    first = _most_typical(steps, count, step_ns, is_damaged, wanted_step)
+    chosen = slice(first, first + count)
+    own = [(rank, _middle(_same_steps(_in_order(rank.steps), steps, chosen), share)) for rank in ranks]
+    own = [(rank, steps) for rank, steps in own if steps.length]
+    return Sample(own, share, len(ranks) == len(working), bool(is_damaged[chosen].any()))
+
+
+def _in_order(steps: Frame) -> Frame:
+    return steps.take(np.lexsort((steps.period_ns, steps.period_start_ns)))
+
+
+def _rows_per_ns(rank: Rank) -> float:
+    [row] = rank.query(
+        """SELECT (SELECT total(count) FROM name_times WHERE device_id = :device)
+                + (SELECT total(count) FROM span_times) AS rows,
+                  (SELECT total(period_ns) FROM steps WHERE device_id = :device) AS ns"""
+    )
+    return float(row["rows"] / max(row["ns"], 1))
+
+
+def _most_typical(steps: Frame, count: int, step_ns: int, is_damaged: np.ndarray, wanted_step: int | None) -> int:
+    """The first of `count` consecutive steps that hold the wanted one, are whole, and last about a typical step each."""
+
+    def runs(values: np.ndarray) -> np.ndarray:
+        return np.lib.stride_tricks.sliding_window_view(values, count)
+
+    distance = np.abs(runs(steps.period_ns) - step_ns).sum(axis=1)
+    return int(
+        np.lexsort((distance, runs(is_damaged).sum(axis=1), ~runs(steps.index_id == wanted_step).any(axis=1)))[0]
+    )
+
+
+def _same_steps(own: Frame, reference: Frame, chosen: slice) -> Frame:
+    """By their numbers or, if the ranks number their steps differently, by their positions."""
+    numbers = reference.take(chosen)
+    rows = np.flatnonzero(match([numbers.model_id, numbers.index_id], [own.model_id, own.index_id]) != NULL)
+    return own.take(slice(rows[0], min(rows[-1] + 1, rows[0] + numbers.length)) if len(rows) else chosen)
+
+
+def _middle(steps: Frame, share: float) -> Frame:
+    if share == 1:
+        return steps
+    length, unmarked = (steps.period_ns * share).astype(np.int64), np.full(steps.length, NULL)
+    start = steps.period_start_ns + (steps.period_ns - length) // 2
+    return Frame(steps, period_start_ns=start, period_ns=length, host_start_ns=unmarked, host_end_ns=unmarked)
+
+
+def _choose_ranks(job: Job, ranks: list[Rank], most: int, wanted: tuple[int, ...]) -> list[Rank]:
+    """Whole pipelines, the slowest first. The n-th rank of every stage is taken to form a pipeline."""
+    if len(ranks) <= max(most, 2):
+        return ranks
+    stages: dict[int | None, list[Rank]] = defaultdict(list)
+    for rank in sorted(ranks, key=lambda rank: rank.rank_id):
+        stages[rank.row["stage"]].append(rank)
+    place = {rank.rank_id: position for stage in stages.values() for position, rank in enumerate(stage)}
+    width, count = max(place.values()) + 1, max(most // len(stages), 2)
+    slowest = dict.fromkeys(place[rank] for rank in (*wanted, *_slowest_ranks(job)) if rank in place)
+    # The rest are ordinary ones, from all over the job, for the slow ones to be compared with.
+    spread = np.random.default_rng(0).permutation(width).tolist()
+    places = list(dict.fromkeys([*list(slowest)[: max(count // 2, len(wanted))], *spread]))[:count]
+    return [rank for rank in ranks if place[rank.rank_id] in places]
+
+
+def _slowest_ranks(job: Job) -> Iterator[int]:
+    stragglers = job.query("SELECT rank_id, held_up FROM stragglers WHERE job_id = :job ORDER BY delay_ns DESC")
+    yield from (row["rank_id"] for row in stragglers)
+    for row in stragglers:
+        if held_up := RankList.parse(row["held_up"] or None):
+            yield from (rank for span in held_up.ranges for rank in span)
+    busiest = job.query(
+        """SELECT rank_id, max(compute_ns) FROM period_breakdown WHERE job_id = :job AND chosen_step(index_id)
+           GROUP BY model_id, index_id"""
+    )
+    yield from (row["rank_id"] for row in busiest)
