@@ -6,7 +6,7 @@ import numpy as np
 from sqlalchemy import Table, literal_column
 
 from msprof_py.analysis.replay.columns import named
-from msprof_py.arrays import NULL, Frame, Ints, find, group_by, pick
+from msprof_py.arrays import NULL, Frame, Ints, find, group_by, match, pick
 from msprof_py.store.schema import analysed, common, traces
 from msprof_py.store.view_model import DatabaseView
 
@@ -72,14 +72,14 @@ def _read_tasks(view: DatabaseView, device_id: int, begin: int, end: int) -> Fra
 
     tasks = read(common.task_records, "stream_id", "operator_id")
     ops = read(common.communication_ops, "name", "op_type", "group_size", "bytes")
-    _describe_ops(view, ops, tasks)
     operators = _rows_among(
         view, common.operators, tasks.operator_id, "name", "op_type", "task_type", "category", "bounds_run"
     )
     operators["is_wait"] = (operators.category == "other") & named(operators.task_type, "(?i)wait")
     kinds = operators.take(find(operators.pop("id"), tasks.operator_id))
-    is_work = (kinds.pop("bounds_run") == 1) & (tasks.pop("op") == NULL)
     tasks.update(kinds, peer_wait_ns=np.zeros(tasks.length, np.int64))
+    _describe_ops(view, ops, tasks)
+    is_work = (tasks.pop("bounds_run") == 1) & (tasks.pop("op") == NULL)
     tasks.update({name: np.full(tasks.length, NULL) for name in ("op_id", "group_size", "bytes")})
     tasks = Frame.concatenate([tasks.take(is_work), ops])
     # All that matters of a task that waits for another stream is when it let its own stream go on.
@@ -91,8 +91,12 @@ def _describe_ops(view: DatabaseView, ops: Frame, tasks: Frame) -> None:
     """Give the ops the columns of tasks, and the tasks the `op` that they are part of."""
     parts = _rows_among(view, common.communication_tasks, tasks.id, "op_id", "is_master")
     part = find(parts.id, tasks.id)
-    tasks["op"] = pick(parts.op_id, part)
-    masters = tasks.take((pick(parts.is_master, part) == 1) & (find(ops.id, tasks.op) != NULL))
+    # On a GPU an op is one kernel, and only its times say which.
+    twin = pick(ops.id, match([ops.start_ns, ops.end_ns], [tasks.start_ns, tasks.end_ns]))
+    is_twin = (part == NULL) & (twin != NULL) & (tasks.category == "communication")
+    tasks["op"] = np.where(is_twin, twin, pick(parts.op_id, part))
+    masters = tasks.take((is_twin | (pick(parts.is_master, part) == 1)) & (find(ops.id, tasks.op) != NULL))
+    masters = masters.only("op", "stream_id", "operator_id")
     groups = group_by(masters.op)
     group = find(masters.op[groups.first], ops.id)
     first = pick(groups.first, group)

@@ -6,7 +6,7 @@ import numpy as np
 
 from msprof_py.analysis.replay.columns import named, outermost
 from msprof_py.analysis.replay.recording import Recording
-from msprof_py.arrays import NULL, Frame, Ints, group_by, match, neighbours, order_by, pick, run_starts
+from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, match, neighbours, order_by, pick, run_starts
 
 Pairs = tuple[Ints, Ints]
 _MOST_STREAMS = 32
@@ -14,6 +14,7 @@ _MOST_STREAMS = 32
 _PROMPT_NS = 20_000
 _NOTICEABLE_NS = 3000
 _LONG_NS = 200_000
+_ROUNDING = 0.002
 
 
 def predecessors(tasks: Frame) -> Ints:
@@ -63,9 +64,17 @@ def stream_waits(recording: Recording) -> Pairs:
     return np.append(awaited, late_awaited), np.append(waiting, late)
 
 
+def _follows(tasks: Frame, earlier: Ints, later: Ints) -> Mask:
+    """Whether the later task starts after the earlier has ended, but for what rounded time stamps can account for."""
+    duration = tasks.end_ns - tasks.start_ns
+    rounding = _ROUNDING * np.maximum(pick(duration, earlier), duration[later])
+    overlap = pick(tasks.end_ns, earlier) - tasks.start_ns[later]
+    follows: Mask = (earlier != NULL) & (earlier < later) & (overlap <= np.minimum(rounding, _LONG_NS))
+    return follows
+
+
 def _possible(tasks: Frame, awaited: Ints, waiting: Ints) -> Pairs:
-    holds = (awaited != NULL) & (pick(tasks.end_ns, awaited) <= tasks.start_ns[waiting])
-    holds &= pick(tasks.stream_id, awaited) != tasks.stream_id[waiting]
+    holds = _follows(tasks, awaited, waiting) & (pick(tasks.stream_id, awaited) != tasks.stream_id[waiting])
     return awaited[holds], waiting[holds]
 
 
@@ -157,7 +166,7 @@ def _in_launch_order(tasks: Frame) -> Iterator[Pairs]:
         rows = np.flatnonzero(tasks.stream_id == other)
         awaited = pick(rows, np.searchsorted(np.maximum.accumulate(tasks.request_ns[rows]), request) - 1)
         is_new = run_starts(stream, awaited) & (awaited != NULL)
-        overtakes = is_new & (pick(tasks.end_ns, awaited) > tasks.start_ns[order])
+        overtakes = is_new & ~_follows(tasks, awaited, order)
         keeps_order = streams.sum(overtakes.astype(np.int64)) <= 0.02 * streams.sum(is_new.astype(np.int64))
         chosen = is_new & keeps_order[streams.of_row]
         yield _possible(tasks, awaited[chosen], order[chosen])
@@ -174,8 +183,10 @@ def _of_late_starts(tasks: Frame, ready: Ints) -> Pairs:
     """A task that started later than all else explains was waiting for the task that ended last before it."""
     late = np.flatnonzero(tasks.start_ns - ready > _NOTICEABLE_NS)
     start = tasks.start_ns[late]
-    awaited = last_to_end(tasks, start - (tasks.end_ns[late] == start))
-    end, lateness = pick(tasks.end_ns, awaited), start - ready[late]
-    was_asked = (pick(tasks.request_ns, awaited) <= tasks.request_ns[late]) | (pick(tasks.span, awaited) == NULL)
+    ended = last_to_end(tasks, start - (tasks.end_ns[late] == start))
+    ended[(pick(tasks.request_ns, ended) > tasks.request_ns[late]) & (pick(tasks.span, ended) != NULL)] = NULL
+    choices = np.column_stack([ended, last_on_each_stream(tasks, tasks.request_ns[late])])
+    ends = np.where(_follows(tasks, choices, late[:, None]), pick(tasks.end_ns, choices), NULL)
+    awaited, end, lateness = choices[np.arange(len(late)), ends.argmax(axis=1)], ends.max(axis=1), start - ready[late]
     explains = (end > ready[late]) & ((2 * (start - end) < lateness) | (lateness > _LONG_NS))
-    return awaited[was_asked & explains], late[was_asked & explains]
+    return awaited[explains], late[explains]
