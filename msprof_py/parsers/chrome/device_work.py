@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, match, neighbours, pick
-from msprof_py.parsers.chrome.dialect import Collective, Columns, Iteration, Primitive, Span, Sync, Task
+from msprof_py.arrays import NULL, Frame, Ints, Mask, match, neighbours, pick
+from msprof_py.parsers.chrome.communication import CollectiveCalls, describe_op, write_ops
+from msprof_py.parsers.chrome.dialect import Collective, Columns, Iteration, Primitive, Sync, Task
 from msprof_py.parsers.chrome.meanings import Meanings
+from msprof_py.parsers.chrome.spans import Host
 from msprof_py.store.schema import analysed, common, traces
 from msprof_py.store.writer import Writer
 
 _NO_CONTEXT = 0xFFFFFFFF
-_OP_COLUMNS = ("form", "sequence", "start_ns", "end_ns", "span_id", "link")
 
 
-def write_device_work(
-    events: Frame, launches: Frame, marks: Frame, meanings: Meanings, shift_ns: int, out: Writer
-) -> int:
+def write_device_work(events: Frame, host: Host, meanings: Meanings, shift_ns: int, out: Writer) -> int:
     """Return how many tasks have no launch call."""
+    launches, calls = host.launches, CollectiveCalls(host.marks, meanings)
     launch = match([launches.link], [events.link])
     events.update(
         device_id=meanings.field("device_id")[events.form],
@@ -27,12 +27,13 @@ def write_device_work(
     events = events.take(np.argsort(events.start_ns, kind="stable"))
     events["detail"] = np.full(events.length, NULL)
     meanings.dialect.complete(events, meanings.roles, shift_ns, out)
+    events["in_collective_call"] = calls.launched(events, host.operators)
     tasks, primitives = (events.take(meanings.mask(kind)[events.form]) for kind in (Task, Primitive))
     place = ("device_id", "stream_id", "start_ns", "end_ns")
     primitive = match(list(primitives.only(*place).values()), list(tasks.only(*place).values()))
     tasks["id"] = _write_tasks(tasks, primitive != NULL, meanings, out)
     meanings.dialect.finish(tasks, out)
-    ops = _write_ops(events, marks, meanings, out)
+    ops = write_ops(events, calls, meanings, out)
     tasks["primitive_form"] = pick(primitives.form, primitive)
     _write_members(tasks.take(primitive != NULL), ops, meanings, out)
     marked = events.take(meanings.mask(Iteration)[events.form]).only("form", "start_ns", "end_ns")
@@ -60,10 +61,10 @@ def _write_tasks(tasks: Frame, in_collective: Mask, meanings: Meanings, out: Wri
             tasks.detail[row]
         )
         is_primitive = in_collective[row] and operator["category"] != "compute"
-        return operator | {"category": "communication"} if is_primitive else operator
+        return operator | {"category": "communication"} if is_primitive or tasks.in_collective_call[row] else operator
 
     tasks["operator_id"] = out.intern_each(
-        common.operators, [tasks.form, in_collective.astype(np.int64), tasks.detail], describe
+        common.operators, [tasks.form, in_collective + 2 * tasks.in_collective_call, tasks.detail], describe
     )
     return out.write(
         common.task_records,
@@ -74,47 +75,6 @@ def _write_tasks(tasks: Frame, in_collective: Mask, meanings: Meanings, out: Wri
     )
 
 
-def _write_ops(events: Frame, marks: Frame, meanings: Meanings, out: Writer) -> Frame:
-    is_op = meanings.mask(Collective) | meanings.mask(Task, lambda task: task.collective is not None)
-    launched = events.take(is_op[events.form])
-    on_host = meanings.mask(Span, lambda span: span.kind["category"] == "communication")[marks.form]
-    is_operator = meanings.mask(Span, lambda span: span.kind["layer"] == "framework")[marks.form]
-    # An operator's args say more than the back end's annotation inside it.
-    operators, annotations = marks.take(~on_host & is_operator), marks.take(~on_host & ~is_operator)
-    operator, annotation = _around_launch(operators, launched), _around_launch(annotations, launched)
-    launched["sequence"] = np.where(launched.sequence == NULL, pick(operators.sequence, operator), launched.sequence)
-    context = {"operator": pick(operators.form, operator), "annotation": pick(annotations.form, annotation)}
-    hosted = marks.take(on_host)
-    hosted.update(span_id=hosted.id, **dict.fromkeys(("link", *context), np.full(hosted.length, NULL)))
-    ops = Frame.concatenate([Frame(launched.only(*_OP_COLUMNS), **context), hosted])
-    ops = ops.take(np.argsort(ops.start_ns, kind="stable"))
-
-    groups = group_by(ops.form, ops.operator, ops.annotation)
-    kinds = [_describe_op(meanings, row.form, row.operator, row.annotation) for row in ops.take(groups.first).rows()]
-    described = {}
-    for name in sorted({"device_id", "sequence", *(name for kind in kinds for name in kind)}):
-        is_integer = common.communication_ops.c[name].type.python_type is int
-        values = np.array([kind.get(name, NULL if is_integer else None) for kind in kinds], object)
-        described[name] = (values.astype(np.int64) if is_integer else values)[groups.of_row]
-    described["sequence"] = np.where(ops.sequence == NULL, described["sequence"], ops.sequence)
-    ids = out.write(common.communication_ops, **described, **ops.only("start_ns", "end_ns", "span_id"))
-    return Frame(ops, id=ids, device_id=described["device_id"])
-
-
-def _around_launch(marks: Frame, ops: Frame) -> Ints:
-    latest, _ = neighbours([marks.thread_id], marks.start_ns, [ops.launch_thread], ops.launch_ns)
-    return np.where(ops.launch_ns <= pick(marks.end_ns, latest), latest, NULL)
-
-
-def _describe_op(meanings: Meanings, form: int, operator: int, annotation: int) -> Columns:
-    role = meanings.roles[form]
-    own = role.columns if isinstance(role, Collective) else role.collective
-    columns = {"device_id": getattr(role, "device_id", common.HOST_DEVICE), "name": meanings.forms[form].name}
-    for source in (*(meanings.roles[code].collective for code in (annotation, operator) if code != NULL), own):
-        columns |= {name: value for name, value in source.items() if value not in (None, NULL)}
-    return {"op_type": columns.pop("kernel_op_type", None)} | columns
-
-
 def _write_members(tasks: Frame, ops: Frame, meanings: Meanings, out: Writer) -> None:
     """A collective's tasks were launched by the same call. Under graph replay, several ops share that too."""
     op, _ = neighbours([ops.device_id, ops.link], ops.start_ns, [tasks.device_id, tasks.link], tasks.start_ns)
@@ -122,7 +82,7 @@ def _write_members(tasks: Frame, ops: Frame, meanings: Meanings, out: Writer) ->
     tasks, op = tasks.take(is_known), op[is_known]
 
     def describe(row: int) -> Columns:
-        group = _describe_op(meanings, ops.form[op[row]], NULL, NULL)
+        group = describe_op(meanings, ops.form[op[row]], [], [])
         columns: Columns = meanings.roles[tasks.primitive_form[row]].columns
         return columns | {name: group.get(name) for name in ("group_id", "group_size")}
 

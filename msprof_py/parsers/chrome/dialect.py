@@ -1,11 +1,13 @@
 """What a dialect is: a way to tell its traces, and to say what each form of event means."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from msprof_py import kernel_names
 from msprof_py.arrays import NULL, Frame
 from msprof_py.parsers.chrome.events import Form, whole
 from msprof_py.stages import ParseOptions
@@ -20,7 +22,7 @@ class Span(NamedTuple):
     step: int | None = None
     collective: Columns | None = None
     """Columns of `communication_ops`: for the span itself if its category is communication, else for the
-    communication kernels that are launched within it."""
+    kernels that it launches. A `named_type` stands in for `op_type` where nothing else gives one."""
     hands_over: bool = False
     """The span queues work for another thread's span, which has the same `correlation_id`."""
 
@@ -33,6 +35,8 @@ class Task(NamedTuple):
     model_id: int = NULL
     collective: Columns | None = None
     """Columns of `communication_ops`, if the task is an op by itself."""
+    may_communicate: bool = False
+    """The task is an op after all if a collective launches it."""
 
 
 class Collective(NamedTuple):
@@ -119,6 +123,10 @@ class Trace:
         value = self.header.get(key)
         return value if isinstance(value, dict) else {}
 
+    def category_of(self, kernel: str) -> str:
+        is_chosen = any(re.search(pattern, kernel) for pattern in self.options.communication_patterns)
+        return "communication" if is_chosen else kernel_names.category_of(kernel)
+
     @property
     def rank(self) -> int:
         return whole(self.section("distributedInfo").get("rank"))
@@ -141,6 +149,8 @@ class Dialect(ABC):
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
+        self.ranks: dict[str, int] = {}
+        """The rank of each pid, if the trace merges several ranks."""
 
     @staticmethod
     @abstractmethod
@@ -153,6 +163,17 @@ class Dialect(ABC):
     def thread_of(self, form: Form) -> tuple[str, str]:
         """The pid and tid of the host thread."""
         return form.process, form.thread
+
+    def rank_of(self, form: Form) -> int:
+        return self.ranks.get(form.process, NULL) if self.ranks else self.trace.rank
+
+    def group_members(self) -> Mapping[str, Sequence[int]]:
+        """The ranks of the communication groups, once every form has its role."""
+        return {}
+
+    def default_group(self, code: int) -> Columns:
+        """Columns of `communication_ops` for an op of this form that nothing describes."""
+        return {}
 
     def complete(self, events: Frame, roles: Sequence[Role], shift_ns: int, out: Writer) -> None:
         """Add what other files say about the device's events. This may change their span_id, link and detail."""
@@ -175,6 +196,13 @@ def span(form: Form, layer: str, category: str | None = None, **more: Any) -> Sp
 def task(name: str, task_type: str, category: str, **more: Any) -> Columns:
     flags = {"is_operator": int(category in ("compute", "communication")), "bounds_run": 1}
     return {"name": name, "task_type": task_type, "category": category} | flags | more
+
+
+def kernel(device_id: int, stream_id: int, name: str, category: str, **more: Any) -> Task:
+    """Something in a lane of kernels. Some profilers draw copies and waits there too."""
+    task_type = {"memory": "memset" if "memset" in name.lower() else "memcpy", "other": "wait"}.get(category, "kernel")
+    collective: Columns | None = {} if category == "communication" else None
+    return Task(device_id, stream_id, task(name, task_type, category, **more), NULL, collective, category == "compute")
 
 
 def not_understood(form: Form) -> LeftOut:

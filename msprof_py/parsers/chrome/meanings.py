@@ -1,6 +1,7 @@
 """A dialect's answers, as columns that the form codes of events can index."""
 
 from collections import Counter as Multiset
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ import numpy as np
 from msprof_py.arrays import NULL, Ints, Mask
 from msprof_py.parsers.chrome.dialect import Allocation, Dialect, Span
 from msprof_py.parsers.chrome.events import whole
-from msprof_py.store.schema import common
+from msprof_py.store.schema import common, traces
 from msprof_py.store.writer import Writer
 
 Kind = TypeVar("Kind")
@@ -19,6 +20,11 @@ class Meanings:
     def __init__(self, dialect: Dialect) -> None:
         self.dialect, self.forms = dialect, dialect.trace.forms
         self.roles: list[Any] = [None if form.phase == "M" else dialect.role(form) for form in self.forms]
+        self._codes: dict[type, list[int]] = defaultdict(list)
+        for code, role in enumerate(self.roles):
+            self._codes[type(role)].append(code)
+        self.merged_rank = np.array([dialect.ranks.get(form.process, NULL) for form in self.forms], np.int64)
+        """The rank of each form in a trace that merges several, and NULL in any other."""
         threads = [
             dialect.thread_of(form) if isinstance(role, Span | Allocation) else None
             for form, role in zip(self.forms, self.roles, strict=True)
@@ -26,28 +32,43 @@ class Meanings:
         self._thread_ids = _number_threads([thread for thread in dict.fromkeys(threads) if thread])
         self.thread_id = np.array([self._thread_ids[thread] if thread else NULL for thread in threads], np.int64)
 
-    def mask(self, kind: type[Kind], test: Callable[[Kind], object] = lambda role: True) -> Mask:
-        return np.array([isinstance(role, kind) and bool(test(role)) for role in self.roles], bool)
+    def codes(self, kind: type) -> list[int]:
+        """The forms that have this kind of role."""
+        return self._codes.get(kind, [])
+
+    def mask(self, kind: type[Kind], test: Callable[[Kind], object] | None = None) -> Mask:
+        codes, chosen = self.codes(kind), np.zeros(len(self.roles), bool)
+        chosen[codes] = True if test is None else [bool(test(self.roles[code])) for code in codes]
+        return chosen
 
     def column(self, kind: type[Kind], value: Callable[[Kind], int]) -> Ints:
-        return np.array([value(role) if isinstance(role, kind) else NULL for role in self.roles], np.int64)
+        codes, values = self.codes(kind), np.full(len(self.roles), NULL)
+        values[codes] = [value(self.roles[code]) for code in codes]
+        return values
 
     def field(self, name: str) -> Ints:
         """An integer that several kinds of role have."""
-        return np.array([getattr(role, name, NULL) for role in self.roles], np.int64)
+        values = np.full(len(self.roles), NULL)
+        for kind, codes in self._codes.items():
+            if hasattr(kind, name):
+                values[codes] = [getattr(self.roles[code], name) for code in codes]
+        return values
 
     def write_threads(self, out: Writer) -> None:
         names = self.dialect.trace.metadata
         rows = [
             {
                 "thread_id": thread_id,
-                "process_id": whole(process),
+                "process_id": whole(process.rpartition(" ")[2] if self.dialect.ranks else process),
                 "name": names.get(("thread_name", process, thread), _if_words(thread)),
                 "process_name": names.get(("process_name", process), _if_words(process)),
             }
             for (process, thread), thread_id in self._thread_ids.items()
         ]
         out.write_rows(common.threads, rows)
+        ranks = self.dialect.ranks
+        ranked = {thread_id: ranks[process] for (process, _), thread_id in self._thread_ids.items() if process in ranks}
+        out.write(traces.thread_ranks, thread_id=list(ranked), rank_id=list(ranked.values()))
 
     def process_id(self) -> int:
         """That of the most host threads."""

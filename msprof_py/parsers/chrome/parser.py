@@ -12,8 +12,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame
+from msprof_py.arrays import NULL, Frame, Ints
 from msprof_py.parsers.chrome.device_work import write_device_work
+from msprof_py.parsers.chrome.devices import write_devices, write_groups
 from msprof_py.parsers.chrome.dialect import (
     Collective,
     Dialect,
@@ -24,7 +25,6 @@ from msprof_py.parsers.chrome.dialect import (
     Sync,
     Task,
     Trace,
-    objects_in,
 )
 from msprof_py.parsers.chrome.dialects import DIALECTS
 from msprof_py.parsers.chrome.dialects.unknown import Unknown
@@ -44,12 +44,7 @@ _EVENTS_PER_WRITE = 50_000
 _DEVICE_COLUMNS = ("form", "start_ns", "end_ns", "link", "record_link", "task_id", "context_id", "sequence")
 _ABSENT = dict.fromkeys((*FIGURES, *LAYER_FIGURES, "async_id"), np.int64(NULL)) | {"value": np.float64(np.nan)}
 _FAR_FROM_ZERO_NS = 10**8
-_PROPERTIES = {
-    "multiprocessors": "numSms",
-    "memory_bytes": "totalGlobalMem",
-    "compute_major": "computeMajor",
-    "compute_minor": "computeMinor",
-}
+_RANK_SHIFT = 40
 
 
 class Clock(NamedTuple):
@@ -66,7 +61,8 @@ class TraceParser(Parser):
         *(common.capture, common.devices, common.threads, common.host_steps, analysed.iterations),
         *(common.span_kinds, common.span_records, common.span_details, common.span_causes),
         *(common.operators, common.task_records, traces.device_syncs, traces.device_properties),
-        *(common.communication_ops, common.communication_tasks, common.primitives),
+        *(common.communication_ops, common.communication_tasks, common.primitives, traces.op_peers),
+        *(traces.group_members, traces.thread_ranks),
         *(resources.memory, resources.allocations, resources.counter_kinds, resources.counter_samples),
     )
 
@@ -109,7 +105,7 @@ class TraceParser(Parser):
             producer=dialect.producer,
             hostname=hostname if isinstance(hostname, str) else None,
             process_id=meanings.process_id(),
-            rank_id=trace.rank,
+            rank_id=NULL if dialect.ranks else trace.rank,
             world_size=whole(trace.section("distributedInfo").get("world_size")),
             start_ns=start_ns,
             end_ns=end_ns,
@@ -117,7 +113,8 @@ class TraceParser(Parser):
             partial=int(any(cuts)),
         )
         meanings.write_threads(out)
-        _write_devices(meanings, out)
+        write_devices(meanings, out)
+        write_groups(meanings, out)
 
     def _range(self, decoder: EventDecoder, spool: IO[bytes], out: Writer) -> tuple[int, int]:
         """The first and last start above 0. One wild ts would stretch the run to years, and be taken for the clock."""
@@ -170,6 +167,8 @@ class TraceParser(Parser):
             if not is_kept.all():
                 events = events.take(is_kept)
             events["link"] = np.where(events.link == NULL, events.connection, events.link)
+            if meanings.dialect.ranks:
+                _keep_links_apart(events, meanings.merged_rank[events.form])
             if meanings.dialect.tasks_follow_launch and meanings.mask(Task).any():
                 events["link"] = spans_before + np.cumsum(is_span[events.form])
                 spans_before += int(np.count_nonzero(is_span[events.form]))
@@ -193,9 +192,9 @@ class TraceParser(Parser):
             device_events.append(events.only(*_DEVICE_COLUMNS).take(on_device[events.form]))
             counts += np.bincount(events.form, minlength=len(counts))
             times += [int(events.start_ns.min()), int(events.end_ns.max())] if events.length else []
-        launches, marks, operators = spans.finish()
-        samples.finish(operators)
-        unlinked = write_device_work(Frame.concatenate(device_events), launches, marks, meanings, clock.shift_ns, out)
+        host = spans.finish()
+        samples.finish(host.operators)
+        unlinked = write_device_work(Frame.concatenate(device_events), host, meanings, clock.shift_ns, out)
 
         name = self._path.name
         message = "The calls that launched these tasks are not in the trace, so they belong to no operator."
@@ -261,23 +260,13 @@ def _joined(blocks: list[Frame]) -> Frame:
     return events
 
 
+def _keep_links_apart(events: Frame, rank: Ints) -> None:
+    """Each rank of a merged trace counted its own correlation ids."""
+    events["task_id"] = np.where(events.task_id == NULL, events.link, events.task_id)
+    for name in ("link", "record_link"):
+        events[name] = np.where(events[name] == NULL, NULL, events[name] + (rank + 1 << _RANK_SHIFT))
+
+
 def _on_clock(events: Frame, clock: Clock) -> Frame:
     start_ns = np.minimum(events.start_ns + clock.shift_ns, LATEST_NS)
     return Frame(events, start_ns=start_ns, end_ns=start_ns + np.minimum(events.duration_ns, LATEST_NS - start_ns))
-
-
-def _write_devices(meanings: Meanings, out: Writer) -> None:
-    """The header lists every device of the machine. Only those that the process used are the capture's."""
-    trace = meanings.dialect.trace
-    listed = objects_in(trace.header.get("deviceProperties") or trace.header.get("computeProperties"))
-    names = {whole(device.get("id")): str(device["name"]) for device in listed if "name" in device}
-    used = sorted({role.device_id for role in meanings.roles if isinstance(role, Task)})
-    rows = [{"device_id": device_id, "name": names.get(device_id), "rank_id": trace.rank} for device_id in used]
-    out.write_rows(common.devices, rows)
-    described = {whole(device.get("id")): device for device in listed}
-    rows = [
-        {"device_id": device_id} | {name: whole(described[device_id].get(key)) for name, key in _PROPERTIES.items()}
-        for device_id in used
-        if device_id in described
-    ]
-    out.write_rows(traces.device_properties, rows)

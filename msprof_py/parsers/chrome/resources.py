@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, neighbours, order_by, pair_edges, pick, run_starts
+from msprof_py.arrays import NULL, Array, Frame, pair_edges, pick
 from msprof_py.parsers.chrome.dialect import Allocation, Counter, MemorySample
 from msprof_py.parsers.chrome.meanings import Meanings
+from msprof_py.parsers.chrome.spans import enclosing, outermost
 from msprof_py.store.schema import resources
 from msprof_py.store.writer import Writer
 
@@ -47,19 +48,9 @@ class Resources:
         taken, freed = pair_edges([changes.device_id, changes.address], changes.start_ns, changes.change < 0)
         changes.end_ns[taken] = changes.start_ns[freed]
         blocks = changes.take(changes.change > 0)
-        outermost = _outermost(operators)
-        thread_id = self._meanings.thread_id[blocks.form]
-        latest, _ = neighbours([outermost.thread_id], outermost.start_ns, [thread_id], blocks.start_ns)
-        owner = np.where(blocks.start_ns <= pick(outermost.end_ns, latest), pick(outermost.form, latest), NULL)
+        # The innermost operator around an allocation is nearly always `aten::empty`, which tells nobody anything.
+        owners = outermost(operators if blocks.length else operators.take(slice(0)))
+        owner = pick(owners.form, enclosing(owners, self._meanings.thread_id[blocks.form], blocks.start_ns))
         names = np.array([form.name for form in self._meanings.forms], object)
         lifetimes = blocks.only("device_id", "start_ns", "end_ns")
         self._out.write(resources.allocations, **lifetimes, bytes=blocks.change, owner=pick(names, owner, None))
-
-
-def _outermost(spans: Frame) -> Frame:
-    """The innermost operator around an allocation is nearly always `aten::empty`, which tells nobody anything."""
-    spans = spans.take(np.argsort(-spans.end_ns, kind="stable"))
-    spans = spans.take(order_by(spans.thread_id, then=spans.start_ns))
-    threads = np.split(spans.end_ns, np.flatnonzero(run_starts(spans.thread_id))[1:])
-    reach = np.concatenate([np.maximum.accumulate(ends) for ends in threads])
-    return spans.take(run_starts(spans.thread_id, reach))

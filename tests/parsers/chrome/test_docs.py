@@ -4,7 +4,7 @@ import shlex
 from typer.testing import CliRunner
 
 from msprof_py.cli import app
-from msprof_py.parsers.chrome.dialects.kineto import COMMUNICATION_KERNELS
+from msprof_py.kernel_names import COMMUNICATION_KERNELS
 from msprof_py.synthetic.kineto import write_kineto_trace
 from tests.parsers.chrome.traces import parsed
 from tests.support import ROOT, rows

@@ -1,10 +1,7 @@
-import re
-from contextlib import suppress
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-import msgspec
-
-from msprof_py.arrays import NULL
+from msprof_py.arrays import NULL, Frame
+from msprof_py.parsers.chrome import merged
 from msprof_py.parsers.chrome.dialect import (
     INSTANT_PHASES,
     SPAN_PHASES,
@@ -18,52 +15,70 @@ from msprof_py.parsers.chrome.dialect import (
     Sync,
     Task,
     Trace,
+    kernel,
     not_understood,
-    objects_in,
     span,
     task,
 )
-from msprof_py.parsers.chrome.dialects import pytorch
+from msprof_py.parsers.chrome.dialects import process_groups, pytorch
 from msprof_py.parsers.chrome.events import Form, whole
 from msprof_py.store.schema.common import HOST_DEVICE
+from msprof_py.store.writer import Writer
 
-COMMUNICATION_KERNELS = {
-    "NCCL and RCCL": r"^(?:void )?[nr]ccl|[nr]ccl(?:Dev|Sym\w*)?Kernel|\bmscclKernel",
-    "HCCL": r"^(?:[Hh]ccl|hcom_)",
-    "symmetric memory": r"\bmultimem_(?:one_shot_)?(?:all_|reduce)|\b(?:one|two)_shot_all_reduce",
-    "DeepEP": r"\b(?:deep_ep|dpsk::ep)::(?:\w+::)*\w*(?:dispatch|combine|notify|barrier)(?<!get_dispatch)",
-}
-"""A kernel is communication if one of these, or of the user's patterns, is found in its name."""
-_OP_IN_NAME = re.compile(
-    r"all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast|sendrecv|reduce"
-    r"|notify_dispatch|cached_notify|dispatch|combine",
-    re.IGNORECASE,
-)
 _TASK_TYPES = {
     **dict.fromkeys(("kernel", "Kernel", "mtia_ccp_events"), "kernel"),
     **dict.fromkeys(("gpu_memcpy", "Memcpy"), "memcpy"),
     **dict.fromkeys(("gpu_memset", "Memset"), "memset"),
 }
 _OPERATORS = ("cpu_op", "user_annotation", "python_function", "Operator")
-_NOT_WORK = ("gpu_user_annotation", "cuda_event", "cuda_profiler_range", "overhead")
+_CALLS = ("cuda_runtime", "cuda_driver", "xpu_runtime", "Runtime")
+_HOST_WORK = frozenset((*_OPERATORS, *_CALLS))
+_NO_STREAM = 2**32 - 1
+_MERGE_FAULTS = {
+    "merged_ranks_numbered": "The trace merges several processes and does not name their ranks. They were numbered "
+    "from 0 in the order of the file.",
+    "merged_ranks_mixed": "Several processes launch kernels in this trace, and nothing says which kernels are whose. "
+    "One rank's compute may seem to hide another's communication. Parse each rank's own file instead.",
+}
+_NOT_WORK = ("gpu_user_annotation", "xpu_sync", "cuda_event", "cuda_profiler_range", "overhead")
 _KERNEL_FACTS = ("grid", "block", "registers per thread", "shared memory", "est. achieved occupancy %", "bytes")
 _PLACES = ("device", "stream", "wait_on_stream", "cuda_sync_kind", "Device Type", "Device Id")
-_COLLECTIVE_FACTS = (
-    *("Collective name", "In msg nelems", "Out msg nelems", "dtype", "Group size", "Src Rank", "Dst Rank"),
-    *("Process Group Name", "Process Group Description", "Process Group Ranks"),
-)
+_NO_TRANSFER = ("wait", "init", "split")
+"""Calls that are recorded as collectives are, and move no data."""
 
 
 class Kineto(Dialect):
     producer = "PyTorch profiler (Kineto)"
-    args = (*pytorch.ARGS, *_KERNEL_FACTS, *_COLLECTIVE_FACTS, *_PLACES)
+    args = (*pytorch.ARGS, *_KERNEL_FACTS, *process_groups.ARGS, *_PLACES)
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
-        patterns = (*COMMUNICATION_KERNELS.values(), *trace.options.communication_patterns)
-        self._communication = [re.compile(pattern) for pattern in patterns]
-        groups = objects_in(trace.section("distributedInfo").get("pg_config"))
-        self._groups = {str(group.get("pg_name")): group for group in groups}
+        self._groups = process_groups.ProcessGroups(trace)
+        self._devices: dict[tuple[int, int], int] = {}
+        self._merge_fault: str | None = None
+        self._find_ranks()
+
+    def _find_ranks(self) -> None:
+        events = [form for form in self.trace.forms if form.category in _TASK_TYPES or form.category in _HOST_WORK]
+        hosts = {form.process for form in events if form.category in _HOST_WORK}
+        if len(hosts) < 2:
+            return
+        texts = [
+            (process, self.trace.metadata.get((key, process), ""))
+            for key in ("process_name", "process_labels")
+            for process in {form.process for form in self.trace.forms}
+        ]
+        labels: dict[str, str] = {}
+        for process, text in texts:
+            labels[process] = f"{labels.get(process, process)} {text}"
+        self.ranks = merged.labelled_ranks(labels)
+        launchers = {form.process for form in events if form.category in _CALLS}
+        if len(launchers) > 1 and not {form.process for form in events} <= self.ranks.keys():
+            self.ranks = merged.ranks_by_order(events, hosts)
+            self._merge_fault = "merged_ranks_numbered" if self.ranks else "merged_ranks_mixed"
+        if self.ranks:
+            tasks = (form for form in events if form.category in _TASK_TYPES)
+            self._devices = merged.number_devices({(self.rank_of(form), _own_device(form)) for form in tasks})
 
     @staticmethod
     def recognises(trace: Trace) -> bool:
@@ -73,7 +88,9 @@ class Kineto(Dialect):
     def role(self, form: Form) -> Role:
         if form.phase in INSTANT_PHASES:
             if form.name == "[memory]":
-                return Allocation(form.number("Device Id", 0) if form.number("Device Type", 0) else HOST_DEVICE)
+                return Allocation(
+                    self._device(form, form.number("Device Id", 0)) if form.number("Device Type", 0) else HOST_DEVICE
+                )
             return span(form, "library") if form.category else None  # the rest mark the edges of the capture
         if form.phase == "C":
             return Counter(HOST_DEVICE, {"component": "Trace", "name": form.name, "unit": form.text("series") or ""})
@@ -82,7 +99,7 @@ class Kineto(Dialect):
         if form.category in _TASK_TYPES:
             return self._task(form, _TASK_TYPES[form.category])
         if form.category == "cuda_sync":
-            return _sync(form)
+            return self._sync(form)
         if form.category in _NOT_WORK:
             return LeftOut(
                 "Event records, annotations on streams and profiler overhead are not work, and were left out."
@@ -91,64 +108,54 @@ class Kineto(Dialect):
             return self._operator(form)
         return None if form.category == "Trace" else span(form, "library")
 
+    def group_members(self) -> Mapping[str, Sequence[int]]:
+        return self._groups.members
+
+    def default_group(self, code: int) -> Columns:
+        form = self.trace.forms[code]
+        return self._groups.group(form, self.rank_of(form))
+
+    def finish(self, tasks: Frame, out: Writer) -> None:
+        if self._merge_fault:
+            out.warn(self._merge_fault, self.trace.paths[0].name, 1, _MERGE_FAULTS[self._merge_fault])
+
+    def _device(self, form: Form, number: int) -> int:
+        return self._devices.get((self.rank_of(form), number), number) if self.ranks else number
+
     def _operator(self, form: Form) -> Span:
         role = pytorch.host_span(form, marks_annotations=form.category != "Operator")
-        if role.collective is not None:
-            return role._replace(collective=self._group(form) | role.collective)
-        return role._replace(collective=self._collective(form)) if "Collective name" in form.args else role
+        if "Collective name" in form.args:
+            moves_data = form.text("Collective name") not in _NO_TRANSFER
+            return role._replace(collective=self._groups.collective(form, self.rank_of(form)) if moves_data else None)
+        if role.collective is not None and role.kind["layer"] == "library":
+            return role._replace(collective=self._groups.group(form, self.rank_of(form)) | role.collective)
+        return role
 
     def _task(self, form: Form, task_type: str) -> Task:
-        lane = (form.number("device", whole(form.process, 0)), form.number("stream", _last_number(form.thread)))
+        lane = (self._device(form, _own_device(form)), form.number("stream", _last_number(form.thread)))
         attributes = form.attributes(_KERNEL_FACTS)
         if task_type != "kernel":
             return Task(*lane, task(form.name, task_type, "memory", attributes=attributes))
-        if not any(pattern.search(form.name) for pattern in self._communication):
-            return Task(*lane, task(form.name, task_type, "compute", attributes=attributes))
-        named = _OP_IN_NAME.search(form.name)
-        collective = {"kernel_op_type": named[0] if named else None} | self._collective(form)
-        return Task(*lane, task(form.name, task_type, "communication", attributes=attributes), collective=collective)
+        category = self.trace.category_of(form.name)
+        if category == "compute" and form.text("Collective name") not in (None, *_NO_TRANSFER):
+            category = "communication"
+        role = kernel(*lane, form.name, category, attributes=attributes)
+        if category == "communication":
+            return role._replace(collective=self._groups.collective(form, self.rank_of(form)))
+        return role
 
-    def _collective(self, form: Form) -> Columns:
-        op_type = form.text("Collective name")
-        count = max(form.number("In msg nelems"), form.number("Out msg nelems"))
-        peer = max(form.number("Src Rank"), form.number("Dst Rank"))
-        size = pytorch.message_size(form.text("dtype"), count)
-        return {"op_type": op_type, "peer_rank": peer} | self._group(form) | size
-
-    def _group(self, form: Form) -> Columns:
-        """An op that names no group can only be in the header's, if that has just one."""
-        name = form.text("Process Group Name") or (next(iter(self._groups)) if len(self._groups) == 1 else None)
-        group = self._groups.get(name or "", {})
-        ranks = _ranks(form.args.get("Process Group Ranks")) or _ranks(group.get("ranks"))
-        size = form.number("Group size", whole(group.get("pg_size")))
-        rank = self.trace.rank
-        is_world = size > 0 and size == whole(self.trace.section("distributedInfo").get("world_size"))
-        description = form.text("Process Group Description") or str(group.get("pg_desc", "undefined"))
-        return {
-            "group_id": name,
-            "group_name": None if description == "undefined" else description,
-            "group_size": size,
-            "group_rank": ranks.index(rank) if rank in ranks else rank if is_world else NULL,
-        }
+    def _sync(self, form: Form) -> Sync:
+        kind, device_id = form.text("cuda_sync_kind") or form.name, self._device(form, _own_device(form))
+        streams = (form.number("stream"), form.number("wait_on_stream"))
+        stream, awaited = (NULL if number >= _NO_STREAM else number for number in streams)
+        if kind == "Stream Wait Event":
+            return Sync(device_id, kind, stream, awaited)
+        return Sync(device_id, kind, NULL, stream if kind == "Stream Sync" else awaited)
 
 
-def _sync(form: Form) -> Sync:
-    kind, device_id = form.text("cuda_sync_kind") or form.name, form.number("device", whole(form.process, 0))
-    # Some releases write "no stream" as an unsigned -1.
-    stream, awaited = (
-        NULL if form.number(key) >= 2**32 - 1 else form.number(key) for key in ("stream", "wait_on_stream")
-    )
-    if kind == "Stream Wait Event":
-        return Sync(device_id, kind, stream, awaited)
-    return Sync(device_id, kind, NULL, stream if kind == "Stream Sync" else awaited)
+def _own_device(form: Form) -> int:
+    return form.number("device") if "device" in form.args else _last_number(form.process)
 
 
 def _last_number(text: str) -> int:
     return whole(text.rpartition(" ")[2], 0)
-
-
-def _ranks(value: Any) -> list[int]:
-    """From a list, or a list in a string. Kineto shortens a long one with `...`, which makes it useless."""
-    with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(value if isinstance(value, str) else msgspec.json.encode(value), type=list[int])
-    return []

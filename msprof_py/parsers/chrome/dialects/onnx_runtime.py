@@ -1,4 +1,4 @@
-from msprof_py.parsers.chrome.dialect import Dialect, Role, Task, Trace, not_understood, span, task
+from msprof_py.parsers.chrome.dialect import Dialect, Role, Trace, kernel, not_understood, span
 from msprof_py.parsers.chrome.events import Form
 
 _ATTRIBUTES = ("op_name", "provider", "node_index", "output_type_shape", "parameter_size", "output_size")
@@ -19,7 +19,13 @@ class OnnxRuntime(Dialect):
         if form.phase != "X":
             return not_understood(form)
         if form.category == "Kernel":
-            return Task(0, form.number("stream", 0), task(form.name, "kernel", "compute", op_type=form.text("op_name")))
+            return kernel(
+                0,
+                form.number("stream", 0),
+                form.name,
+                self.trace.category_of(form.name),
+                op_type=form.text("op_name") or None,
+            )
         if form.category != "Node":
             return span(form, "model" if form.category == "Session" else "library")
         category = None if form.name.endswith(("_fence_before", "_fence_after")) else "compute"

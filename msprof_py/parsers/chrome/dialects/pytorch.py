@@ -4,12 +4,19 @@ import math
 import re
 from typing import Any
 
+from msprof_py.kernel_names import op_type_in
 from msprof_py.parsers.chrome.dialect import Columns, Span, span
 from msprof_py.parsers.chrome.events import SCALAR_ARGS, Form, whole
 
 ARGS = ("Input Dims", "Input dims", "Input type")
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
 _BACKEND_CALL = re.compile(r"(nccl|rccl|hccl|xccl|gloo|ucc|mpi):(\w.*)")
+_HAND_OVER = re.compile(r"(send|recv) (\d{1,9})(?:->|<-)(\d{1,9})")
+_COLLECTIVE_OPERATOR = re.compile(
+    r"record_param_comms$|c10d::(?:\w*(?:reduce|gather|scatter|alltoall|broadcast)|send|recv)"
+    r"|(?!aten|_?c10d)\w+::(?!\w*(?:matmul|mm_|_mm|gemm|norm|quant|fused))\w*(?:all_?reduce|all_?gather|reduce_scatter|all_?to_?all)"
+)
+"""Operators that launch nothing but a collective's kernels: c10d's, and others such as `_C_custom_ar::all_reduce`."""
 _NOT_COMPUTE = re.compile(r"c10d::|_?c10d_functional::|record_param_comms|profiler::")
 _ELEMENT_BYTES = {
     1: "bool byte char signedchar unsignedchar int8 uint8",
@@ -31,13 +38,23 @@ def host_span(form: Form, marks_annotations: bool = True) -> Span:
         return span(form, "model")._replace(step=int(step[1]))
     if call := _BACKEND_CALL.fullmatch(form.name):
         category = "communication" if call[1] == "gloo" else None
-        return span(form, "library", category, **facts)._replace(collective={"op_type": call[2]} | _input_size(form))
+        return span(form, "library", category, **facts)._replace(collective=_backend_op(call[2]) | _input_size(form))
     looks_annotated = "#" in form.name or ("::" not in form.name and any(mark in form.name for mark in " ./"))
     if form.category == "user_annotation" or (looks_annotated and not marks_annotations):
         return span(form, "model", **facts)
+    if _COLLECTIVE_OPERATOR.match(form.name):
+        size = {} if _NOT_COMPUTE.match(form.name) else _input_size(form)
+        return span(form, "framework", **facts)._replace(collective={"named_type": op_type_in(form.name)} | size)
     if form.name.startswith("symm_mem::"):
-        return span(form, "framework", **facts)._replace(collective=_input_size(form))
+        return span(form, "framework", **facts)
     return span(form, "framework", None if _NOT_COMPUTE.match(form.name) else "compute", **facts)
+
+
+def _backend_op(title: str) -> Columns:
+    """`send 0->1` has this rank's number within the group, and then its peer's."""
+    if found := _HAND_OVER.fullmatch(title):
+        return {"op_type": found[1], "group_rank": int(found[2]), "peer_rank": int(found[3])}
+    return {"op_type": title}
 
 
 def message_size(data_type: str | None, element_count: int) -> Columns:
