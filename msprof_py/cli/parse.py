@@ -23,6 +23,15 @@ def command(
         typer.Option(metavar="T", help="When a trace with relative times began: epoch ns, 1700000000.5s or a date."),
     ] = None,
     communication: CommunicationOption = None,
+    find_steps: Annotated[
+        bool,
+        typer.Option(
+            "--find-steps", help="Find the steps of a capture that marks none, from the repetition of its kernels."
+        ),
+    ] = False,
+    step_span: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Take each host span of this name as the start of a step.")
+    ] = None,
 ) -> None:
     """Parse a profile into one SQLite database.
 
@@ -33,7 +42,6 @@ def command(
       msprof-py parse --project ./PROF_xxx
       msprof-py parse --project trace.json.gz --output /tmp/trace.db
     """
-    from msprof_py.cli.project_text import brief, warnings
     from msprof_py.pipeline.discovery import identify
 
     if project.is_dir() and identify(project) is None:
@@ -48,15 +56,12 @@ def command(
         force=force,
         start_time=start_time,
         communication_patterns=communication or (),
+        find_steps=find_steps if step_span is None else step_span,
         progress=True,
     )
     if not result.parsed:
         terminal.say(f"{result.database} is up to date: the project is unchanged. Use --force to parse it again.")
         return
-    from msprof_py.analysis.project_summary import ProjectSummary
+    from msprof_py.cli.brief import after_parse
 
-    summary = msprof_py.summary(result.database, top=5)
-    assert isinstance(summary, ProjectSummary)
-    terminal.say(*brief(summary), "", f"Wrote {result.database}")
-    for line in warnings(summary):
-        terminal.complain(line)
+    after_parse(result.database)

@@ -19,10 +19,13 @@ def write_devices(meanings: Meanings, out: Writer) -> None:
     dialect, header = meanings.dialect, meanings.dialect.trace.header
     listed = objects_in(header.get("deviceProperties") or header.get("computeProperties"))
     described = {whole(device.get("id")): device for device in listed}
+    # ROCm numbers its GPUs after the CPUs, so their ids may not be the header's. One model leaves no doubt.
+    models = {(str(device.get("name")), whole(device.get("numSms"))) for device in listed}
+    only_model = listed[0] if len(models) == 1 else {}
     used = {meanings.roles[code].device_id: meanings.forms[code] for code in meanings.codes(Task)}
     devices, properties = [], []
     for device_id, form in sorted(used.items()):
-        facts = described.get(form.number("device", device_id) if dialect.ranks else device_id, {})
+        facts = described.get(form.number("device", device_id) if dialect.ranks else device_id, only_model)
         name = str(facts["name"]) if "name" in facts else None
         devices.append({"device_id": device_id, "name": name, "rank_id": dialect.rank_of(form)})
         if facts:
