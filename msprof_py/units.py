@@ -51,3 +51,8 @@ def printable(text: object) -> str:
     """Control characters spelled out, so that a name from a profile cannot steer a terminal."""
     text = str(text)
     return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def stable_name(name: str) -> str:
+    """A span's name without what differs from step to step or from run to run: step numbers and addresses."""
+    return re.sub(r"(?<=^ProfilerStep)#\d+$| at 0x[0-9a-fA-F]+", "", name)

@@ -47,7 +47,7 @@ def examine(case: Case) -> Rows[Finding]:
     for module in iter_modules(package.__path__):
         import_module(f"{package.__name__}.{module.name}")
     for each in sorted(RULES, key=lambda each: (each.general, each.check.__module__)):
-        if (each.brief or not case.brief) and (case.step_ns or not each.needs_steps):
+        if (case.step_ns or not each.needs_steps) and (each.brief or case.can_replay):
             case.findings += each.check(case)
     for finding in case.findings:
         if finding.saving_ns is not None:

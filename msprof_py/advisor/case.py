@@ -3,17 +3,18 @@
 import re
 from collections import defaultdict
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+import numpy as np
+
+from msprof_py.analysis.replay import CannotTell, Change, Replay
+from msprof_py.arrays import Array, Mask
 from msprof_py.diagnostics import catalogue
 from msprof_py.findings import Finding
 from msprof_py.results import Job, Rank
 from msprof_py.results.capture import Diagnostic, capture, job_diagnostics
 from msprof_py.results.work import readable
 from msprof_py.units import percent
-
-if TYPE_CHECKING:
-    from msprof_py.analysis.replay import Change, Replay
 
 Platform = Literal["ascend", "cuda", "rocm", "other"]
 
@@ -26,16 +27,28 @@ class Case:
         self.step_ns = job.step_ns or 0
         self.findings: list[Finding] = []
         """What the rules before this one found."""
+        self.owners: dict[str, Array] = {}
+        """Kept for `places`."""
         self._blind_spots: list[str] = []
         self._fixes: dict[str, list[Change]] = defaultdict(list)
 
     @cached_property
-    def replay(self) -> "Replay":
-        from msprof_py.analysis.replay import Replay
-
+    def replay(self) -> Replay:
         return Replay.of(self.job)
 
-    def gain(self, *fix: "Change", part_of: str | None = None) -> int | None:
+    @cached_property
+    def can_replay(self) -> bool:
+        try:
+            return not self.brief and bool(self.replay)
+        except CannotTell:
+            return False
+
+    @cached_property
+    def blamed_spans(self) -> Mask:
+        """The replay's host spans that a finding has named so far."""
+        return np.zeros(self.replay.spans.length, bool)
+
+    def gain(self, *fix: Change, part_of: str | None = None) -> int | None:
         """What a step would gain by the fix; None if the data cannot tell.
 
         `part_of` names the general finding that contains this one, which then gets only what is left.
@@ -45,16 +58,14 @@ class Case:
             self._fixes[part_of] += fix
         return saving_ns
 
-    def gain_beyond(self, code: str, *fix: "Change") -> int | None:
+    def gain_beyond(self, code: str, *fix: Change) -> int | None:
         """What the fix would still gain once the particular causes within the general finding `code` are mended."""
         first, both = self._saving(*self._fixes[code]), self._saving(*self._fixes[code], *fix)
         return None if first is None or both is None else max(both - first, 0)
 
-    def _saving(self, *fix: "Change") -> int | None:
-        if self.brief:
+    def _saving(self, *fix: Change) -> int | None:
+        if not self.can_replay:
             return None
-        from msprof_py.analysis.replay import CannotTell
-
         try:
             return max(self.replay.saving(*fix), 0) if fix else 0
         except CannotTell:

@@ -4,7 +4,8 @@ from typing import Literal
 
 from msprof_py import results
 from msprof_py.ranks import Ranks
-from msprof_py.results.summary import ClusterSummary, JobSummary, ProjectSummary, job_summary, summarise
+from msprof_py.results.summary import ClusterSummary, JobSummary, ProjectSummary, job_detail, job_summary, summarise
+from msprof_py.results.work import readable
 from msprof_py.selection import Steps
 
 Depth = Literal["figures", "glance", "worst", "all", "report"]
@@ -52,14 +53,24 @@ def summary_of(
         if place >= most_jobs and depth != "all":
             return None
         in_full = place < most_jobs and depth != "glance"
-        found = job_summary(job, top, detailed=in_full and (depth == "report" or len(job.ranks_in) <= _MOST_RANKS_READ))
-        if depth != "figures":
-            from msprof_py.advisor import Case, examine  # which `parse` need not load
-            from msprof_py.advisor.rules.communication_split import advice_on_split
-
-            case = Case(job, brief=not in_full)
-            found.findings = examine(case)
-            found.advice = advice_on_split(case, found.findings)
-        return found
+        is_few = depth == "report" or len(job.ranks_in) <= _MOST_RANKS_READ
+        detailed = in_full and is_few and bool(readable(job))
+        if depth == "figures":
+            return job_summary(job, top, job_detail(job, top, None) if detailed else None)
+        return _judged(job, top, in_full, detailed)
 
     return summarise(result, top, describe)
+
+
+def _judged(job: results.Job, top: int, in_full: bool, detailed: bool) -> JobSummary:
+    # `parse` has no use for these, and they take time to load.
+    from msprof_py.advisor import Case, examine
+    from msprof_py.advisor.rules.communication_split import advice_on_split
+    from msprof_py.analysis.idle import idle_by_span
+
+    case = Case(job, brief=not in_full)
+    findings = examine(case)
+    idle = idle_by_span(case.replay) if detailed and case.can_replay and not case.on_host else None
+    found = job_summary(job, top, job_detail(job, top, idle) if detailed else None)
+    found.findings, found.advice = findings, advice_on_split(case, findings)
+    return found

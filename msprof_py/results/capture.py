@@ -81,3 +81,14 @@ def _warnings_by_code(ranks: list[Rank]) -> list[Diagnostic]:
         )
         for found in by_code.values()
     ]
+
+
+def environment(rank: Rank) -> dict[str, str]:
+    """The variables that the profiler noted. One that was not set is empty."""
+    return {row["name"]: row["value"] for row in rank.query("SELECT * FROM settings WHERE section = 'environment'")}
+
+
+def device_memory(rank: Rank) -> int | None:
+    """The size of its device's memory, where the capture states it."""
+    rows = rank.query("SELECT memory_bytes FROM device_properties WHERE device_id = :device")
+    return rows[0]["memory_bytes"] if rows else None

@@ -1,6 +1,6 @@
 """The figures that `summary` shows, gathered. A project and a cluster differ only in the keys around their jobs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -155,7 +155,7 @@ def _badness(job: JobLine) -> tuple[object, ...]:
     return job.mean_step_ns is not None, bool(job.left_out), bool(job.stragglers), lost, job.job_id
 
 
-def job_summary(job: Job, top: int, *, detailed: bool) -> JobSummary:
+def job_summary(job: Job, top: int, detail: Detail | None) -> JobSummary:
     """Without its findings. The lists of work hold their `top` largest rows, or all if `top` is negative."""
     stragglers = across_ranks.stragglers(job)
     return JobSummary(
@@ -173,11 +173,13 @@ def job_summary(job: Job, top: int, *, detailed: bool) -> JobSummary:
         hangs=across_ranks.hangs(job),
         left_out=Rows(LeftOut(*(row[name] for name in LeftOut.__struct_fields__)) for row in job.left_out),
         diagnostics=job_diagnostics(job),
-        detail=_detail(job, top) if detailed and work.readable(job) else None,
+        detail=detail,
     )
 
 
-def _detail(job: Job, top: int) -> Detail:
+def job_detail(job: Job, top: int, idle: Mapping[tuple[str, str], int] | None) -> Detail:
+    """`idle` orders the host spans. At least one rank must be readable."""
+
     def first(rows: list[Row]) -> Rows[Row]:
         return Rows(rows if top < 0 else rows[:top])
 
@@ -190,7 +192,7 @@ def _detail(job: Job, top: int) -> Detail:
         framework_operators=first(work.framework_times(job, "operator")),
         modules=first(work.framework_times(job, "module")),
         annotations=first(work.framework_times(job, "annotation")),
-        host_calls=first(work.host_times(job)),
+        host_calls=first(work.host_times(job, idle)),
         memory=memory_peaks(job, top),
     )
 

@@ -1,7 +1,7 @@
 """What the time went on: operators, collectives, framework operators and host spans, on a rank or over a job."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import msgspec
@@ -9,6 +9,7 @@ import msgspec
 from msprof_py.results.model import Job, Rank
 from msprof_py.shown import Rows
 from msprof_py.store.schema.framework import STATISTICS
+from msprof_py.units import stable_name
 
 UNATTRIBUTED = "(none)"
 """The name of the row for the device work that no operator, module or annotation of the framework launched."""
@@ -91,6 +92,8 @@ class HostTime(Work):
     self_ns: int
     share: float = 0.0
     sample_rate: float | None = None
+    idle_ns: int | None = None
+    """How long the device stood idle in one step while the host was in such a span itself; None if not known."""
 
 
 Row = TypeVar("Row", bound=Work)
@@ -134,8 +137,8 @@ def framework_times(scope: Job | Rank, role: str = "operator") -> Rows[Framework
     return _over_ranks(scope, FrameworkTime, lambda _: sql, role=role, none=UNATTRIBUTED)
 
 
-def host_times(scope: Job | Rank) -> Rows[HostTime]:
-    """By self time. With a selection, the spans that begin within it."""
+def host_times(scope: Job | Rank, idle: Mapping[tuple[str, str], int] | None = None) -> Rows[HostTime]:
+    """By the `idle` time of each name and kind, then by self time. With a selection, the spans that begin in it."""
 
     def sql(rank: Rank) -> str:
         source = "span_times"
@@ -150,7 +153,11 @@ def host_times(scope: Job | Rank) -> Rows[HostTime]:
                 min(k.sample_rate) AS sample_rate
             FROM {source} t JOIN span_kinds k ON k.id = t.kind_id WHERE {is_first or scope is rank:d} GROUP BY 1, 2"""
 
-    return _over_ranks(scope, HostTime, sql)
+    rows = _over_ranks(scope, HostTime, sql)
+    for row in rows if idle else ():
+        row.idle_ns = idle.get((row.name, row.kind), 0) if idle else None
+    rows.sort(key=lambda row: -(row.idle_ns or 0))
+    return rows
 
 
 def readable(scope: Job | Rank) -> Sequence[Rank]:
@@ -170,9 +177,11 @@ def _over_ranks(scope: Job | Rank, row_type: type[Row], sql: Callable[[Rank], st
     sums: dict[tuple[object, ...], Any] = {}
     by_rank: dict[tuple[object, ...], dict[int, int]] = defaultdict(dict)
     for rank in ranks:
-        for row in rank.query(sql(rank), **parameters):
+        for row in map(dict, rank.query(sql(rank), **parameters)):
+            if row_type is HostTime:
+                row["name"] = stable_name(row["name"])
             key = tuple(row[name] for name in row_type.KEYS)
-            by_rank[key][rank.rank_id] = row[measure]
+            by_rank[key][rank.rank_id] = by_rank[key].get(rank.rank_id, 0) + row[measure]
             sums[key] = _added(sums[key], row, row_type.KEYS) if key in sums else row
     total, rows = sum(row[measure] for row in sums.values()), Rows[Row]()
     for key in sorted(sums, key=lambda key: (-sums[key][measure], str(key))):

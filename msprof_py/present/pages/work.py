@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import msgspec
+
 from msprof_py.present.document import Format, Section, Table, Text, section
 from msprof_py.results.memory import MemoryPeak
 from msprof_py.results.summary import JobSummary
@@ -84,14 +86,15 @@ def framework(name: str, role: str, rows: Sequence[FrameworkTime]) -> Section | 
 
 
 def host_calls(rows: Sequence[HostTime]) -> Section | None:
-    columns = {"span": None, "kind": None, "count": whole, "total": duration, "self": duration, "share": percent}
-    return _table(
-        "host-spans",
-        "Top host spans, by self time",
-        rows,
-        columns | {"scaled up from": percent},
-        lambda span: (span.name, span.kind, span.count, span.total_ns, span.self_ns, span.share, span.sample_rate),
-    )
+    def cells(span: HostTime) -> tuple[object, ...]:
+        name = "(code with no span, in a step)" if span.name == "ProfilerStep" else span.name
+        return name, span.kind, span.idle_ns, span.count, span.total_ns, span.self_ns, span.share, span.sample_rate
+
+    columns = {"span": None, "kind": None, "device idle": duration, "count": whole, "total": duration}
+    columns |= {"self": duration, "share": percent, "scaled up from": percent}
+    by_idle = any(span.idle_ns is not None for span in rows)
+    title = "Host spans, by how long the device waits for them in a step" if by_idle else "Top host spans, by self time"
+    return _table("host-spans", title, [msgspec.structs.replace(row, spread=None) for row in rows], columns, cells)
 
 
 def memory(peaks: Sequence[MemoryPeak], top: int | None) -> Section | None:

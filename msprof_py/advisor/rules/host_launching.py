@@ -1,0 +1,120 @@
+"""Rules on a host that launches work more slowly than the device does it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from msprof_py.advisor import MINOR_SHARE, Case, Finding, rule
+from msprof_py.advisor.host import LAUNCH_BOUND, HostCalls, stall, times
+from msprof_py.advisor.places import place_of
+from msprof_py.analysis.idle import idle_by_span
+from msprof_py.analysis.replay import NoHost, ScaleSpans, ScaleTasks
+from msprof_py.analysis.replay.columns import enclosing, outermost
+from msprof_py.arrays import NULL, pick
+from msprof_py.units import duration, percent, shortened
+
+_UPDATES = r"^aten::(?:_foreach_)?(?:add|sub|mul|div|lerp|addcmul|addcdiv|sqrt|maximum|neg|reciprocal|pow|sign)_?$"
+_NOT_AN_UPDATE = r"Backward|^nn\.Module|^aten::(?:\w*mm|matmul|linear|conv\w*)$"
+_FUSED_PASSES = 3
+"""A fused update moves about as much memory as this many of the elementwise operators that it replaces."""
+_GRAPHS = {
+    "ascend": "Capture the step as a graph (torch.npu.NPUGraph, or torch.compile with TorchAir), set "
+    "TASK_QUEUE_ENABLE=2 and CPU_AFFINITY_CONF=1, or give each launch more work with a larger batch.",
+    "cuda": 'Capture the step as a CUDA graph (torch.cuda.graph, or torch.compile(mode="reduce-overhead")), or give '
+    "each launch more work with a larger batch.",
+    "rocm": 'Capture the step as a HIP graph (torch.cuda.graph, or torch.compile(mode="reduce-overhead")), or give '
+    "each launch more work with a larger batch.",
+    "other": "Capture or compile the step as a graph, or give each launch more work with a larger batch.",
+}
+_IDLE_WORTH_NAMING = 0.1
+
+
+@rule()
+def unfused_optimizer(case: Case) -> Iterator[Finding]:
+    replay, spans = case.replay, case.replay.spans
+    step = enclosing(spans.parent, replay.spans_named(r"^Optimizer\.step#"))
+    # With a closure, the optimizer's step holds the forward and backward passes too. The update comes after them.
+    other_work = (step != NULL) & replay.spans_named(_NOT_AN_UPDATE)
+    update_begins = np.zeros(spans.length, np.int64)
+    np.maximum.at(update_begins, step[other_work], spans.end_ns[other_work])
+    updates = outermost(spans.parent, replay.spans_named(_UPDATES) & (step != NULL))
+    updates &= spans.start_ns >= pick(update_begins, step)
+    kernels = replay.launched_in(updates) & (replay.tasks.category == "compute")
+    passes = len(set(spans.name[enclosing(spans.parent, updates)[replay.tasks.span[kernels]]]))
+    if passes < 2 or replay.per_step(kernels) < 10:
+        return
+    in_loop = not replay.spans_named("_foreach_")[updates].any()
+    whole = np.isin(np.arange(spans.length), step[updates]) & (update_begins == 0)
+    calls = HostCalls(case, whole | updates)
+    name = shortened(spans.name[step[updates][0]].removeprefix("Optimizer.step#").removesuffix(".step"), 40)
+    how = "tensor by tensor" if in_loop else f"in {passes} passes over its tensors"
+    text = (
+        f"{name} updates {how}: {times(replay.per_step(kernels), 'kernel')} {case.a_step}, which run for "
+        f"{duration(replay.per_step(replay.tasks.work_ns, kernels))}. Launching them takes the host "
+        f"{duration(calls.time_ns)}"
+    )
+    remedy = "Create the optimizer with fused=True."
+    if case.platform == "ascend":
+        remedy = "Use a fused optimizer from torch_npu.optim, such as NpuFusedAdamW or NpuFusedSGD."
+    on_host = ScaleSpans(calls.mask, 1 / passes if in_loop else 0.5)
+    yield from stall(
+        case, "unfused_optimizer", calls, text, remedy, on_host, ScaleTasks(kernels, min(_FUSED_PASSES / passes, 1))
+    )
+
+
+@rule()
+def data_parallel_in_one_process(case: Case) -> Iterator[Finding]:
+    if HostCalls.named(case, r"^DataParallel\.forward$") and len(case.rank.devices) > 1:
+        yield Finding(
+            "single_process_data_parallel",
+            "nn.DataParallel drives several devices from one Python process, and copies the model to them in each step.",
+            "Use DistributedDataParallel, with a process for each device.",
+            section="host-spans",
+        )
+
+
+@rule(general=True)
+def launch_bound(case: Case) -> Iterator[Finding]:
+    replay, step = case.replay, case.job.step
+    if case.on_host or case.has_lost_work or not replay.has_host or not step:
+        return
+    if not (saving_ns := case.gain_beyond(LAUNCH_BOUND, NoHost())):
+        return
+    left, spans = ~replay.inside(case.blamed_spans), replay.spans
+    is_kernel = replay.tasks.category == "compute"
+    idle_ns = replay.per_step(spans.idle_ns, left)
+    in_program = left & np.isin(spans.layer, ("python", "model"))
+    others = (finding.saving_ns or 0 for finding in case.findings if finding.section == "host-spans")
+    after = ", once the other host findings are mended" * (max(others, default=0) >= MINOR_SHARE * case.step_ns)
+    mean_ns = replay.tasks.work_ns[is_kernel].mean() if is_kernel.any() else 0
+    text = (
+        f"The host does not keep the device fed. It launches {times(replay.per_step(is_kernel), 'kernel')} "
+        f"{case.a_step}, of {duration(mean_ns)} on average, and the device is idle for "
+        f"{percent(step.free_ns, step.period_ns)} of the time. The saving is the most to expect: that of a host that "
+        f"takes no time{after}."
+    )
+    remedy = _GRAPHS[case.platform]
+    if replay.spans_named(r"GraphLaunch|^aclmdl(?:RI)?Execute").any():
+        remedy = "Part of the work runs as a graph already. Move the rest into it, or do it while the graph runs."
+    elif replay.per_step(spans.idle_ns, in_program) > idle_ns / 2:
+        remedy = f"Most of the waiting is for Python code between the operators: shorten that first. {remedy}"
+    rows = [
+        {"host was in": "code with no span" if name == "ProfilerStep" else name, "device_idle_ns": time_ns}
+        for (name, _), time_ns in list(idle_by_span(replay, left).items())[:4]
+    ]
+    where = place_of(case, left, spans.idle_ns) if idle_ns else None
+    yield Finding(LAUNCH_BOUND, text, remedy, saving_ns, where=where, evidence={"idle": rows}, section="host-spans")
+
+
+@rule(general=True)
+def idle_with_no_host(case: Case) -> Iterator[Finding]:
+    step = case.job.step
+    if step and not case.on_host and not case.replay.has_host and step.free_ns >= _IDLE_WORTH_NAMING * step.period_ns:
+        yield Finding(
+            "idle",
+            f"The device is idle for {duration(step.free_ns)} {case.a_step} ({case.share(step.free_ns)}). The capture "
+            "does not tie tasks to the host's calls, so it cannot tell why.",
+            "Capture the CPU's activity too, and keep the timeline or the database beside the CSV files.",
+            severity="problem",
+            section="step",
+        )
