@@ -13,7 +13,7 @@ from msprof_py.units import duration, listed, shortened, stable_name
 
 LAUNCH_BOUND = "launch_bound"
 """The general finding on the host. It gets what the particular ones leave."""
-_NEGLIGIBLE = 0.002
+NEGLIGIBLE_SHARE = 0.002
 
 
 class HostCalls:
@@ -49,7 +49,7 @@ def times(count: float, noun: str) -> str:
 def stall(case: Case, code: str, calls: HostCalls, text: str, remedy: str, *fix: Change) -> Iterator[Finding]:
     """The finding for host calls that hold the device up. `text` is a sentence without its full stop."""
     saving_ns = case.gain(*fix, part_of=LAUNCH_BOUND)
-    if saving_ns is None or saving_ns < _NEGLIGIBLE * case.step_ns:
+    if saving_ns is None or saving_ns < NEGLIGIBLE_SHARE * case.step_ns:
         return
     case.blamed_spans |= calls.mask
     idle = f", and the device stands idle for {duration(calls.idle_ns)} of that" * (calls.idle_ns > saving_ns / 10)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from msprof_py.advisor import MINOR_SHARE, Case, Finding, rule
-from msprof_py.advisor.host import LAUNCH_BOUND, HostCalls, stall, times
+from msprof_py.advisor.host import LAUNCH_BOUND, NEGLIGIBLE_SHARE, HostCalls, stall, times
 from msprof_py.advisor.places import place_of
 from msprof_py.analysis.idle import idle_by_span
 from msprof_py.analysis.replay import NoHost, ScaleSpans, ScaleTasks
@@ -67,7 +67,7 @@ def data_parallel_in_one_process(case: Case) -> Iterator[Finding]:
     if HostCalls.named(case, r"^DataParallel\.forward$") and len(case.rank.devices) > 1:
         yield Finding(
             "single_process_data_parallel",
-            "nn.DataParallel drives several devices from one Python process, and copies the model to them in each step.",
+            "nn.DataParallel drives several devices from one process, and copies the model to them in each step.",
             "Use DistributedDataParallel, with a process for each device.",
             section="host-spans",
         )
@@ -78,7 +78,7 @@ def launch_bound(case: Case) -> Iterator[Finding]:
     replay, step = case.replay, case.job.step
     if case.on_host or case.has_lost_work or not replay.has_host or not step:
         return
-    if not (saving_ns := case.gain_beyond(LAUNCH_BOUND, NoHost())):
+    if (saving_ns := case.gain_beyond(LAUNCH_BOUND, NoHost()) or 0) <= NEGLIGIBLE_SHARE * case.step_ns:
         return
     left, spans = ~replay.inside(case.blamed_spans), replay.spans
     is_kernel = replay.tasks.category == "compute"
