@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from msprof_py.analysis.results import open_result
 from msprof_py.arrays import NULL, Frame, Ints, find, group_by, match, order_by, pick
 from msprof_py.errors import ProfileError, UsageError
 from msprof_py.exporters.options import ExportOptions
 from msprof_py.files import replacing
+from msprof_py.results.connections import open_database
 from msprof_py.store.schema import analysed, common
 from msprof_py.store.view_model import DatabaseView
 
@@ -26,7 +26,7 @@ Traffic = tuple[int, int, str, int, int, int]
 def export(database: Path, output: Path, options: ExportOptions) -> list[Path]:
     if output.exists() and not output.is_dir():
         raise UsageError(f"{output}: is not a folder. The format communication writes two files into one.")
-    with open_result(database) as view:
+    with open_database(database) as view:
         if written := write_files(view, output):
             return written
         has_ops = bool(view.query("SELECT 1 FROM communication_ops LIMIT 1"))

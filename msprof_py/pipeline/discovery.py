@@ -2,18 +2,26 @@
 
 import codecs
 import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from msprof_py import __version__
 from msprof_py.errors import NotAProfileError
-from msprof_py.pipeline.sources import COMPANIONS, SOURCES
+from msprof_py.parsers.ascend_output.sheets import missing_columns
+from msprof_py.pipeline.flaws import FLAWS, Flaw
+from msprof_py.pipeline.sources import SOURCES, companions_of
 from msprof_py.stages import ParseOptions, Parser, Source
 from msprof_py.store.database import is_of
 from msprof_py.store.schema import PROJECT
 from msprof_py.store.schema.cluster import CLUSTER
+from msprof_py.store.writer import Writer
 
 DATABASE_NAME = "msprof-py.db"
+_NAMES_SHOWN = 3
+_WHAT_IS_READ = (
+    "Looked for an Ascend dump, database, timeline or kernel CSV, a Chrome trace, a oneDNN log or a recording."
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,8 @@ class Project:
     """The kind of project, then the companions found inside it."""
     files: dict[Path, tuple[int, int]]
     """The size and modification time of each input."""
+    passed_over: tuple[Flaw, ...] = ()
+    """Why each better source in the folder was not used."""
 
     @property
     def size(self) -> int:
@@ -32,12 +42,27 @@ class Project:
 
     def fingerprint(self, options: ParseOptions) -> str:
         """Names are relative, so a project may be moved or renamed with its database."""
-        skip = len(str(self.path))
-        listing = sorted((str(file)[skip:], state) for file, state in self.files.items())
+        own = str(self.path)
+        names = (
+            name[len(own) :] if name.startswith(own) else os.path.relpath(name, own) for name in map(str, self.files)
+        )
+        listing = sorted(zip(names, self.files.values(), strict=True))
         return hashlib.sha256(ascii((__version__, options, listing)).encode()).hexdigest()
 
     def parsers(self, options: ParseOptions) -> list[Parser]:
-        return [parser for source in self.sources for parser in source.parsers(self.path, options)]
+        parsers = [parser for source in self.sources for parser in source.parsers(self.path, options)]
+        return [*parsers, _SourceChoice(self)] if self.passed_over else parsers
+
+
+class _SourceChoice(Parser):
+    def __init__(self, project: Project) -> None:
+        self._project = project
+
+    def parse(self, out: Writer) -> None:
+        used = next(iter(self._project.files)).name
+        for flaw in self._project.passed_over:
+            note = out.inform if flaw.is_usual else out.warn
+            note("source_fallback", used, 1, f"This was read, because {flaw.reason}.")
 
 
 def default_database(project: Path) -> Path:
@@ -49,13 +74,24 @@ def identify(path: Path) -> Project | None:
     path = path.resolve() if path.name in ("", "..") else path.absolute()
     if not (path.is_dir() or path.is_file()):
         return None
+    found: list[tuple[Source, list[Path], Flaw | None]] = []
     for source in SOURCES:
+        if found and source.name not in FLAWS:
+            continue
         if files := source.inputs(path):
-            inside = {other: other.inputs(path) for other in COMPANIONS if other.name != source.name and path.is_dir()}
-            files = [*files, *(file for found in inside.values() for file in found)]
-            states = {file: (status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]}
-            return Project(path, (source, *(other for other, found in inside.items() if found)), states)
-    return None
+            flaw = FLAWS[source.name](files) if source.name in FLAWS and path.is_dir() else None
+            found.append((source, files, flaw))
+            if flaw is None:
+                break
+    if not found:
+        return None
+    # A whole source before an incomplete one, and that before one that cannot be read.
+    best = min(range(len(found)), key=lambda at: 1 + flaw.is_unusable if (flaw := found[at][2]) else 0)
+    source, files, _ = found[best]
+    inside = {other: more for other in companions_of(source, path) if (more := other.inputs(path))}
+    files = [*files, *(file for more in inside.values() for file in more)]
+    states = {file: (status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]}
+    return Project(path, (source, *inside), states, tuple(flaw for *_, flaw in found[:best] if flaw))
 
 
 def not_a_profile(path: Path) -> NotAProfileError:
@@ -63,8 +99,16 @@ def not_a_profile(path: Path) -> NotAProfileError:
         return NotAProfileError(f"{path}: no such file or folder.")
     if cause := _near_miss(path):
         return NotAProfileError(f"{path}: {cause}")
-    kinds = "".join(f"\n  - {source.description}" for source in SOURCES)
-    return NotAProfileError(f"{path}: not a profile. Looked for:{kinds}")
+    return NotAProfileError(f"{path}: not a profile: {_found(path)}.\n{_WHAT_IS_READ}")
+
+
+def _found(path: Path) -> str:
+    if not path.is_dir():
+        is_json = path.name.removesuffix(".gz").endswith(".json")
+        return "this JSON has no trace events" if is_json else "its content is of no known kind"
+    names = sorted(entry.name + "/" * entry.is_dir() for entry in path.iterdir() if not entry.name.startswith("."))
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
+    return f"it holds only {', '.join(names[:_NAMES_SHOWN])}{more}" if names else "the folder is empty"
 
 
 def _near_miss(path: Path) -> str | None:
@@ -77,4 +121,8 @@ def _near_miss(path: Path) -> str | None:
         head = file.read(2)
     if head in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         return "is UTF-16, as PowerShell's `>` writes it. Save it as UTF-8."
+    if head == b"PK":
+        return "is a zip file, such as a workbook. Save a sheet as CSV, or give an archive a name that ends in .zip."
+    if path.name.lower().endswith(".csv") and head:
+        return missing_columns(path, "kernels")
     return None if head else "the file is empty (0 bytes), so it holds no profile."

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from msprof_py.analysis.results import open_result
 from msprof_py.errors import UsageError
 from msprof_py.exporters.official_csv import statistics, step_trace, tasks
 from msprof_py.exporters.official_csv.sheet import Sheet, write_sheet
 from msprof_py.exporters.options import ExportOptions
+from msprof_py.results.connections import open_database
 
 
 def export(database: Path, output: Path, options: ExportOptions) -> list[Path]:
     if output.exists() and not output.is_dir():
         raise UsageError(f"{output}: is a file. For csv, --output names a folder.")
     written = []
-    with open_result(database) as view:
+    with open_database(database) as view:
         runs = tasks.read_runs(view)
         sheets: dict[str, Callable[[], Sheet]] = {
             "op_summary": lambda: tasks.op_summary(view, runs),

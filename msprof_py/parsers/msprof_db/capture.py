@@ -5,13 +5,19 @@ from pathlib import Path
 
 from msprof_py.errors import NotAProfileError, ProfileError
 from msprof_py.parsers.ascend.chips import CHIPS
+from msprof_py.parsers.ascend_output.settings import write_metadata
 from msprof_py.parsers.msprof_db import pytorch, resources, tasks
-from msprof_py.parsers.msprof_db.finding import TORCH_NPU_OUTPUT, capture_folder, side_files
-from msprof_py.parsers.msprof_db.groups import world_size
+from msprof_py.parsers.msprof_db.finding import side_files
 from msprof_py.parsers.msprof_db.tables import DatabaseParser, Tables
 from msprof_py.parsers.torch_npu.spans import plausible
-from msprof_py.parsers.torch_npu_folder import profiler_info
-from msprof_py.store.schema import common
+from msprof_py.parsers.torch_npu_folder import (
+    METADATA_NAME,
+    TORCH_NPU_OUTPUT,
+    capture_folder,
+    profiler_info,
+    world_size,
+)
+from msprof_py.store.schema import common, reported
 from msprof_py.store.writer import Writer
 
 _PLATFORMS = {chip.name: platform for platform, chip in CHIPS.items()}
@@ -25,7 +31,7 @@ _WORKED_OUT_AGAIN = {"OVERLAP_ANALYSIS"}
 
 
 class DatabaseCapture(DatabaseParser):
-    writes = (common.capture, common.devices)
+    writes = (common.capture, common.devices, reported.settings, reported.parallel_groups)
 
     def __init__(self, database: Path, project: Path, others: list[Path]) -> None:
         super().__init__(database)
@@ -47,13 +53,14 @@ class DatabaseCapture(DatabaseParser):
         candidates = (info.rank_id, min(ranks) if len(ranks) == 1 else None, int(named[1]) if named else None)
         rank_id = next((rank for rank in candidates if rank is not None), None)
         writer = "torch_npu" if "PYTORCH_API" in tables.stored or self.database.parent.name == TORCH_NPU_OUTPUT else ""
+        writer = "MindSpore" if "mindspore" in self.database.name else writer
         out.write(
             common.capture,
             producer=f"{writer or 'msprof'} database{f' (schema {version})' if version else ''}",
             hostname=next((name for (name,) in tables.rows("HOST_INFO", "hostName")), None),
             process_id=_process_id(tables),
             rank_id=rank_id,
-            world_size=info.world_size or world_size(tables),
+            world_size=info.world_size or world_size(tables.metadata),
             start_ns=start_ns,
             end_ns=ends.max() if len(ends) else None,
             wall_clock=1,
@@ -69,6 +76,8 @@ class DatabaseCapture(DatabaseParser):
                 out.write(
                     common.devices, device_id=device_id, name=name, rank_id=rank, start_ns=start_ns, platform=platform
                 )
+        if not (capture_folder(self._project) / METADATA_NAME).is_file():
+            write_metadata(tables.metadata, out)
         self._name_what_is_unread(tables, out)
 
     def _version(self, tables: Tables, out: Writer) -> str | None:

@@ -7,9 +7,10 @@ import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, encode, group_by, match, nearest, pick
 from msprof_py.parsers.ascend.enums import HCCL_ELEMENT_BYTES
-from msprof_py.parsers.msprof_db.groups import noted_groups
+from msprof_py.parsers.hccl_names import name_hash
 from msprof_py.parsers.msprof_db.tables import Tables, optional
 from msprof_py.parsers.torch_npu.spans import is_size
+from msprof_py.parsers.torch_npu_folder import parallel_groups
 from msprof_py.store.schema import common
 from msprof_py.store.writer import Writer
 
@@ -86,7 +87,7 @@ class Communication:
 
     def _group_sizes(self) -> Ints:
         """Before schema 1.2 only torch_npu's notes say. The ranks that a group's tasks name are a mere lower bound."""
-        noted = {name: len(group.global_ranks) or NULL for name, group in noted_groups(self._tables).items()}
+        noted = {group.group_name: len(group.global_ranks) or NULL for group in parallel_groups(self._tables.metadata)}
         sizes = np.array([noted.get(name, NULL) for name in self._ops.group_name], np.int64)
         return np.where(self._ops.rankSize > 0, optional(self._ops.rankSize), sizes)
 
@@ -124,14 +125,6 @@ class Communication:
 
         group = group_by(encode(ops.group_id), ops.group_size).of_row[parts.op]
         return out.intern_each(common.primitives, [group, *parts.only(*_PRIMITIVE_COLUMNS).values()], describe)
-
-
-def name_hash(name: str) -> int:
-    """The key that CANN gives a text: two 32-bit polynomial hashes, side by side."""
-    high = low = 0
-    for byte in name.encode():
-        high, low = (high * 29 + byte) % 2**32, (low * 131 + byte) % 2**32
-    return high << 32 | low
 
 
 def _group_ids(names: list[str | None], suffixes: list[str | None]) -> list[str | None]:

@@ -1,5 +1,6 @@
 """The tables that torch_npu adds: operators, Python frames, the task queue, steps and the allocator's records."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -13,6 +14,7 @@ from msprof_py.store.schema import common, resources
 from msprof_py.store.writer import Writer
 
 TABLES = ("PYTORCH_API", "PYTORCH_CALLCHAINS", "CONNECTION_IDS", "STEP_TIME", "GC_RECORD", "MEMORY_RECORD", "OP_MEMORY")
+_LETTER = re.compile("[A-Za-z]")
 _QUEUE, _PYTHON_FRAME = 50002, 50003
 _ALLOCATORS = {"PTA": "", "WORKSPACE": "workspace "}
 """The other components of MEMORY_RECORD repeat NPU_OP_MEM, or are sums."""
@@ -42,6 +44,8 @@ def _write_spans(tables: Tables, out: Writer) -> None:
         if spans.type[row] == _QUEUE or (spans.type[row] == NULL and name.startswith(("Enqueue", "Dequeue@"))):
             return layer.queue_call(name)
         shapes, data_types = tables.text(spans.inputShapes[row]), tables.text(spans.inputDtypes[row])
+        if _LETTER.search(shapes or "") and not _LETTER.search(data_types or ""):  # some releases swap the two
+            shapes, data_types = data_types, shapes
         return layer.operator(name, shapes, data_types, stacks.get(spans.callchainId[row]))
 
     variants = group_by(*(spans[column.rstrip("?")] for column in described_by))

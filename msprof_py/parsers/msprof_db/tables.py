@@ -7,6 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from sqlalchemy import Connection
 
@@ -105,6 +106,20 @@ class Tables:
 
     def enum(self, table: str) -> dict[int, str]:
         return {key: name for key, name in self._by_id(table, "name").items() if name not in _NO_TEXT}
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        """The entries that torch_npu also writes to `profiler_metadata.json`."""
+        entries: dict[str, Any] = {}
+        for name, value in self.rows("META_DATA", "name", "value"):
+            if name and value and not name.startswith("SCHEMA_VERSION"):
+                try:
+                    entries[name] = msgspec.json.decode(value)
+                except (msgspec.MsgspecError, RecursionError):
+                    entries[name] = value
+        if not isinstance(entries.get("parallel_group_info", {}), dict):
+            self.inform("bad_group_info", "META_DATA", "parallel_group_info cannot be read, and was left out.")
+        return entries
 
     @cached_property
     def default_device(self) -> int:

@@ -6,10 +6,12 @@ import msgspec
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, match, pick
+from msprof_py.parsers.ascend_tasks import COMMUNICATION_KERNELS, is_core_kernel
 from msprof_py.parsers.msprof_db.communication import Communication
-from msprof_py.parsers.msprof_db.metrics import write_operator_metrics
+from msprof_py.parsers.msprof_db.metrics import write_task_metrics
 from msprof_py.parsers.msprof_db.tables import DatabaseParser, Tables, optional, thread_of
-from msprof_py.store.schema import common, hardware
+from msprof_py.parsers.reported_metrics import METRIC_TABLES
+from msprof_py.store.schema import common
 from msprof_py.store.writer import Writer
 
 TABLES = (
@@ -28,13 +30,12 @@ _LATER_DETAILS = ("attrInfo?", "opState?", "hf32Eligible?")
 _NO_DOMAIN = 65535
 _PROFILER_TASKS = ("PROFILING_ENABLE", "PROFILING_DISABLE")
 _COPIES = ("MEMCPY", "SDMA", "PCIE_DMA")
-_CORE_KERNELS = ("KERNEL_AICORE", "KERNEL_AIVEC", "KERNEL_MIX_AIC", "KERNEL_MIX_AIV")
 
 
 class DatabaseTasks(DatabaseParser):
     writes = (
         *(common.span_kinds, common.span_records, common.operators, common.task_records),
-        *(common.communication_ops, common.primitives, common.communication_tasks, hardware.operator_metrics),
+        *(common.communication_ops, common.primitives, common.communication_tasks, *METRIC_TABLES),
     )
 
     def read(self, tables: Tables, out: Writer) -> None:
@@ -59,7 +60,7 @@ class DatabaseTasks(DatabaseParser):
             **tasks.only("start_ns", "end_ns", "operator_id", "span_id"),
         )
         communication.write(tasks, calls, out)
-        write_operator_metrics(tables, tasks, out)
+        write_task_metrics(tables, tasks, out)
 
 
 def _write_calls(tables: Tables, out: Writer) -> Frame:
@@ -143,13 +144,15 @@ def _intern_operators(tables: Tables, tasks: Frame, communication: Communication
         if copy[row] != NULL:
             facts = {"bytes": int(size[row]), "direction": directions.get(direction[row])}
             return plain | {"category": "memory", "attributes": msgspec.json.encode(facts).decode()}
-        if runtime_type in _CORE_KERNELS:
+        if is_core_kernel(runtime_type):
             return plain | {"category": "compute"}
         return plain | {"category": "memory"} if runtime_type.startswith(_COPIES) else plain
 
     is_bare = (description == NULL) & ~tasks.is_envelope & ~in_op
     message = "These kernels have no row in COMPUTE_TASK_INFO, so they count as compute under their type's name."
-    lost = np.isin(tables.texts(tasks.taskType[is_bare]), _CORE_KERNELS)
+    lost = np.isin(
+        tasks.taskType[is_bare], [one for one in np.unique(tasks.taskType) if is_core_kernel(tables.name(one))]
+    )
     out.inform("undescribed_kernel", tables.source("TASK"), np.count_nonzero(lost), message)
     message = "These operators have no row in TASK, so their time is missing."
     unused = descriptions.length - len(np.unique(description[description != NULL]))
@@ -163,7 +166,7 @@ def _described(tables: Tables, row: Frame, runtime_type: str) -> dict[str, Any]:
         return tables.text(int(row[column]))
 
     name = tables.name(int(row.name))
-    communicates = row.is_scheduling or name.endswith(("AivKernel", "AicpuKernel"))
+    communicates = row.is_scheduling or name.endswith(COMMUNICATION_KERNELS)
     return {
         "name": name,
         "task_type": text("taskType") or runtime_type,

@@ -3,21 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from msprof_py.parsers.msprof_db.finding import (
-    TORCH_NPU_OUTPUT,
-    capture_folder,
-    databases_at,
-    framework_databases,
-    side_files,
-)
-from msprof_py.parsers.torch_npu_folder import is_torch_npu_folder, profiler_info_files
+from msprof_py.parsers.msprof_db.finding import framework_databases, side_files
+from msprof_py.parsers.torch_npu_folder import TORCH_NPU_OUTPUT, profiler_info_files
 from msprof_py.stages import ParseOptions, Parser, Source
 
 _NAME = "torch-npu"
-
-
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and (is_torch_npu_folder(path) or (capture_folder(path) / TORCH_NPU_OUTPUT).is_dir())
 
 
 def _recorded(folder: Path) -> list[Path]:
@@ -36,14 +26,8 @@ def _timeline(folder: Path) -> list[Path]:
 
 
 def _layer_inputs(folder: Path) -> list[Path]:
-    """The best copy of the layer, unless the project's main source is torch_npu's database, which has it too."""
-    from msprof_py.parsers.ascend.source import SOURCE as RAW
-
-    if not _is_folder(folder):
-        return []
+    """The best copy of the layer."""
     databases = framework_databases(folder)[:1]
-    if not (RAW.inputs(folder) or (databases_at(folder) and not databases)):
-        return []
     if recorded := _recorded(folder):
         return [*recorded, *profiler_info_files(folder)]
     return [*databases, *side_files(databases[0])] if databases else _timeline(folder)
@@ -59,20 +43,16 @@ def _layer_parsers(folder: Path, options: ParseOptions) -> Sequence[Parser]:
 
 
 def _inputs(folder: Path) -> list[Path]:
-    if not _is_folder(folder):
-        return []
-    files = _timeline(folder) or _recorded(folder)
+    files = _recorded(folder)
     return [*files, *profiler_info_files(folder)] if files else []
 
 
 def _parsers(folder: Path, options: ParseOptions) -> Sequence[Parser]:
-    from msprof_py.parsers.torch_npu.parsers import HostOnlyCapture, RecordedLayer, ranked_timeline
+    from msprof_py.parsers.torch_npu.parsers import HostOnlyCapture, RecordedLayer
 
-    if timeline := _timeline(folder):
-        return [ranked_timeline(capture_folder(folder), timeline[0], options)]
     return [HostOnlyCapture(folder), RecordedLayer(folder / "FRAMEWORK")]
 
 
 COMPANION = Source(_NAME, "the framework's layer of a torch_npu folder", _layer_inputs, _layer_parsers)
-SOURCE = Source(_NAME, "a torch_npu *_ascend_pt folder with trace_view.json or FRAMEWORK/", _inputs, _parsers)
-"""For a folder that has neither raw data nor a database."""
+SOURCE = Source(_NAME, "a torch_npu folder with FRAMEWORK/", _inputs, _parsers)
+"""For a profile of the CPU alone."""

@@ -6,13 +6,12 @@ from pathlib import Path
 from msprof_py.arrays import Frame
 from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend.dump import raw_folders, side_folders
-from msprof_py.parsers.chrome.parser import TraceParser
 from msprof_py.parsers.msprof_db.pytorch import DatabaseFramework
 from msprof_py.parsers.torch_npu import allocator, recorded, spans, timeline
 from msprof_py.parsers.torch_npu.clock import framework_clock
 from msprof_py.parsers.torch_npu.records import label
 from msprof_py.parsers.torch_npu_folder import profiler_info
-from msprof_py.stages import ParseOptions, Parser
+from msprof_py.stages import Parser
 from msprof_py.store.schema import common
 from msprof_py.store.writer import Writer
 
@@ -90,8 +89,3 @@ class HostOnlyCapture(Parser):
     def parse(self, out: Writer) -> None:
         ranks = {"rank_id": self._info.rank_id, "world_size": self._info.world_size}
         out.write(common.capture, producer="torch_npu", wall_clock=1, partial=0, **ranks)
-
-
-def ranked_timeline(folder: Path, file: Path, options: ParseOptions) -> Parser:
-    info = profiler_info(folder)
-    return TraceParser(file, options, {"distributedInfo": {"rank": info.rank_id, "world_size": info.world_size}})

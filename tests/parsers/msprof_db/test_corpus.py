@@ -6,8 +6,8 @@ import gzip
 import pytest
 
 import msprof_py
-from msprof_py.parsers.msprof_db.communication import name_hash
-from tests.support import CORPUS, copy_of, diagnostics, needs_corpus, rows
+from msprof_py.parsers.hccl_names import name_hash
+from tests.support import CORPUS, copy_of, needs_corpus, rows
 
 pytestmark = needs_corpus
 TORCH_NPU = CORPUS / "torch-npu"
@@ -118,7 +118,9 @@ def test_database_and_raw_dump_give_the_same_tables(tmp_path):
     assert len(expected) > 100
     for name, value in expected.items():  # without its counters, a miss rate can only be weighted by cycles
         assert found[name] == pytest.approx(value, rel=1e-2 if name.endswith("rate") else 1e-6), name
-    assert "metrics_by_operator" in diagnostics(ours)
+    by_task = """SELECT stream_id || ' ' || task_id || metric, value FROM task_metrics JOIN tasks ON id = task
+                 WHERE value > 0"""
+    assert dict(rows(ours, by_task)) == pytest.approx(dict(rows(raw, by_task)), rel=1e-6)
 
 
 def test_hash_is_that_of_real_dictionaries():

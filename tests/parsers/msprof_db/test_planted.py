@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 import msprof_py
-from msprof_py.parsers.msprof_db.communication import name_hash
+from msprof_py.parsers.hccl_names import name_hash
 from tests.support import contents, diagnostics, rows
 
 NONE = 0xFFFFFFFF

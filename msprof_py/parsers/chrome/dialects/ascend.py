@@ -1,10 +1,15 @@
 import re
+from collections.abc import Sequence
 
-from msprof_py.arrays import NULL
+import numpy as np
+
+from msprof_py.arrays import NULL, Frame, Mask, match, neighbours, pick
+from msprof_py.parsers.ascend_tasks import describe_task
 from msprof_py.parsers.chrome.dialect import (
     INSTANT_PHASES,
     SPAN_PHASES,
     Collective,
+    Columns,
     Counter,
     Dialect,
     Iteration,
@@ -16,18 +21,22 @@ from msprof_py.parsers.chrome.dialect import (
     Trace,
     not_understood,
     span,
-    task,
 )
 from msprof_py.parsers.chrome.dialects import pytorch
+from msprof_py.parsers.chrome.dialects.ascend_flows import read_arrows
 from msprof_py.parsers.chrome.events import Form, whole
+from msprof_py.parsers.hccl_names import split_op_name
+from msprof_py.store.schema import common
 from msprof_py.store.schema.common import HOST_DEVICE, NO_MODEL
+from msprof_py.store.writer import Writer
 
 _DEVICE_BITS = 0x1F
 """The low bits of a lane's pid are its device, and all ones for the host."""
 _NO_RANK = 0xFFFFFFFF
-_RUNS_OPERATORS = re.compile(r"AI_?CORE|AI_VECTOR_CORE|AI_?CPU|AIV|MIX_AI|KERNEL_|DSA|DVPP|FFTS_PLUS")
-_FUSED_COMMUNICATION = ("AicpuKernel", "AivKernel")
-_OP_NAME = re.compile(r"(.*)_(\d+)_(\d{1,18})_\d+")
+_OLD_LANES_BELOW = 2**10
+"""Until 2024 a pid was the lane's number, later followed by two digits for the device: `3`, then `800`."""
+_IN_OP = -2
+"""The detail of a task that was launched as part of a communication op."""
 _UNIT = re.compile(r".*\((.+)\)")
 _PRIMITIVE_TEXTS = {
     "notify_id": "notify_id",
@@ -52,6 +61,10 @@ class Ascend(Dialect):
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         self._process_of_thread = {form.thread: form.process for form in trace.forms if form.category == "cpu_op"}
+        hardware = {form.process for form in trace.forms if "Task Type" in form.args}
+        old_pids = [pid for pid in map(whole, hardware) if 0 <= pid <= _DEVICE_BITS or 100 <= pid < _OLD_LANES_BELOW]
+        self._has_old_pids = bool(old_pids) and len(old_pids) == len(hardware)
+        self._old_devices = {pid % 100 for pid in old_pids if pid >= 100}
 
     @staticmethod
     def recognises(trace: Trace) -> bool:
@@ -88,23 +101,59 @@ class Ascend(Dialect):
             return LeftOut(f"Events of the lane {lane!r} that are not tasks were left out.")
         return span(form, "library")._replace(hands_over=form.category == "enqueue")
 
+    def complete(self, events: Frame, roles: Sequence[Role], shift_ns: int, out: Writer) -> None:
+        is_task, is_op, is_primitive = (
+            np.array([isinstance(role, kind) for role in roles], bool)[events.form]
+            for kind in (Task, Collective, Primitive)
+        )
+        computes = [isinstance(role, Task) and role.operator["category"] == "compute" for role in roles]
+        is_kernel = np.array(computes, bool)[events.form]
+        if 2 * np.count_nonzero(events.span_id[is_kernel] == NULL) > np.count_nonzero(is_kernel):
+            self._follow_arrows(events, is_task | is_op, shift_ns, out)
+        if is_op.any() and (events.link[is_op] == NULL).all():
+            _link_by_time(events, is_op, is_primitive)
+        in_op = np.isin(events.link, events.link[is_op]) & (events.link != NULL)
+        events.detail[is_task & in_op & ~is_kernel] = _IN_OP
+
+    def operator_details(self, detail: int) -> Columns:
+        return {"category": "communication"} if detail == _IN_OP else {}
+
+    def op_columns(self, name: str) -> Columns:
+        """What an op's name tells, as columns of `communication_ops`."""
+        named = split_op_name(name)
+        return {"op_type": named.op_type, "group_id": named.group_digits, "sequence": named.sequence}
+
+    def _follow_arrows(self, events: Frame, is_work: Mask, shift_ns: int, out: Writer) -> None:
+        """An arrow's start becomes a launch call of no length, inside the span that it starts from."""
+        arrows, unlinked = read_arrows(self.trace.paths), np.flatnonzero(is_work & (events.span_id == NULL))
+        arrow = match([arrows.task_ns + shift_ns], [events.start_ns[unlinked]])
+        used, position = np.unique(arrow[arrow != NULL], return_inverse=True)
+        if not len(used):
+            return
+        kind_id = out.intern(common.span_kinds, name="launch", layer="library", kind="launch")
+        times = dict.fromkeys(("start_ns", "end_ns"), arrows.launch_ns[used] + shift_ns)
+        ids = out.write(common.span_records, thread_id=arrows.thread_id[used], kind_id=kind_id, **times)
+        events.span_id[unlinked[arrow != NULL]] = ids[position]
+        # The tasks of a collective have no arrows, but share its connection id.
+        linked = events.only("link", "span_id").take((events.span_id != NULL) & (events.link != NULL))
+        shared = pick(linked.span_id, match([linked.link], [events.link]))
+        events["span_id"] = np.where(events.span_id == NULL, shared, events.span_id)
+
     def _device(self, form: Form) -> int:
-        label = self.trace.metadata.get(("process_labels", form.process), "")
-        device = whole(label.removeprefix("NPU "), whole(form.process, 0) & _DEVICE_BITS)
-        return HOST_DEVICE if label == "CPU" else device
+        label, pid = self.trace.metadata.get(("process_labels", form.process), ""), whole(form.process, 0)
+        if label == "CPU":
+            return HOST_DEVICE
+        if not self._has_old_pids:
+            device = pid & _DEVICE_BITS
+        elif self._old_devices:
+            device = pid % 100 if pid % 100 in self._old_devices else min(self._old_devices)
+        else:
+            device = whole(self.trace.header.get("device_id"), 0)
+        return whole(label.removeprefix("NPU "), device)
 
     def _task(self, form: Form) -> Task:
-        task_type = form.text("Task Type") or ""
-        # A task that the host did not describe is named after its type.
-        is_operator = bool(_RUNS_OPERATORS.match(task_type)) and not form.name.startswith((task_type, "KERNEL_"))
-        if form.name.endswith(_FUSED_COMMUNICATION) or task_type in ("HCCL", "COMMUNICATION"):
-            category = "communication"
-        else:
-            category = "compute" if is_operator else "memory" if form.name.startswith("MEM") else "other"
-        bounds_run = is_operator or not form.name.startswith(("PROFILING_", "KERNEL_AIC", "KERNEL_AIV", "KERNEL_MIX"))
-        bounds_run |= form.name == "KERNEL_AICPU"
-        operator = task(form.name, task_type, category, is_operator=int(is_operator), bounds_run=int(bounds_run))
         stream = form.number("Physic Stream Id", form.number("Stream Id", whole(form.thread, 0)))
+        operator = describe_task(form.name, form.text("Task Type") or "")
         return Task(self._device(form), stream, operator, form.number("Model Id"))
 
     def _communication(self, form: Form) -> Primitive | Collective:
@@ -119,15 +168,13 @@ class Ascend(Dialect):
                 "bytes": max(form.number("size(Byte)"), 0),
             }
             return Primitive(self._device(form), form.number("stream id"), columns)
-        parts = _OP_NAME.fullmatch(form.name)
-        group = thread.removeprefix("Group ").removesuffix(" Communication")
-        named = {"op_type": parts[1], "group_id": parts[2], "sequence": int(parts[3])} if parts else {}
+        group = thread.removeprefix("Group ").removesuffix(" Communication") if thread.startswith("Group ") else None
         facts = {"algorithm": form.text("alg_type"), "model_id": form.number("model id")}
         size = pytorch.message_size(form.text("data_type"), form.number("count"))
         return Collective(
             self._device(form),
-            {"name": form.name, "group_name": group or None, "group_size": form.number("rank_size")}
-            | (named | facts | size),
+            {"name": form.name, "group_name": group, "group_size": form.number("rank_size")}
+            | (self.op_columns(form.name) | facts | size),
         )
 
     def _iteration(self, form: Form) -> Iteration:
@@ -144,3 +191,16 @@ class Ascend(Dialect):
         unit = found[1] if (found := _UNIT.fullmatch(series)) else "" if series in ("value", form.name) else series
         name = " ".join(filter(None, (form.name, form.text("unit_id"))))
         return Counter(self._device(form), {"component": lane, "name": name, "unit": unit})
+
+
+def _link_by_time(events: Frame, is_op: Mask, is_primitive: Mask) -> None:
+    """The 910A's timelines have no connection ids. There a collective's tasks are those that run within it."""
+    ops, at = np.flatnonzero(is_op), np.flatnonzero(is_primitive)
+    events.link[ops] = events.link.max() + 1 + np.arange(len(ops))
+    op = pick(
+        ops, neighbours([events.device_id[ops]], events.start_ns[ops], [events.device_id[at]], events.start_ns[at])[0]
+    )
+    events.link[at] = np.where(events.start_ns[at] <= pick(events.end_ns, op), pick(events.link, op), NULL)
+    place = [events[name] for name in ("device_id", "stream_id", "start_ns")]
+    twin = pick(at, match([column[at] for column in place], place))
+    events["link"] = np.where((twin != NULL) & (events.link == NULL), events.link[twin], events.link)
