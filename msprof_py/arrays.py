@@ -13,6 +13,7 @@ Mask = NDArray[np.bool_]
 NULL = -1
 """What stands for SQL's NULL in an integer column."""
 _INT64_ROOM = 2**62
+_FEW, _IN_CACHE = 2**12, 2**15
 
 
 class Frame(dict[str, Array]):
@@ -47,16 +48,44 @@ class Frame(dict[str, Array]):
 
 def pick(column: Array, positions: Array, missing: Any = NULL) -> Array:
     """`column[positions]`, with `missing` where the position is -1."""
-    return np.append(column, np.array([missing], column.dtype))[positions]
+    if 4 * np.size(positions) >= len(column) or not np.ndim(positions):
+        return np.append(column, np.array([missing], column.dtype))[positions]
+    values = column[positions]
+    values[positions == NULL] = missing
+    return values
 
 
 def find(sorted_ids: Array, ids: Array) -> Ints:
     """The position of each of `ids` in `sorted_ids`."""
     if not len(sorted_ids):
         return np.full(len(ids), NULL)
+    if len(ids) < max(len(sorted_ids) // 4, _FEW) or not sorted_ids.dtype == ids.dtype == np.int64:
+        return _search(sorted_ids, ids)
+    # A binary search is slow, and most ids are hashes or counts, whose leading bits nearly give their position.
+    low, span = sorted_ids[0], int(sorted_ids[-1]) - int(sorted_ids[0])
+    shift = np.uint64(max(span.bit_length() - max(4 * len(sorted_ids), _FEW).bit_length(), 0))
+    guesses = np.zeros((span >> int(shift)) + 1, np.int32)
+    guesses[((sorted_ids - low).view(np.uint64) >> shift)[::-1]] = np.arange(len(sorted_ids))[::-1]
+    positions = np.empty(len(ids), np.int64)
+    for start in range(0, len(ids), _IN_CACHE):
+        asked, found = ids[start : start + _IN_CACHE], positions[start : start + _IN_CACHE]
+        found[:] = guesses.take(((asked - low).view(np.uint64) >> shift).view(np.int64), mode="clip")
+        wrong = np.flatnonzero(sorted_ids[found] != asked)
+        found[wrong] = _search(sorted_ids, asked[wrong])
+    return positions
+
+
+def _search(sorted_ids: Array, ids: Array) -> Ints:
     positions = np.searchsorted(sorted_ids, ids)
     positions[sorted_ids.take(positions, mode="clip") != ids] = NULL
     return positions
+
+
+def distinct(values: Array) -> Array:
+    """As `np.unique`, which is several times slower on integers."""
+    ordered = np.sort(values)
+    result: Array = ordered[run_starts(ordered)]
+    return result
 
 
 def run_starts(*columns: Array) -> Mask:
@@ -107,8 +136,9 @@ def group_by(*columns: Array) -> Groups:
 
 def encode(texts: Array) -> Ints:
     """A small integer for each distinct value of an object column, so that it can be a key."""
-    codes: dict[object, int] = {}
-    return np.array([codes.setdefault(text, len(codes)) for text in texts.tolist()], np.int64)
+    values = texts.tolist()
+    codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
+    return np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
 
 
 def pack(columns: Sequence[Array], spare: int = 1) -> Ints:
@@ -131,9 +161,11 @@ def pack(columns: Sequence[Array], spare: int = 1) -> Ints:
 
 
 def _densify(column: Array) -> tuple[Ints, int]:
-    ordered = np.sort(column)
-    distinct = ordered[run_starts(ordered)]
-    return np.searchsorted(distinct, column), len(distinct)
+    """The rank of each value among the distinct ones, and how many those are."""
+    if column.dtype == np.uint64:
+        column = (column ^ np.uint64(2**63)).view(np.int64)
+    values = distinct(column)
+    return find(values, column), len(values)
 
 
 def order_by(*columns: Array, then: Array | None = None) -> Ints:

@@ -1,8 +1,8 @@
-"""Runs a plan. Stages work side by side; SQLite has one writer at a time, so their rows are saved in turns."""
+"""Runs a plan. Stages work side by side. SQLite has one writer at a time, so finished tables are saved in turns."""
 
 import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,116 +15,147 @@ from msprof_py.files import sync
 from msprof_py.pipeline.plan import Plan, make_plan
 from msprof_py.pipeline.workers import Workers
 from msprof_py.stages import Stage
+from msprof_py.stages.windowed import WindowedCalculator
 from msprof_py.store.cache import CacheWriter, Chunk
-from msprof_py.store.columns import insert
-from msprof_py.store.database import writing
+from msprof_py.store.saving import save_tables
 from msprof_py.store.schema import PROJECT, common
-from msprof_py.store.view_model import CachedView
+from msprof_py.store.view_model import CachedView, windows
 from msprof_py.store.writer import Diagnostic, Writer
 
 tqdm.monitor_interval = 0  # its watchdog thread must not be alive when workers are forked
-_SAVING = "Saving"
+SAVING = "Saving"
 _BYTES_PER_SYNC = 32 * 2**20
+_HUGE_TABLE_ROWS = 8_000_000
+"""Calculators that read such a table, and are not windowed, run one at a time to bound the memory."""
+Chunks = dict[str, list[Chunk]]
 
 
 class Job(NamedTuple):
     stage: int | None
     """The stage to run on the chunks; None to save them."""
-    chunks: dict[str, list[Chunk]]
+    chunks: Chunks
+    window: int = 0
+    rows: slice | None = None
 
 
 class Outcome(NamedTuple):
     seconds: float
-    chunks: dict[str, list[Chunk]]
+    chunks: Chunks
     diagnostics: list[Diagnostic]
 
 
 def run_stages(stages: Sequence[Stage], database: Path, workers: int, progress: bool) -> dict[str, float]:
     """Fill a new database, which lies in a scratch folder. Return the seconds that each kind of stage took."""
-    plan = make_plan(stages)
-    waiting, unsaved = list(plan.order), list(range(len(stages)))
-    saving: list[int] = []
-    synced = 0
-    outcomes: dict[int, Outcome] = {}
-    seconds = dict.fromkeys([*(stage.name for stage in stages), _SAVING], 0.0)
-    bar = tqdm(total=2 * len(stages), unit="stage", leave=False, disable=None if progress else True)
-    with Workers(workers, partial(_perform, plan, database)) as pool, bar:
-        while unsaved:
-            # Saving is the longest chain of all, so it goes first; but one process alone may as well save once.
-            if not saving and (workers > 1 or not waiting) and (saving := _ready_to_save(plan, unsaved, outcomes)):
-                pool.start(Job(None, _chunks_of([outcomes[index] for index in saving])), str(database))
-            for index in [index for index in waiting if plan.needs[index] <= outcomes.keys()]:
-                if pool.has_room:
-                    waiting.remove(index)
-                    bar.set_description(stages[index].name)
-                    flushed = _chunks_of([outcomes[earlier] for earlier in sorted(plan.needs[index])])
-                    needed = {table.name: flushed[table.name] for table in stages[index].reads}
-                    pool.start(Job(index, needed), stages[index].subject)
-            if saving and workers > 1 and database.stat().st_size > synced + _BYTES_PER_SYNC:
+    run, synced = _Run(make_plan(stages), saves_early=workers > 1), 0
+    seconds = dict.fromkeys([*(stage.name for stage in stages), SAVING], 0.0)
+    bar = tqdm(total=len(stages) + 1, unit="stage", leave=False, disable=None if progress else True)
+    with Workers(workers, partial(_perform, run.plan, database)) as pool, bar:
+        while True:
+            while pool.has_room and (job := run.next_job()):
+                bar.set_description(SAVING if job.stage is None else stages[job.stage].name)
+                pool.start(job, str(database) if job.stage is None else stages[job.stage].subject)
+            if not pool.busy:
+                break
+            if workers > 1 and database.stat().st_size > synced + _BYTES_PER_SYNC:
                 synced = database.stat().st_size
                 sync(database)  # while the workers are busy, so that little is left for the end
-            (finished, _), answer = pool.next_answer()
+            job, answer = pool.next_answer()
             if isinstance(answer, ProfileError):
                 raise answer
-            seconds[_SAVING if finished is None else stages[finished].name] += answer.seconds
-            bar.update(len(saving) if finished is None else 1)
-            if finished is None:
-                unsaved, saving = [index for index in unsaved if index not in saving], []
-            else:
-                outcomes[finished] = answer
-    _save_diagnostics(database, [(stage.name, outcomes[index].diagnostics) for index, stage in enumerate(stages)])
+            run.finish(job, answer)
+            seconds[SAVING if job.stage is None else stages[job.stage].name] += answer.seconds
+            bar.update(len(run.done) - bar.n)
     return seconds
 
 
-def _chunks_of(outcomes: list[Outcome]) -> dict[str, list[Chunk]]:
-    by_table: dict[str, list[Chunk]] = defaultdict(list)
-    for outcome in outcomes:
-        for name, chunks in outcome.chunks.items():
-            by_table[name] += chunks
-    return by_table
+class _Run:
+    """What has been done so far, and what can be done next."""
+
+    def __init__(self, plan: Plan, saves_early: bool) -> None:
+        self.plan, self._saves_early = plan, saves_early
+        self.done: set[int] = set()
+        self._unstarted = list(plan.order)
+        self._queued: dict[int, list[Job]] = {}
+        self._outcomes: dict[int, list[Outcome | None]] = {}
+        self._unsaved = {table: set(writers) for table, writers in plan.writers.items()}
+        self._unsaved[common.diagnostics] = set(plan.order)
+        self._is_saving = False
+        self._huge_stage: int | None = None
+
+    def next_job(self) -> Job | None:
+        """Saving cannot be shared out, so it goes first. One process alone may as well save once, at the end."""
+        if not self._is_saving and (self._saves_early or len(self.done) == len(self.plan.stages)):
+            whole = [table for table, writers in self._unsaved.items() if writers <= self.done]
+            chunks = {table.name: self._chunks(table, self._unsaved.pop(table)) for table in whole}
+            if common.diagnostics in whole:
+                chunks[common.diagnostics.name] += self._diagnostics()
+            if any(chunks.values()):
+                self._is_saving = True
+                return Job(None, {name: found for name, found in chunks.items() if found})
+        for index in self._unstarted:
+            if self.plan.needs[index] <= self.done:
+                if index not in self._queued:
+                    self._queued[index] = self._jobs(index)
+                    self._outcomes[index] = [None] * len(self._queued[index])
+                job = self._queued[index][0]
+                if job.rows is None and any(_length(chunks) > _HUGE_TABLE_ROWS for chunks in job.chunks.values()):
+                    if self._huge_stage is not None and self._huge_stage not in self.done:
+                        continue
+                    self._huge_stage = index
+                if len(self._queued[index]) == 1:
+                    self._unstarted.remove(index)
+                return self._queued[index].pop(0)
+        return None
+
+    def finish(self, job: Job, outcome: Outcome) -> None:
+        if job.stage is None:
+            self._is_saving = False
+            return
+        self._outcomes[job.stage][job.window] = outcome
+        if all(self._outcomes[job.stage]):
+            self.done.add(job.stage)
+
+    def _jobs(self, index: int) -> list[Job]:
+        stage = self.plan.stages[index]
+        chunks = {table.name: self._chunks(table, self.plan.needs[index]) for table in stage.reads}
+        if not isinstance(stage, WindowedCalculator):
+            return [Job(index, chunks)]
+        return [Job(index, chunks, *window) for window in enumerate(windows(CachedView(chunks).length(stage.windowed)))]
+
+    def _finished(self, stages: Iterable[int]) -> list[tuple[int, Outcome]]:
+        """In the order of the stages, so that the result does not depend on who finished first."""
+        return [(index, outcome) for index in sorted(stages) for outcome in self._outcomes[index] if outcome]
+
+    def _chunks(self, table: Table, stages: set[int]) -> list[Chunk]:
+        writers = stages.intersection(self.plan.writers.get(table, ()))
+        return [chunk for _, outcome in self._finished(writers) for chunk in outcome.chunks.get(table.name, ())]
+
+    def _diagnostics(self) -> list[Chunk]:
+        counts: Counter[tuple[str, ...]] = Counter()
+        for index, outcome in self._finished(self.done):
+            for note in outcome.diagnostics:
+                counts[note.severity, note.code, note.source, note.message, self.plan.stages[index].name] += note.amount
+        names = ("severity", "code", "source", "message", "stage")
+        rows = [{**dict(zip(names, key, strict=True)), "count": count} for key, count in counts.items()]
+        cache = CacheWriter(None)
+        Writer(cache.append, {common.diagnostics: 0}).write_rows(common.diagnostics, rows)
+        return cache.chunks[common.diagnostics.name]
+
+
+def _length(chunks: list[Chunk]) -> int:
+    return sum(chunk.length for chunk in chunks)
 
 
 def _perform(plan: Plan, database: Path, job: Job) -> Outcome:
     began = time.perf_counter()
     if job.stage is None:
-        _save(database, job.chunks)
+        save_tables(database, {PROJECT.metadata.tables[name]: chunks for name, chunks in job.chunks.items()})
         return Outcome(time.perf_counter() - began, {}, [])
-    cache = CacheWriter(database.parent / f"{job.stage}.columns")
+    stage, cache = plan.stages[job.stage], CacheWriter(database.parent / f"{job.stage}.{job.window}.columns")
     out = Writer(cache.append, plan.slots(job.stage))
-    plan.stages[job.stage].run(CachedView(job.chunks), out)
+    if isinstance(stage, WindowedCalculator) and job.rows is not None:
+        stage.calculate_window(CachedView(job.chunks), job.rows, out)
+    else:
+        stage.run(CachedView(job.chunks), out)
     diagnostics = out.finish()
     return Outcome(time.perf_counter() - began, cache.chunks, diagnostics)
-
-
-def _ready_to_save(plan: Plan, unsaved: list[int], outcomes: dict[int, Outcome]) -> list[int]:
-    """Rows go in by the order of the stages, so that the result does not depend on who finished first."""
-    ready = []
-    held_up: set[Table] = set()
-    for index in unsaved:
-        tables = {table for table in plan.stages[index].writes if table.info["ids"] != "content"}
-        if index in outcomes and tables.isdisjoint(held_up):
-            ready.append(index)
-        else:
-            held_up.update(tables)
-    return ready
-
-
-def _save(database: Path, chunks_by_table: dict[str, list[Chunk]]) -> None:
-    if chunks_by_table:
-        with writing(database) as connection:
-            for name, chunks in chunks_by_table.items():
-                for chunk in chunks:
-                    insert(connection, PROJECT.metadata.tables[name], chunk.load_all(), chunk.length)
-
-
-def _save_diagnostics(database: Path, found: list[tuple[str, list[Diagnostic]]]) -> None:
-    counts: dict[tuple[str, ...], int] = {}
-    for stage, notes in found:
-        for note in notes:
-            key = (note.severity, note.code, note.source, note.message, stage)
-            counts[key] = counts.get(key, 0) + note.amount
-    names = ("severity", "code", "source", "message", "stage")
-    rows = [{**dict(zip(names, key, strict=True)), "count": count} for key, count in counts.items()]
-    if rows:
-        with writing(database) as connection:
-            connection.execute(common.diagnostics.insert(), rows)

@@ -64,7 +64,9 @@ def check_sqlite() -> None:
 def _connect(path: Path, parameters: str, failure: Callable[[object], ProfileError]) -> Iterator[Connection]:
     check_sqlite()
     uri = f"{path.absolute().as_uri()}?{parameters}"
-    engine = create_engine("sqlite://", creator=lambda: sqlite3.connect(uri, uri=True), poolclass=NullPool)
+    engine = create_engine(
+        "sqlite://", creator=lambda: sqlite3.connect(uri, uri=True, check_same_thread=False), poolclass=NullPool
+    )
     try:
         with engine.connect() as connection:
             yield connection

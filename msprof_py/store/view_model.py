@@ -1,18 +1,27 @@
 """View models: tables as NumPy columns, in the order they were written. NULL reads as -1, NaN or None."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from itertools import chain
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, pairwise
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, RowMapping, Table, func, literal_column, select, text
+from sqlalchemy import Column, ColumnElement, Connection, RowMapping, Table, func, literal_column, select, text
 
-from msprof_py.arrays import NULL, Array, Frame, Mask, find, pick, run_starts
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, find, pick, run_starts
 from msprof_py.store.cache import Chunk
 from msprof_py.store.columns import as_array, dtype_of
 from msprof_py.store.database import driver
+
+WINDOW_ROWS = 250_000
+"""How many rows of a large table a calculator works on at a time, so that its memory does not grow with the table."""
+
+
+def windows(length: int) -> list[slice]:
+    """Equal slices of at most WINDOW_ROWS rows. There is one even if there are no rows."""
+    count = max(-(-length // WINDOW_ROWS), 1)
+    return [slice(length * number // count, length * (number + 1) // count) for number in range(count)]
 
 
 class ViewModel(ABC):
@@ -22,6 +31,26 @@ class ViewModel(ABC):
 
     def column(self, table: Table, name: str) -> Array:
         return self.columns(table, name)[name]
+
+    def length(self, table: Table) -> int:
+        return len(self.column(table, table.c[0].name))
+
+    def narrowed(self, table: Table, rows: Array | slice) -> "ViewModel":
+        """A view in which `table` has only these rows: a mask, or a slice with both of its ends given."""
+        return _NarrowedView(self, table, rows)
+
+    def between(self, table: Table, low: int, high: int, start: str, end: str | None = None) -> "ViewModel":
+        """A view in which `table` has only the rows that reach into [low, high], by one column or by a pair."""
+        edges = self.columns(table, start, end or start)
+        return self.narrowed(table, (edges[start] <= high) & (edges[end or start] >= low))
+
+    def blocks(self, table: Table, *names: str) -> Iterator[Frame]:
+        """The named columns, a window of rows at a time."""
+        return (self.narrowed(table, rows).columns(table, *names) for rows in windows(self.length(table)))
+
+    def mapped(self, table: Table, name: str, function: Callable[[Array], Array]) -> Array:
+        """`function` of a column, worked out in windows. It saves memory where the result is narrow, like a mask."""
+        return np.concatenate([function(block[name]) for block in self.blocks(table, name)])
 
     def by_id(self, table: Table) -> dict[int, SimpleNamespace]:
         """For tables of descriptions, which are small."""
@@ -57,33 +86,119 @@ class DatabaseView(ViewModel):
         frame = Frame({column.name: grid[:, index].astype(dtype_of(column)) for index, column in enumerate(wanted)})
         return frame if mask is None else frame.take(mask)
 
+    def blocks(self, table: Table, *names: str) -> Iterator[Frame]:
+        yield self.columns(table, *names)
+
     def query(self, sql: str, **parameters: Any) -> list[RowMapping]:
         """Rows by column name, for results small enough to show."""
         return list(self.connection.execute(text(sql), parameters).mappings())
 
 
+class _NarrowedView(ViewModel):
+    def __init__(self, whole: ViewModel, table: Table, rows: Array | slice) -> None:
+        self._whole, self._table, self._rows = whole, table, rows
+
+    def columns(self, table: Table, *names: str, mask: Mask | None = None) -> Frame:
+        frame = self._whole.columns(table, *names)
+        frame = frame.take(self._rows) if table is self._table else frame
+        return frame if mask is None else frame.take(mask)
+
+
 class CachedView(ViewModel):
-    """Serves a calculator the tables that it declared, from the run's cache."""
+    """Serves a calculator the tables that it declared, from the run's cache. It loads only the chunks that it needs."""
 
     def __init__(self, chunks: Mapping[str, list[Chunk]]) -> None:
         self._chunks = chunks
+        self._orders: dict[Table, Ints] = {}
 
     def columns(self, table: Table, *names: str, mask: Mask | None = None) -> Frame:
+        names = names or tuple(table.c.keys())
+        if self.is_in_order(table):
+            chunks = self._of(table) if mask is None else self._kept(table, mask)
+            return Frame({name: _load(chunks, table.c[name]) for name in names})
+        if table not in self._orders:  # as SQLite would give them: by id, each once
+            ids = _load(self._of(table), table.c.id)
+            order = np.argsort(ids, kind="stable")
+            self._orders[table] = order[run_starts(ids[order])]
+        rows = self._orders[table] if mask is None else self._orders[table][mask]
+        return Frame({name: _load(self._of(table), table.c[name])[rows] for name in names})
+
+    def is_in_order(self, table: Table) -> bool:
+        """Whether the chunks, end to end, are the table as SQLite orders it."""
+        chunks = self._of(table)
+        return not table.primary_key or (
+            all(chunk.ids_rise for chunk in chunks)
+            and all(first.pieces["id"].high < second.pieces["id"].low for first, second in pairwise(chunks))
+        )
+
+    def length(self, table: Table) -> int:
+        return sum(chunk.length for chunk in self._of(table)) if self.is_in_order(table) else super().length(table)
+
+    def narrowed(self, table: Table, rows: Array | slice) -> ViewModel:
+        if not self.is_in_order(table):
+            return super().narrowed(table, rows)
+        return self._with(table, self._kept(table, rows))
+
+    def between(self, table: Table, low: int, high: int, start: str, end: str | None = None) -> ViewModel:
+        if not self.is_in_order(table):
+            return super().between(table, low, high, start, end)
+        kept = []
+        for chunk in self._of(table):
+            starts, ends = chunk.pieces[start], chunk.pieces[end or start]
+            if starts.high <= high and ends.low >= low:
+                kept.append(chunk)
+            elif starts.low <= high and ends.high >= low:
+                meets = (chunk.load(start) <= high) & (chunk.load(end or start) >= low)
+                kept.append(chunk.narrowed(np.broadcast_to(meets, chunk.length)))
+        return self._with(table, [chunk for chunk in kept if chunk.length])
+
+    def lookup(self, table: Table, ids: Array, *names: str) -> Frame:
+        chunks = self._of(table)
+        if not 1 < len(chunks) < 2**15 or not self.is_in_order(table):
+            return super().lookup(table, ids, *names)
+        found = Frame({name: np.full(len(ids), as_array(table.c[name], None)) for name in names or table.c.keys()})
+        first_ids = np.array([chunk.pieces["id"].low for chunk in chunks])
+        for window in windows(len(ids)):
+            home = np.searchsorted(first_ids, ids[window], "right").astype(np.int16)
+            order = np.argsort(home, kind="stable")
+            edges = np.searchsorted(home[order], np.arange(1, len(chunks) + 2))
+            for index in np.flatnonzero(np.diff(edges)):
+                asking = window.start + order[edges[index] : edges[index + 1]]
+                rows = chunks[index].find(ids[asking])
+                chosen, asking = [chunks[index].narrowed(rows[rows != NULL])], asking[rows != NULL]
+                for name, values in found.items():
+                    values[asking] = _load(chosen, table.c[name])
+        return found
+
+    def _of(self, table: Table) -> list[Chunk]:
         if table.name not in self._chunks:
             raise KeyError(f"the stage does not declare that it reads {table.name}")
-        rows: Array | slice = slice(None) if mask is None else mask
-        if table.info["ids"] in ("content", "given") and len(self._chunks[table.name]) > 1:
-            ids = self._load(table, "id")
-            if (ids[1:] <= ids[:-1]).any():  # as SQLite would give them: by id, each once
-                order = np.argsort(ids, kind="stable")
-                rows = order[run_starts(ids[order])][rows]
-        return Frame({name: self._load(table, name)[rows] for name in names or table.c.keys()})
+        return self._chunks[table.name]
 
-    def _load(self, table: Table, name: str) -> Array:
-        chunks = self._chunks[table.name]
-        result, low = np.empty(sum(chunk.length for chunk in chunks), dtype_of(table.c[name])), 0
-        for chunk in chunks:
-            values = chunk.load(name) if name in chunk.offsets else as_array(table.c[name], None)
-            result[low : low + chunk.length] = values
-            low += chunk.length
-        return result
+    def _with(self, table: Table, chunks: list[Chunk]) -> "CachedView":
+        view = CachedView({**self._chunks, table.name: chunks})
+        view._orders = self._orders
+        return view
+
+    def _kept(self, table: Table, rows: Array | slice) -> list[Chunk]:
+        kept, low = [], 0
+        for chunk in self._of(table):
+            high = low + chunk.length
+            if isinstance(rows, slice):
+                kept.append(chunk.narrowed(slice(max(rows.start - low, 0), max(rows.stop - low, 0))))
+            else:
+                kept.append(chunk if rows[low:high].all() else chunk.narrowed(rows[low:high]))
+            low = high
+        return [chunk for chunk in kept if chunk.length]
+
+
+def _load(chunks: list[Chunk], column: Column[Any]) -> Array:
+    result, low = np.empty(sum(chunk.length for chunk in chunks), dtype_of(column)), 0
+    for chunk in chunks:
+        part = result[low : low + chunk.length]
+        if column.name in chunk.pieces:
+            chunk.load(column.name, out=part)
+        else:
+            part[:] = as_array(column, None)
+        low += len(part)
+    return result

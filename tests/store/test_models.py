@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from msprof_py.arrays import Frame
 from msprof_py.store.cache import CacheWriter
 from msprof_py.store.columns import insert
 from msprof_py.store.database import create_all, reading, writing
@@ -12,6 +13,7 @@ from msprof_py.store.declare import Schema, integer, real, text
 from msprof_py.store.view_model import CachedView, DatabaseView
 from msprof_py.store.writer import Writer
 from tests.support import rows
+from tests.windows import small_windows
 
 SCHEMA = Schema("test", 1)
 things = SCHEMA.table(
@@ -44,6 +46,28 @@ def test_rows_come_back_the_same_from_sql_and_from_both_view_models(tmp_path_fac
     assert rows(folder / "a.db", "SELECT * FROM things") == [(i, *row) for i, row in zip(ids, planted * 2, strict=True)]
     with reading(folder / "a.db") as connection:
         np.testing.assert_equal(DatabaseView(connection).columns(things), CachedView(cache.chunks).columns(things))
+
+
+@given(st.data(), st.sampled_from(["counted", "with gaps", "shuffled"]))
+def test_a_narrowed_cache_gives_what_whole_columns_would(tmp_path_factory, data, order):
+    random = np.random.default_rng(data.draw(st.integers(0, 1000)))
+    count = data.draw(st.integers(0, 60))
+    ids = 5 + np.cumsum(random.integers(1, 2 if order == "counted" else 4, count))
+    whole = Frame(id=ids, a=random.integers(-9, 9, count) * data.draw(st.sampled_from([0, 1, 300, 2**40])))
+    whole["b"] = whole.a + random.integers(0, 5, count)
+    cache, low, high = CacheWriter(tmp_path_factory.mktemp("narrowed") / "cache"), *sorted(random.integers(-9, 9, 2))
+    with small_windows(7):
+        for part in np.array_split(random.permutation(count) if order == "shuffled" else np.arange(count), 3):
+            cache.append(things, whole.take(part), len(part))
+        view, mask = CachedView({"things": cache.chunks["things"]}), random.random(count) < 0.7
+        view, expected = view.narrowed(things, mask).narrowed(things, slice(2, 40)), whole.take(mask).take(slice(2, 40))
+        view, expected = (
+            view.between(things, low, high, "a", "b"),
+            expected.take((expected.a <= high) & (expected.b >= low)),
+        )
+        np.testing.assert_equal(Frame.concatenate(list(view.blocks(things, "id", "a", "b"))), expected)
+        asked, known = random.integers(-1, 5 + 3 * count, 30), dict(zip(expected.id, expected.b, strict=True))
+        assert view.lookup(things, asked, "b").b.tolist() == [known.get(key, -1) for key in asked]
 
 
 def test_equal_rows_get_equal_ids_in_separate_writers(tmp_path):
