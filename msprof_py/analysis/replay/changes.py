@@ -18,7 +18,7 @@ _PINNED_SHARE = 0.25
 """About how long a copy from pinned memory takes, as a share of one from pageable memory."""
 
 
-class CannotTell(UsageError):  # noqa: N818
+class CannotTell(UsageError):
     """The capture lacks what a prediction needs. The message says what to capture."""
 
 
@@ -66,6 +66,19 @@ def _checked(factor: float | Array) -> float | Array:
     return factor
 
 
+def _in_words(things: str, which: Choice | None) -> str:
+    if which is None or isinstance(which, np.ndarray):
+        return f"{'all' if which is None else 'the chosen'} {things}"
+    return f"the {things} that match {re.compile(which).pattern!r}"
+
+
+def _scaled(things: str, which: Choice | None, factor: object, rank: int | None = None) -> str:
+    effect = "scaled"
+    if isinstance(factor, int | float):
+        effect = f"taking {factor:g} times as long" if factor else "taking no time"
+    return f"{_in_words(things, which)}{'' if rank is None else f' on rank {rank}'} {effect}"
+
+
 class Change(Protocol):
     def apply(self, scenario: Scenario) -> None: ...
 
@@ -83,6 +96,9 @@ class ScaleTasks:
     which: Choice | None
     factor: float | Array | Mapping[int, float]
     rank: int | None = None
+
+    def __str__(self) -> str:
+        return _scaled("kernels", self.which, self.factor, self.rank)
 
     def apply(self, scenario: Scenario) -> None:
         tasks, factor = scenario.model.tasks, self.factor
@@ -107,6 +123,9 @@ class ScaleSpans:
     factor: float
     rank: int | None = None
 
+    def __str__(self) -> str:
+        return _scaled("host spans", self.which, self.factor, self.rank)
+
     def apply(self, scenario: Scenario) -> None:
         chosen = scenario.choose_spans(self.which, self.rank)
         scenario.stretches[pick(chosen, scenario.model.stretches.span, False)] *= _checked(self.factor)
@@ -119,6 +138,9 @@ class Unblock:
 
     which: Choice | None = None
 
+    def __str__(self) -> str:
+        return f"no waiting in {_in_words('host calls', self.which)}"
+
     def apply(self, scenario: Scenario) -> None:
         scenario.is_unblocked |= scenario.choose_spans("" if self.which is None else self.which)
 
@@ -128,6 +150,9 @@ class Prefetch:
     """These copies come from pinned memory and run ahead on a stream of their own, so that nothing waits for them."""
 
     which: Choice
+
+    def __str__(self) -> str:
+        return f"{_in_words('copies', self.which)} prefetched"
 
     def apply(self, scenario: Scenario) -> None:
         tasks, spans, steps = scenario.model.tasks, scenario.model.spans, scenario.model.steps
@@ -146,9 +171,12 @@ class Prefetch:
 class NoHost:
     """An infinitely fast host, which is what a graph launch comes close to."""
 
+    def __str__(self) -> str:
+        return "an infinitely fast host"
+
     def apply(self, scenario: Scenario) -> None:
         scenario.need_host()
-        if not scenario.model.tasks.length:
+        if not (scenario.model.tasks.op_id == NULL).any():
             raise CannotTell("the capture has no work on a device, so with no host there would be nothing left.")
         scenario.stretches[:] = 0
         scenario.gaps[scenario.model.moments.lane != NULL] = 0
@@ -161,6 +189,9 @@ class Network:
 
     factor: float
     which: Choice | None = None
+
+    def __str__(self) -> str:
+        return _scaled("transfers", self.which, self.factor)
 
     def apply(self, scenario: Scenario) -> None:
         chosen = scenario.choose_tasks("" if self.which is None else self.which)

@@ -15,6 +15,9 @@ class MendRank:
 
     rank: int
 
+    def __str__(self) -> str:
+        return f"rank {self.rank} mended"
+
     def apply(self, scenario: Scenario) -> None:
         model, sets = scenario.model, scenario.peer_sets
         if self.rank not in sets:
@@ -70,6 +73,9 @@ class Balance:
     """
 
     across: Literal["all", "stages", "batches"] = "all"
+
+    def __str__(self) -> str:
+        return f"the work spread evenly over {'ranks and stages' if self.across == 'all' else self.across}"
 
     def apply(self, scenario: Scenario) -> None:
         if len(scenario.peer_sets) < 2:

@@ -6,6 +6,7 @@ shortest member, which waited for nobody, so the ranks' clocks are never compare
 
 import numpy as np
 
+from msprof_py.analysis.replay.barriers import add_hidden_barriers
 from msprof_py.analysis.replay.rank_model import Edge, Model
 from msprof_py.arrays import NULL, Frame, Groups, Ints, Mask, encode, group_by, pick
 from msprof_py.op_types import Pattern, pattern_of
@@ -22,8 +23,8 @@ _REFERENCES = {
 _NOTICEABLE_NS = 50_000
 
 
-def model_job(ranks: dict[int, Model], *, has_all_ranks: bool) -> Model:
-    """The tasks need a `match_id`. Moments are given a `clock_ns` that counts from about the same instant on all ranks."""
+def model_job(ranks: dict[int, Model], peer_sets: dict[int, int], world_size: int, *, is_thinned: bool) -> Model:
+    """The tasks need a `match_id`. Moments get a `clock_ns`, which counts from about one instant on all ranks."""
     model = _concatenate(ranks)
     tasks = model.tasks
     tasks["work_ns"] = tasks.end_ns - tasks.start_ns
@@ -35,7 +36,14 @@ def model_job(ranks: dict[int, Model], *, has_all_ranks: bool) -> Model:
     types = group_by(tasks.kind[ops])
     pattern = np.array([pattern_of(name) for name in tasks.op_type[ops[types.first]]], np.int64)[types.of_row]
     _set_clocks(model, ops, matches, pattern)
-    _join(model, ops, matches, pattern, has_all_ranks)
+    add_hidden_barriers(model, np.array([peer_sets[rank] for rank in ranks])[np.searchsorted(list(ranks), tasks.rank)])
+    is_pair = np.isin(pattern, (Pattern.SEND, Pattern.RECEIVE, Pattern.EXCHANGE))
+    size = np.where(is_pair, 2, np.where(tasks.group_size[ops] == NULL, max(world_size, 2), tasks.group_size[ops]))
+    tasks["lacks_peers"] = np.zeros(tasks.length, bool)
+    # A group of unknown size can lack ranks only if the job does.
+    may_lack = (tasks.group_size[ops] != NULL) | (len(ranks) < max(world_size, 2))
+    tasks.lacks_peers[ops] = may_lack & (matches.sizes()[matches.of_row] < size)
+    _join(model, ops, matches, pattern, is_thinned)
     return model
 
 
@@ -77,13 +85,10 @@ def _set_clocks(model: Model, ops: Ints, matches: Groups, pattern: Ints) -> None
     moments["clock_ns"] = moments.time_ns - origin[np.searchsorted(firsts.rank, moments.rank)]
 
 
-def _join(model: Model, ops: Ints, matches: Groups, pattern: Ints, has_all_ranks: bool) -> None:
+def _join(model: Model, ops: Ints, matches: Groups, pattern: Ints, is_thinned: bool) -> None:
     tasks, edges, moments = model.tasks, model.edges, model.moments
     duration, present = tasks.work_ns[ops], matches.sizes()[matches.of_row]
     shortest = matches.min(duration)[matches.of_row]
-    is_pair = np.isin(pattern, (Pattern.SEND, Pattern.RECEIVE, Pattern.EXCHANGE))
-    tasks["lacks_peers"] = np.zeros(tasks.length, bool)
-    tasks.lacks_peers[ops] = present < np.where(is_pair, 2, tasks.group_size[ops])
     # Even the shortest member may have waited for a rank that is absent. HCCL's tasks say for how long.
     transfer = np.maximum(matches.min(duration - tasks.peer_wait_ns[ops])[matches.of_row], 0)
     transfer = np.where(tasks.lacks_peers[ops], transfer, shortest)
@@ -93,7 +98,7 @@ def _join(model: Model, ops: Ints, matches: Groups, pattern: Ints, has_all_ranks
     work = np.flatnonzero((edges.kind == Edge.WORK) & (edges.target == pick(tasks.ended, edges.task)))
     work = work[np.argsort(edges.task[work])][ops]
     edges.work_ns[work] = tasks.work_ns[ops]
-    edges.latency_ns[work] = (shortest - transfer) * has_all_ranks
+    edges.latency_ns[work] = 0 if is_thinned else shortest - transfer
     arrived = moments.length + matches.of_row
     edges.source[work[~goes_alone]] = arrived[~goes_alone]
     arrivals = edges.take(work)

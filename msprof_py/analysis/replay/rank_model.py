@@ -218,8 +218,8 @@ def _queue_drains(spans: Frame) -> Frame:
 def _settle(moments: Frame, edges: Frame) -> None:
     """Give each edge its latency, and each moment the gap that is left, so that the replay gives the recorded times.
 
-    The edge that held a moment back keeps its recorded latency, as far as that is credible. The moment's other edges get
-    the usual latency of their kind, which will count if a change makes them the ones that hold it back.
+    The edge that held a moment back keeps its recorded latency, as far as that is credible. The moment's other edges
+    get the usual latency of their kind, which will count if a change makes them the ones that hold it back.
     """
     slack = moments.time_ns[edges.target] - moments.time_ns[edges.source] - edges.work_ns
 

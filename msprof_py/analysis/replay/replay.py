@@ -1,5 +1,6 @@
 """A job's sampled steps as a model of what waits for what, and the questions that it answers."""
 
+import re
 from collections.abc import Collection
 from functools import cached_property
 
@@ -16,13 +17,13 @@ from msprof_py.analysis.replay.sample import Sample, choose_sample
 from msprof_py.arrays import NULL, Array, Frame, Mask, encode, find, pick, run_starts
 from msprof_py.cluster.matches import read_matches
 from msprof_py.results import Job, Rank
+from msprof_py.store.schema.common import HOST_DEVICE
 from msprof_py.units import percent
 
 MOST_ERROR = 0.1
 """A replay that misses the recorded step by more than this share, or cannot explain as much of it, is unreliable."""
 _NAMES = {
-    "host": "host code outside every span",
-    "launch": "launch latency and gaps between tasks",
+    "host": "host time outside every span",
     "wait": "a rank whose capture begins later",
     "unexplained": "idle for no recorded reason",
 }
@@ -42,13 +43,18 @@ class Replay:
             row), blocks, blocked_ns, and idle_ns, the time that the device stood idle while the span itself ran.
     """
 
-    def __init__(self, model: Model, sample: Sample, step_ns: int) -> None:
-        self._model, self._sample, self.step_ns = model, sample, step_ns
+    def __init__(self, job: Job, sample: Sample, step_ns: int) -> None:
+        self._sample, self.step_ns = sample, step_ns
         self._peer_sets = {rank.rank_id: _peer_set(rank) for rank, _ in sample.steps}
+        models = {rank.rank_id: _model(job, rank, steps) for rank, steps in sample.steps}
+        world_size = max(job.world_size or 0, len(job.all_ranks))
+        model = self._model = model_job(models, self._peer_sets, world_size, is_thinned=sample.is_thinned)
         self._graph = Graph(model.moments.clock_ns, model.edges.source, model.edges.target)
         self.rank_ids = sorted(self._peer_sets)
         self.step_ids: list[int] = np.unique(model.steps.index_id).tolist()
         self.tasks, self.spans = model.tasks, model.spans
+        self.on_host = all(rank.device_id == HOST_DEVICE for rank, _ in sample.steps)
+        """True if there is no device, so that the host's operators are the kernels."""
         self.has_host = bool(model.stretches.length)
 
     @staticmethod
@@ -56,9 +62,7 @@ class Replay:
         """Model a sample of the job's chosen steps and ranks. It holds `step` and `ranks`, if the job has them."""
         if not job.step_ns:
             raise CannotTell(f"job {job.name} has no step that takes any time, so there is nothing to replay.")
-        sample = choose_sample(job, job.step_ns, step, tuple(ranks))
-        models = {rank.rank_id: _model(job, rank, steps) for rank, steps in sample.steps}
-        return Replay(model_job(models, has_all_ranks=sample.has_all_ranks), sample, job.step_ns)
+        return Replay(job, choose_sample(job, job.step_ns, step, tuple(ranks)), job.step_ns)
 
     def predict(self, *changes: Change) -> int:
         """The typical step under the changes. With none it is `step_ns`."""
@@ -109,16 +113,21 @@ class Replay:
     @cached_property
     def caveats(self) -> list[str]:
         """What a reader should know before trusting a prediction."""
-        sample, lacks_peers = self._sample, self.tasks.lacks_peers.any() and self._sample.has_all_ranks
+        sample, lacks_peers = self._sample, self.tasks.lacks_peers.any() and not self._sample.is_thinned
+        doubt = (
+            f"Predictions are unreliable: {percent(self.unexplained_share)} of the step is idle time that nothing "
+            f"recorded explains, and without it the replay is {percent(abs(self.error))} off the recorded step."
+        )
         sentences = {
+            doubt: max(abs(self.error), self.unexplained_share) > MOST_ERROR,
             "The capture does not tie its tasks to host calls, so it cannot tell whether the host is the limit. "
             "Capture the CPU's activity too, and keep the timeline or the database.": not self.has_host,
-            "Some collectives have ranks that are not replayed. Those ranks may limit the step, so a gain may be "
-            "smaller than predicted, and waiting for them may count as transfer. Replay all ranks together.": lacks_peers,
+            "Some ranks of the job are absent. Waits for them are kept as recorded or count as transfers, so a gain "
+            "may be smaller than predicted. Capture all ranks, and analyse them together.": lacks_peers,
             f"The step is too long to replay whole, so the middle {percent(sample.share_of_step)} of it stands for the "
             "rest. Mark the steps, or let `parse --find-steps` find them.": sample.share_of_step < 1,
             f"The job is large, so {len(self.rank_ids)} ranks, the slowest among them, stand for the "
-            "rest.": not sample.has_all_ranks,
+            "rest.": sample.is_thinned,
             "Device records of the replayed steps are lost or damaged. See the `diagnostics` table.": sample.is_damaged,
         }
         return [sentence for sentence, applies in sentences.items() if applies]
@@ -126,7 +135,7 @@ class Replay:
     def tasks_named(self, pattern: Choice) -> Mask:
         return tasks_named(self.tasks, pattern)
 
-    def spans_named(self, pattern: str) -> Mask:
+    def spans_named(self, pattern: str | re.Pattern[str]) -> Mask:
         return named(self.spans.name, pattern)
 
     def inside(self, spans: Mask) -> Mask:
@@ -168,13 +177,11 @@ class Replay:
         names = np.where(
             path.span == NULL, pick(self.tasks.name, path.task, None), pick(self.spans.name, path.span, None)
         )
-        is_op = (pick(self.tasks.op_id, path.task) != NULL) & np.not_equal(
-            pick(self.tasks.op_type, path.task, None), None
-        )
-        names[is_op] = self.tasks.op_type[path.task[is_op]]
+        op_type = pick(self.tasks.op_type, path.task, None)
+        names = np.where((pick(self.tasks.op_id, path.task) != NULL) & op_type.astype(bool), op_type, names)
         for kind, name in _NAMES.items():
             names[(path.kind == kind) & (path.span == NULL)] = name
-        names[(path.kind == "wait") & (path.task != NULL)] = "a rank that was not replayed"
+        names[(path.kind == "wait") & (path.task != NULL)] = "a rank that is absent"
         return names
 
 

@@ -7,12 +7,12 @@ from msprof_py.analysis.replay.graph import Graph
 from msprof_py.analysis.replay.rank_model import Edge
 from msprof_py.arrays import NULL, Array, Frame, Ints, group_by, pick
 
-KINDS = {"compute": "compute", "communication": "transfer", "memory": "copy", "other": "launch"}
+KINDS = {"compute": "compute", "communication": "transfer", "memory": "copy", "other": "other"}
 """What a task of each category is called on the path."""
 
 
 def typical(steps: Frame, periods: Array) -> float:
-    """As a job's `step_ns`: the median step of the graph that takes the most time, each step being a mean over ranks."""
+    """As a job's `step_ns`: the median step, a mean over the ranks, of the graph that takes the most time."""
     graphs = group_by(steps.model_id)
     is_main = graphs.of_row == graphs.sum(steps.period_ns).argmax()
     turns = group_by(steps.index_id[is_main])
@@ -87,14 +87,17 @@ class Run:
         work_start, gap_start = end - edges.work_ns, end - moments.gap_ns[edges.target]
         work = _part(kind, rank, self._work[chain] * is_work, work_start, end, order=3 * order + 1, task=edges.task)
         latency_end = np.where(is_work, work_start, gap_start)
+        # The short gap before a task counts as part of it, and a launch's latency as part of the call.
+        is_of_task = np.isin(edges.kind, (Edge.STREAM, Edge.EVENT))
         latency = _part(
-            np.where(is_work, "wait", "launch"),
+            np.where(is_work, "wait", np.where(is_of_task, kind, "host")),
             rank,
             self._latency[chain],
             latency_end - edges.latency_ns,
             latency_end,
-            order=3 * order + np.where(edges.kind == Edge.HOST, 1, 0),
-            task=edges.task,
+            order=3 * order + (edges.kind == Edge.HOST),
+            task=np.where(is_work | is_of_task, edges.task, NULL),
+            span=np.where(edges.kind == Edge.LAUNCH, pick(tasks.span, edges.task), edges.span),
         )
         gap = _part("unexplained", rank, self._gap[chain], gap_start, end, order=3 * order + 2, task=edges.task)
         parts = Frame.concatenate([self._host_parts(edges), latency, work, gap])

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from msprof_py.analysis.replay.changes import CannotTell
 from msprof_py.arrays import NULL, Frame, match
 from msprof_py.ranks import RankList
 from msprof_py.results import Job, Rank
+from msprof_py.results.work import readable
 from msprof_py.store.schema import checks
 
 MOST_STEPS = 8
@@ -25,13 +27,17 @@ class Sample(NamedTuple):
     """Consecutive steps of each sampled rank."""
     share_of_step: float
     """Less than 1 if the only step is a part of a real one."""
-    has_all_ranks: bool
+    is_thinned: bool
+    """True if the job has too many ranks to replay them all."""
     is_damaged: bool
 
 
 def choose_sample(job: Job, step_ns: int, wanted_step: int | None, wanted_ranks: tuple[int, ...]) -> Sample:
-    working = [rank for rank in job.ranks if rank.device_id is not None]
-    reference = next(rank for rank in working if rank.steps.length)
+    # Of some ranks only the communication may have been kept. Their compute would look like idle time.
+    working = [rank for rank in readable(job) if rank.device_id is not None and dict(rank.row).get("has_kernels") != 0]
+    working.sort(key=lambda rank: rank.rank_id)
+    if not (reference := next((rank for rank in working if rank.steps.length), None)):
+        raise CannotTell(f"job {job.name} has no rank whose database is here and holds the tasks of the chosen steps.")
     steps = _in_order(reference.steps)
     rows = max(_rows_per_ns(reference) * step_ns, 1)
     share = 1 if rows <= STEP_ROWS else RANK_ROWS / rows
@@ -43,7 +49,7 @@ def choose_sample(job: Job, step_ns: int, wanted_step: int | None, wanted_ranks:
     chosen = slice(first, first + count)
     own = [(rank, _middle(_same_steps(_in_order(rank.steps), steps, chosen), share)) for rank in ranks]
     own = [(rank, steps) for rank, steps in own if steps.length]
-    return Sample(own, share, len(ranks) == len(working), bool(is_damaged[chosen].any()))
+    return Sample(own, share, len(ranks) < len(working), bool(is_damaged[chosen].any()))
 
 
 def _in_order(steps: Frame) -> Frame:
@@ -60,7 +66,7 @@ def _rows_per_ns(rank: Rank) -> float:
 
 
 def _most_typical(steps: Frame, count: int, step_ns: int, is_damaged: np.ndarray, wanted_step: int | None) -> int:
-    """The first of `count` consecutive steps that hold the wanted one, are whole, and last about a typical step each."""
+    """The first of `count` consecutive steps that hold the wanted one, are undamaged, and are the most typical."""
 
     def runs(values: np.ndarray) -> np.ndarray:
         return np.lib.stride_tricks.sliding_window_view(values, count)
@@ -91,7 +97,7 @@ def _choose_ranks(job: Job, ranks: list[Rank], most: int, wanted: tuple[int, ...
     if len(ranks) <= max(most, 2):
         return ranks
     stages: dict[int | None, list[Rank]] = defaultdict(list)
-    for rank in sorted(ranks, key=lambda rank: rank.rank_id):
+    for rank in ranks:
         stages[rank.row["stage"]].append(rank)
     place = {rank.rank_id: position for stage in stages.values() for position, rank in enumerate(stage)}
     width, count = max(place.values()) + 1, max(most // len(stages), 2)

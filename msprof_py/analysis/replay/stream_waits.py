@@ -110,8 +110,8 @@ def _of_wait_calls(recording: Recording, calls: Ints) -> Pairs:
         named_stream = pick(stream, sync)[:, None]
         choices[(named_stream != NULL) & (pick(tasks.stream_id, choices) != named_stream)] = NULL
     chooser = _WaitChooser(tasks)
-    choices = zip(before.tolist(), after.tolist(), (is_old & (told == NULL)).tolist(), strict=True)
-    pairs = [pair for choice in choices if (pair := chooser.likeliest(*choice))]
+    options = zip(before.tolist(), after.tolist(), (is_old & (told == NULL)).tolist(), strict=True)
+    pairs = [pair for choice in options if (pair := chooser.likeliest(*choice))]
     awaited, waiting = np.array(pairs, np.int64).reshape(-1, 2).T
     return awaited, waiting
 
