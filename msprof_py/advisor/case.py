@@ -117,7 +117,8 @@ class Case:
             self.rank.query(
                 """SELECT 1 FROM framework_times WHERE is_backward UNION ALL
                    SELECT 1 FROM iterations WHERE backward_end_ns IS NOT NULL UNION ALL
-                   SELECT 1 FROM operators WHERE category = 'compute' AND (ifnull(op_type, name) GLOB '*Grad*'
+                   SELECT 1 FROM operators WHERE id IN (SELECT operator_id FROM name_times)
+                       AND category = 'compute' AND (ifnull(op_type, name) GLOB '*Grad*'
                        OR name LIKE '%backward%' OR name LIKE '%backprop%' OR name LIKE '%_wgrad%') LIMIT 1"""
             )
         )

@@ -42,7 +42,9 @@ class HostCalls:
 
 def times(count: float, noun: str) -> str:
     """A mean over steps need not be whole."""
-    number = f"{count:,.0f}" if count >= 10 else f"{count:.2g}"
+    number = f"{count:,.0f}" if count >= 9.95 else f"{count:.2g}"
+    if (number, noun) == ("1", "time"):
+        return "once"
     return f"{number} {noun}{'s' * (number != '1')}"
 
 
@@ -52,7 +54,10 @@ def stall(case: Case, code: str, calls: HostCalls, text: str, remedy: str, *fix:
     if saving_ns is None or saving_ns < NEGLIGIBLE_SHARE * case.step_ns:
         return
     case.blamed_spans |= calls.mask
-    idle = f", and the device stands idle for {duration(calls.idle_ns)} of that" * (calls.idle_ns > saving_ns / 10)
-    evidence = {"calls": calls.count, "host_time_ns": round(calls.time_ns), "device_idle_ns": round(calls.idle_ns)}
+    evidence, idle = {"calls": calls.count, "host_time_ns": round(calls.time_ns)}, ""
+    if calls.idle_ns > saving_ns / 10:
+        evidence["device_idle_ns"] = round(calls.idle_ns)
+        part = "all" if calls.idle_ns > 0.99 * calls.time_ns else duration(calls.idle_ns)
+        idle = f", and the device stands idle for {part} of that"
     where = place_of(case, calls.mask)
     yield Finding(code, f"{text}{idle}.", remedy, saving_ns, where=where, evidence=evidence, section="host-spans")

@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
-from msprof_py import results
 from msprof_py.answers.summary import summary_of
 from msprof_py.cli import terminal
 from msprof_py.present.pages.summary import brief
+from msprof_py.results import Result
+from msprof_py.selection import Selection
 
 
 def after_parse(database: Path) -> None:
     """The step and the top tables, with the warnings on stderr. No rule runs, so that parsing stays quick."""
-    with results.open(database) as result:
+    with Result(database, Selection()) as result:
         summary = summary_of(result, 5, "figures")
     terminal.show(brief(summary))
     terminal.say("", f"Wrote {database}. For what to change, run `msprof-py advise`.")
@@ -21,5 +22,5 @@ def after_parse(database: Path) -> None:
 
 def after_batch(database: Path) -> None:
     """The jobs, and of the worst ones the step and the findings that need no replay."""
-    with results.open(database) as result:
+    with Result(database, Selection()) as result:
         terminal.show(brief(summary_of(result, 3, "glance")))

@@ -38,7 +38,7 @@ class Diagnostic(msgspec.Struct):
 def capture(rank: Rank) -> Capture:
     [row] = rank.query(
         """SELECT project, source, producer, hostname, rank_id, partial,
-               (SELECT ifnull(sum(count), 0) FROM operator_times) AS task_count,
+               (SELECT ifnull(sum(count), 0) FROM name_times) AS task_count,
                (SELECT ifnull(sum(count), 0) FROM span_times) AS span_count FROM provenance, capture LIMIT 1"""
     )
     return Capture(**{**row, "partial": bool(row["partial"])})

@@ -12,8 +12,8 @@ from sqlalchemy.exc import DBAPIError
 
 from msprof_py.arrays import Frame
 from msprof_py.errors import ProfileError
-from msprof_py.store.database import is_of, reading_result
-from msprof_py.store.schema import PROJECT
+from msprof_py.pipeline.project import upgraded
+from msprof_py.store.database import is_of, reading, reading_result
 from msprof_py.store.schema.cluster import CLUSTER
 from msprof_py.store.view_model import DatabaseView
 
@@ -33,7 +33,9 @@ class OpenDatabase(DatabaseView):
 
     def __init__(self, path: Path) -> None:
         self.path, stack = path, ExitStack()
-        super().__init__(stack.enter_context(reading_result(path, CLUSTER if is_of(CLUSTER, path) else PROJECT)))
+        super().__init__(
+            stack.enter_context(reading_result(path, CLUSTER) if is_of(CLUSTER, path) else reading(upgraded(path)))
+        )
         self.close = weakref.finalize(self, stack.close)
 
     @property

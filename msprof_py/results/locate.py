@@ -3,12 +3,15 @@
 import logging
 import os
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from msprof_py.errors import NotAProfileError, ProfileError
+from msprof_py.pipeline import resolver
+from msprof_py.pipeline.archives import given_path
 from msprof_py.pipeline.discovery import DATABASE_NAME, Project, default_database, identify, not_a_profile
-from msprof_py.pipeline.project import parse_project, stored_fingerprint
+from msprof_py.pipeline.project import is_stale, parse_project
 from msprof_py.results.connections import open_database
 from msprof_py.stages import ParseOptions
 from msprof_py.store.database import is_of
@@ -26,26 +29,23 @@ class Location(NamedTuple):
 
 
 def locate(target: PathArgument) -> Location:
-    path = Path(target)
-    if not os.fspath(target) or not path.exists():
-        raise not_a_profile(path) if os.fspath(target) else NotAProfileError("the path is empty.")
-    if is_of(PROJECT, path) or is_of(CLUSTER, path):
-        return Location(path)
-    project, database = identify(path), default_database(path)
-    if is_of(PROJECT, database):
-        if project and _changed_since(project, database):
-            again = f"Run `msprof-py parse --project {shlex.quote(str(path))}`."
-            log.warning("%s: its files changed after it was parsed, so this may be out of date. %s", path, again)
-        return Location(database)
-    if is_of(CLUSTER, path / CLUSTER_DATABASE_NAME):
-        return Location(path / CLUSTER_DATABASE_NAME)
-    if project:
-        return Location(_parse_first(project, path, database))
-    if path.is_dir():
-        return _within_a_batch(path) or Location(_batch_first(path))
-    if path.suffix == ".db":
+    """A result that is out of date is read as it is, with a warning."""
+    path = given_path(target)
+    if not path.exists():
+        raise not_a_profile(path)
+    for database in (path, default_database(path)):
+        if is_of(PROJECT, database):
+            _warn_if_changed(project_of(database), database)
+            return Location(database)
+    for database in (path, path / CLUSTER_DATABASE_NAME):
+        if is_of(CLUSTER, database):
+            return Location(database)
+    if path.is_file() and path.suffix == ".db" and not identify(path):
         raise NotAProfileError(f"{path}: is not a database of msprof-py.")
-    raise not_a_profile(path)
+    found = resolver.locate(path)
+    if found.project:
+        return Location(_parse_first(found.project, path, found.database))
+    return (path.is_dir() and _within_a_batch(path)) or Location(_batch_first(path, found))
 
 
 def project_of(database: Path) -> Path:
@@ -66,10 +66,11 @@ def _within_a_batch(folder: Path) -> Location | None:
     return None
 
 
-def _changed_since(project: Project, database: Path) -> bool:
-    """The fingerprint alone cannot tell, since it also covers the options of `parse`."""
-    is_newer = max(file.stat().st_ctime_ns for file in project.files) > database.stat().st_mtime_ns
-    return is_newer and stored_fingerprint(database) not in (None, project.fingerprint(ParseOptions()))
+def _warn_if_changed(path: Path, database: Path) -> None:
+    with suppress(ProfileError, OSError):  # a result may well outlive its profile
+        if path != database and (project := resolver.locate(path).project) and is_stale(project, database):
+            again = f"Run `msprof-py parse --project {shlex.quote(str(path))}`."
+            log.warning("%s: its files changed after it was parsed, so this may be out of date. %s", path, again)
 
 
 def _check_writable(path: Path, folder: Path) -> None:
@@ -88,12 +89,11 @@ def _parse_first(project: Project, path: Path, database: Path) -> Path:
     return database
 
 
-def _batch_first(folder: Path) -> Path:
+def _batch_first(path: Path, found: resolver.Located) -> Path:
     from msprof_py.scheduling.run import batch
 
-    _check_writable(folder, folder)
-    done = batch(folder, progress=True)
-    for project in done.projects:
+    _check_writable(path, found.folder)
+    for project in batch(found.folder, progress=True).projects:
         if project.message:
             log.warning("%s: %s", project.outcome, project.message)
-    return folder / CLUSTER_DATABASE_NAME
+    return found.database

@@ -1,9 +1,10 @@
 """A result, its jobs, their ranks and their devices, and how a Selection narrows each."""
 
 import re
-import tempfile
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
@@ -17,6 +18,8 @@ from msprof_py.calculators.common.overlap import Lanes
 from msprof_py.calculators.common.work import work_by_device
 from msprof_py.cluster.database import write_lone_job
 from msprof_py.errors import ProfileError, UsageError
+from msprof_py.files import temporary_folder
+from msprof_py.pipeline.project import upgraded
 from msprof_py.ranks import RankList, Ranks
 from msprof_py.results.connections import Connections, OpenDatabase, naming_damage
 from msprof_py.results.locate import PathArgument, locate, project_of
@@ -67,15 +70,16 @@ class Result:
         self.connections = Connections()
         self.is_project = not is_of(CLUSTER, database)
         """For this package alone: everything else sees jobs."""
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._scratch = ExitStack()
+        weakref.finalize(self, self._scratch.close)
 
     def __enter__(self) -> "Result":
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.connections.close()
-        if self._scratch:
-            self._scratch.cleanup()
+        self._scratch.close()
+        self.__dict__.pop("_job_tables", None)
         if error:
             with naming_damage(self.database):
                 raise error
@@ -95,13 +99,16 @@ class Result:
     @property
     def view(self) -> DatabaseView:
         """The job tables: those of cluster.db or, for a project, the same tables worked out for it alone."""
+        return self.connections[self._job_tables]
+
+    @cached_property
+    def _job_tables(self) -> Path:
         if not self.is_project:
-            return self.connections[self.database]
-        if self._scratch is None:
-            self._scratch = tempfile.TemporaryDirectory(prefix="msprof-py-")
-            project = project_of(self.database.absolute()).with_name(self.name)
-            write_lone_job(Path(self._scratch.name, CLUSTER_DATABASE_NAME), project, self.database.absolute())
-        return self.connections[Path(self._scratch.name, CLUSTER_DATABASE_NAME)]
+            return self.database
+        draft = self._scratch.enter_context(temporary_folder()) / CLUSTER_DATABASE_NAME
+        project = project_of(self.database.absolute()).with_name(self.name)
+        write_lone_job(draft, project, upgraded(self.database).absolute())
+        return draft
 
     @cached_property
     def jobs(self) -> list["Job"]:

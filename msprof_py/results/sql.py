@@ -3,13 +3,13 @@
 import re
 import shutil
 import sqlite3
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from msprof_py.errors import UsageError
+from msprof_py.files import temporary_folder
 from msprof_py.ranks import Ranks
 from msprof_py.results import model
 from msprof_py.results.aggregates import add_aggregates
@@ -59,10 +59,10 @@ def streaming_query(
             raise UsageError(f"the query is empty. {_HINTS['no such table']}")
         database, wanted = result.database, {} if result.is_project else _rank_tables_in(sql)
         is_narrowed = ranks is not None or result.chosen_job is not None
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="msprof-py-")) if wanted or is_narrowed else ""
+        scratch = stack.enter_context(temporary_folder()) if wanted or is_narrowed else None
         stack.enter_context(result)
         if scratch and result.jobs and not result.is_project:
-            database = _gathered(result, wanted, Path(scratch, "gathered.db"), is_narrowed)
+            database = _gathered(result, wanted, scratch / "gathered.db", is_narrowed)
         connection = driver(result.connections[database].connection)
         add_aggregates(connection)
         try:

@@ -116,7 +116,7 @@ def operator_times(scope: Job | Rank) -> Rows[OperatorTime]:
     """By total time."""
 
     def sql(rank: Rank) -> str:
-        source = """operator_times t JOIN operators o ON o.id = t.operator_id LEFT JOIN steps s ON s.id = t.step_id
+        source = """name_times t JOIN operators o ON o.id = t.operator_id LEFT JOIN steps s ON s.id = t.step_id
             WHERE own_device(t.device_id) AND chosen_step(s.index_id)"""
         if rank.job.window:
             source = f"""(SELECT operator_id, 1 AS count, duration_ns AS total_ns, duration_ns AS max_ns FROM tasks

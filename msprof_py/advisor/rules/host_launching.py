@@ -102,19 +102,38 @@ def launch_bound(case: Case) -> Iterator[Finding]:
         {"host was in": "code with no span" if name == "ProfilerStep" else name, "device_idle_ns": time_ns}
         for (name, _), time_ns in list(idle_by_span(replay, left).items())[:4]
     ]
-    where = place_of(case, left, spans.idle_ns) if idle_ns else None
+    where = place_of(case, left, spans.idle_ns) if idle_ns and (spans.layer == "python").any() else None
+    if saving_ns >= MINOR_SHARE * case.step_ns:
+        much = ", much so with Python stacks" * bool((spans.kind == "python_function").any())
+        case.cannot_see(f"The profiler itself slows the host{much}, so an unprofiled run has less to gain there.")
     yield Finding(LAUNCH_BOUND, text, remedy, saving_ns, where=where, evidence={"idle": rows}, section="host-spans")
 
 
 @rule(general=True)
-def idle_with_no_host(case: Case) -> Iterator[Finding]:
-    step = case.job.step
-    if step and not case.on_host and not case.replay.has_host and step.free_ns >= _IDLE_WORTH_NAMING * step.period_ns:
-        yield Finding(
-            "idle",
-            f"The device is idle for {duration(step.free_ns)} {case.a_step} ({case.share(step.free_ns)}). The capture "
-            "does not tie tasks to the host's calls, so it cannot tell why.",
-            "Capture the CPU's activity too, and keep the timeline or the database beside the CSV files.",
-            severity="problem",
-            section="step",
+def unexplained_idle(case: Case) -> Iterator[Finding]:
+    """Idle time that a faster host would not win back, or of which the capture cannot tell."""
+    replay, step = case.replay, case.job.step
+    if not step or case.on_host or case.has_lost_work:
+        return
+    idle_ns = step.free_ns - step.memory_ns
+    if replay.has_host:
+        idle_ns = min(idle_ns, round(replay.unexplained_share * step.period_ns))
+    if idle_ns < _IDLE_WORTH_NAMING * step.period_ns:
+        return
+    text = f"The device shows no work for {duration(idle_ns)} {case.a_step} ({case.share(idle_ns)})"
+    spans, tasks, gap = replay.spans, replay.tasks, replay.tasks.idle_before_ns.argmax()
+    middle_ns = tasks.start_ns[gap] - tasks.idle_before_ns[gap] // 2
+    waiting = spans.blocks & (spans.rank == tasks.rank[gap]) & (spans.start_ns < middle_ns) & (spans.end_ns > middle_ns)
+    if not replay.has_host:
+        text += ". The capture does not tie tasks to the host's calls, so it cannot tell why."
+        remedy = "Capture the CPU's activity too, and keep the timeline or the database beside the CSV files."
+    elif waiting.any():
+        text += (
+            f", yet in the longest gap the host waits for it in {shortened(spans.name[waiting][0])}. So it was probably "
+            "busy with work that the capture lacks, such as work queued before the profiler started."
         )
+        remedy = "Synchronize the device before the profiler starts, capture several steps, and leave out the first."
+    else:
+        text += ", although its next work was already launched. The capture does not show what it waited for."
+        remedy = "Check whether another process uses the device, and capture again with all streams and all ranks."
+    yield Finding("idle", text, remedy, severity="problem", evidence={"idle_ns": idle_ns}, section="timeline")

@@ -25,7 +25,7 @@ _LONG_PAUSE_NS = 100_000_000
 @rule()
 def data_loader(case: Case) -> Iterator[Finding]:
     if calls := HostCalls.named(case, _LOADER):
-        if any("MultiProcessing" in name for name in calls.names):
+        if case.replay.spans_named(r"MultiProcessing.*Iter|: _(?:try_)?get_data$").any():
             remedy = (
                 "The loader has workers, and they do not keep up. Raise num_workers and prefetch_factor, set "
                 "pin_memory=True and persistent_workers=True, or make reading and decoding cheaper."

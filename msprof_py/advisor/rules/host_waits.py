@@ -96,7 +96,7 @@ def host_sync(case: Case) -> Iterator[Finding]:
             "If the next step needs the value, as with a sampled token, prepare that step while this one runs "
             "(asynchronous or overlapped scheduling). If not, read it later."
         )
-    calls.idle_ns = 0  # the device is idle after such a call, not during it
+    calls.count, calls.idle_ns = waits, 0  # the device is idle after such a call, not during it
     yield from stall(case, "host_sync", calls, text, remedy, Unblock(calls.mask))
 
 

@@ -1,6 +1,5 @@
 import msprof_py
-from msprof_py.analysis.memory import Holder
-from msprof_py.cli import project_text
+from msprof_py.results.memory import Holder
 from msprof_py.store.schema import resources
 from tests.support import plant_steps, plant_tasks, planted_database
 
@@ -26,7 +25,7 @@ def test_the_peak_and_what_held_it(tmp_path):
     assert device.holders == [Holder("aten::mm", 1, 400), Holder("aten::add", 2, 150)] and device.untraced_bytes == 350
     assert device.peaks == {"reserved": 2000, "allocated": 900}
     assert (host.device_id, host.kind, host.holders, host.untraced_bytes) == (-1, "resident", [], None)
-    assert "Peak memory on device 0: 900 B (allocated), 40 ns into the capture, in step 1" in project_text.full(summary)
+    assert "Peak memory on device 0: 900 B (allocated), 40 ns into the capture, in step 1" in str(summary)
 
     [later] = msprof_py.summary(ours, steps=2, top=1).memory
     assert (later.bytes, later.index_id, later.holders, later.untraced_bytes) == (
