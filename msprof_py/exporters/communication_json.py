@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, find, group_by, match, order_by, pick
+from msprof_py.arrays import NULL, Frame, Groups, Ints, find, group_by, match, order_by, pick
 from msprof_py.errors import ProfileError, UsageError
 from msprof_py.exporters.options import ExportOptions
 from msprof_py.files import replacing
@@ -18,6 +18,7 @@ from msprof_py.store.view_model import DatabaseView
 
 _TOTAL = "Total HCCL Operators"
 _LARGE_PACKET_BYTES = {"RDMA": 500_000, "HCCS": 32_000_000, "PCIE": 32_000_000, "SDMA": 0, "SIO": 32_000_000}
+_COUNTER_BYTES = 4
 _NEVER = np.iinfo(np.int64).max
 Traffic = tuple[int, int, str, int, int, int]
 """The transfers of one size on one link: source, destination, transport, size, count and nanoseconds."""
@@ -91,11 +92,15 @@ def tasks_and_transfers(view: DatabaseView, op_ids: Ints) -> tuple[Frame, Frame,
 
 
 def _times(tasks: Frame, kinds: Frame, transfers: Frame) -> Frame:
-    """As the official tool does, look only at the plane of each op's first master task."""
+    """As the official tool does, look at one plane of each op: that of its first master task."""
     ops = group_by(tasks.op)
     by_start = order_by(ops.of_row, 1 - tasks.is_master, then=tasks.start_ns)
     leader = by_start[group_by(ops.of_row[by_start]).first]
     on_plane = tasks.plane_id == tasks.plane_id[leader][ops.of_row]
+    spanned = Frame(
+        start=ops.min(np.where(on_plane, tasks.start_ns, _NEVER)), end=ops.max(np.where(on_plane, tasks.end_ns, 0))
+    )
+    on_plane = tasks.plane_id == _measured_planes(tasks, kinds, ops, leader)[ops.of_row]
     position, transit = np.arange(tasks.length), np.zeros(tasks.length, np.int64)
     remote = transfers.take((transfers.transport != "LOCAL") & on_plane[transfers.first])
     transit[remote.first] = remote.duration_ns
@@ -105,11 +110,22 @@ def _times(tasks: Frame, kinds: Frame, transfers: Frame) -> Frame:
     return Frame(
         op=tasks.op[ops.first],
         start=tasks.start_ns[leader],
-        elapse=ops.max(np.where(on_plane, tasks.end_ns, 0)) - ops.min(np.where(on_plane, tasks.start_ns, _NEVER)),
+        elapse=spanned.end - spanned.start,
         transit=ops.sum(transit),
         wait=ops.sum(wait),
         synchronization=ops.sum(np.where(position < first_transit[ops.of_row], wait, 0)),
     )
+
+
+def _measured_planes(tasks: Frame, kinds: Frame, ops: Groups, leader: Ints) -> Ints:
+    """HCCL begins an FFTS+ op by counting it, on a plane that only ever copies locally. Then the next plane counts."""
+    own = tasks.plane_id[leader]
+    is_local = np.isin(kinds.name, ("Memcpy", "Reduce_Inline")) & (kinds.link_type == "ON_CHIP")
+    is_counter = is_local & (kinds.bytes == _COUNTER_BYTES)
+    is_own = tasks.plane_id == own[ops.of_row]
+    following = ops.min(np.where(is_own | (tasks.is_master == 0), _NEVER, tasks.plane_id))
+    only_copies = ops.min((is_local[tasks.kind] | ~is_own).astype(np.int64)) == 1
+    return np.where(is_counter[tasks.kind[leader]] & only_copies & (following != _NEVER), following, own)
 
 
 def _bare_times(ops: Frame, chosen: Ints) -> Frame:

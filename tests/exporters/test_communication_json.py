@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -7,7 +8,7 @@ from msprof_py.store.schema import common
 from msprof_py.synthetic import scenes
 from tests.official_tables import read_csv
 from tests.planted_scenes import parsed
-from tests.support import CORPUS, copy_of, needs_corpus, plant_ops, plant_tasks, planted_database
+from tests.support import CORPUS, copy_of, needs_corpus, plant_ops, plant_tasks, planted_database, rows
 
 
 def leaves(value, path=()):
@@ -33,6 +34,39 @@ def test_files_are_the_official_ones(rank, tmp_path):
                 0.5 if key[-1] == "Start Timestamp(us)" else max(1e-4, 2e-4 * value) if isinstance(value, float) else 0
             )
             assert ours[key] == (pytest.approx(value, abs=slack * 1.01) if slack else value), key
+
+
+def vendor_times(rank):
+    """Elapsed, transit, wait, synchronization and idle time by op, from whichever file the vendor left."""
+    output = rank / "ASCEND_PROFILER_OUTPUT"
+    if (output / "analysis.db").exists():
+        columns = "hccl_op_name, elapse_time, transit_time, wait_time, synchronization_time, idle_time"
+        return {name: times for name, *times in rows(output / "analysis.db", f"SELECT {columns} FROM CommAnalyzerTime")}
+    [step] = json.loads((output / "communication.json").read_text()).values()
+    return times_in(step["collective"])
+
+
+def times_in(entries):
+    kinds = ("Elapse", "Transit", "Wait", "Synchronization", "Idle")
+    return {
+        key.partition("@")[0]: [entry["Communication Time Info"][f"{kind} Time(ms)"] for kind in kinds]
+        for key, entry in entries.items()
+        if not key.startswith("Total")
+    }
+
+
+@needs_corpus
+@pytest.mark.parametrize("case", ["db-level1", "text-level1"])
+def test_times_of_real_collectives_are_the_vendors(case, tmp_path):
+    shutil.unpack_archive(CORPUS / "ascend-exports" / f"{case}.tar.gz", tmp_path)
+    for rank in sorted(tmp_path.glob("*/rank*")):
+        expected = vendor_times(rank)
+        (rank / "ASCEND_PROFILER_OUTPUT" / "communication.json").unlink(missing_ok=True)
+        written, _ = msprof_py.export(msprof_py.parse(rank), "communication", tmp_path / "out")
+        found = times_in(json.loads(written.read_text()))
+        assert len(expected) == 4
+        # The vendor's durations have fractions of a nanosecond.
+        assert found == {name: pytest.approx(times, abs=5e-6) for name, times in expected.items()}
 
 
 def test_an_rdma_run_hides_the_waits_inside_it(tmp_path):

@@ -61,8 +61,9 @@ class _Joined(Ascend):
         names = [role.operator["name"] if isinstance(role, Task) else "" for role in roles]
         codes = encode(np.array([*names, *(operator["name"] for operator in kernels.operators)], object))
         rows = Frame(kernels.rows, name=codes[len(roles) + kernels.rows.operator])
-        tasks = Frame(events.only("device_id", "stream_id").take(at), name=codes[events.form[at]])
-        keys = ["name", "stream_id"] if (rows.stream_id != NULL).all() else ["name"]
+        tasks = Frame(events.only("device_id", "stream_id", "task_id").take(at), name=codes[events.form[at]])
+        # MindSpore may add a call stack to the names in the CSV file, so the ids are better where there are any.
+        keys = ["stream_id", "task_id"] if (rows.task_id != NULL).all() else ["name"]
         keys += ["device_id"] * (len(np.unique(rows.device_id)) > 1)
         start = events.start_ns[at] - shift_ns
         row = nearest([rows[key] for key in keys], rows.start_ns, rows.start_ns, [tasks[key] for key in keys], start)

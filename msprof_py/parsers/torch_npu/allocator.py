@@ -52,6 +52,11 @@ def _read(file: Path, out: Writer) -> Frame:
     for layout in layouts.MEMORY:
         rows = found.take(found.end - found.start == layout.itemsize).fixed(layout)
         rows.setdefault("action", np.where(rows["size"] > 0, layouts.ALLOCATED, layouts.FREED))
+        if "active" in rows and "component" not in rows:
+            # Up to 7.0.0 a workspace record has no component. It is the only kind that leaves these two totals at 0.
+            is_workspace = (rows.reserved == 0) & (rows.active == 0)
+            rows["component"] = is_workspace * layouts.WORKSPACE
+            rows["reserved"] = np.where(is_workspace, rows.allocated, rows.reserved)
         flags = {name: rows.get(name, np.zeros(rows.length, np.int64)) for name in ("component", "is_external")}
         parts.append(Frame(rows.only(*_COLUMNS, "action"), **flags))
     rows = Frame.concatenate(parts)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 OP_RANGE_TAG, OP_MARK_TAG, MEMORY_TAG, PYTHON_NAME_TAG = 1, 2, 3, 4
-NAME_FIELD = 1
-"""The only field of an op mark and of a Python name."""
+OLD_TAG = 1
+"""Up to torch_npu 6.0.rc3, the tag of the records of every file."""
 
 OP_RANGE = np.dtype(
     [(name, "<i8") for name in ("start", "end", "sequence_number", "pid", "tid", "end_tid", "forward_tid")]

@@ -72,7 +72,7 @@ def queue_calls(file: Path, clock: Clock, out: Writer) -> Spans:
     first, last = pair_edges([marks.tid, is_dequeue, marks.name], marks.time, marks.category % 2 == 1)
     message = "These marks of the task queue have no partner, so the work behind them belongs to no operator."
     out.inform("unpaired_queue_mark", records.label(file), marks.length - 2 * len(first), message)
-    names = [records.fields(tail).get(layouts.NAME_FIELD, "") for tail in tails]
+    names = [records.only_field(tail) for tail in tails]
     kinds = [spans.queue_call(text) for name in names for text in ("Enqueue", f"Dequeue@{name}")]
     kind = 2 * marks.name[last] + is_dequeue[last]
     # Only the end of an enqueue knows the correlation.
@@ -104,7 +104,7 @@ def python_frames(file: Path, names_file: Path, clock: Clock, out: Writer) -> Sp
     instances, numbers = Counter[tuple[int, str]](), dict[tuple[int, str], int]()
     for function in np.argsort(functions.first).tolist():  # modules are numbered in the order of their first calls
         thread, key = (int(calls[column][functions.first[function]]) for column in ("tid", "key"))
-        name = "" if text[function] == NULL else records.fields(tails[text[function]]).get(layouts.NAME_FIELD, "")
+        name = "" if text[function] == NULL else records.only_field(tails[text[function]])
         module, is_module, _address = name.partition(layouts.MODULE_MARK)
         if is_module and (thread, name) not in numbers:
             numbers[thread, name] = instances[thread, module]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from msprof_py.arrays import Array, Frame, Ints
+from msprof_py.parsers.torch_npu.layouts import OLD_TAG
 from msprof_py.store.writer import Writer
 
 _HEADER = struct.Struct("<HI")
@@ -45,6 +46,7 @@ def label(file: Path) -> str:
 def tagged(file: Path, tag: int, shortest: int, out: Writer) -> Records:
     """After damage, reading goes on at the next header that is followed by another."""
     content = file.read_bytes() if file.is_file() else b""
+    tag = OLD_TAG if content.startswith(OLD_TAG.to_bytes(2, "little")) else tag
     marker, unpack, size = tag.to_bytes(2, "little"), _HEADER.unpack_from, len(content)
     starts, ends, position, in_step = array("q"), array("q"), 0, True
     while 0 <= position <= size - _HEADER.size:
@@ -84,6 +86,11 @@ def fields(tail: bytes) -> dict[int, str]:
         if position <= len(tail):
             found[tag] = tail[position - length : position].decode(errors="replace")
     return found
+
+
+def only_field(tail: bytes) -> str:
+    """The name in an op mark or a Python name. Its tag is 1, or 2 up to torch_npu 6.0.rc3."""
+    return next(iter(fields(tail).values()), "")
 
 
 def _columns(records: Array) -> Frame:

@@ -87,11 +87,36 @@ def test_layouts_of_older_releases(flags, memory, tmp_path):
     FrameworkWriter().write(folder, 0, anchor_ticks=TICKS, anchor_ns=WALL)
     fixed = struct.pack("<3q4Q", TICKS + 1, TICKS + 9, -1, MAIN, MAIN, MAIN, 0) + flags
     (folder / "FRAMEWORK/torch.op_range").write_bytes(tagged(1, fixed + tagged(3, b"aten::add") + tagged(5, b"4;4")))
-    (folder / "FRAMEWORK/torch.memory_usage").write_bytes(tagged(3, memory + struct.pack("<2Q", MAIN, MAIN)))
+    (folder / "FRAMEWORK/torch.memory_usage").write_bytes(tagged(1, memory + struct.pack("<2Q", MAIN, MAIN)))
+    marks = [(TICKS + 2 + edge, edge, 7, QUEUE if edge > 1 else MAIN, MAIN) for edge in range(4)]
+    marks = [tagged(1, struct.pack("<q4Q", *mark) + tagged(2, b"aclnnAdd")) for mark in marks]
+    (folder / "FRAMEWORK/torch.op_mark").write_bytes(b"".join(marks))
+    calls = [struct.pack("<4QB", TICKS + time, MAIN, MAIN, 5, tag) for time, tag in ((0, 0), (10, 1))]
+    (folder / "FRAMEWORK/torch.python_tracer_func").write_bytes(b"".join(calls))
+    name = tagged(1, struct.pack("<Q", 5) + tagged(2, b"train.py(3): step"))
+    (folder / "FRAMEWORK/torch.python_tracer_hash").write_bytes(name)
     ours = msprof_py.parse(folder).database
-    assert rows(ours, "SELECT name, shape, duration_ns, owner, bytes FROM spans, allocations") == [
-        ("aten::add", "4;4", 80, "aten::add", 512)
+    assert rows(ours, "SELECT name, shape, duration_ns FROM spans ORDER BY start_ns") == [
+        ("train.py(3): step", None, 100),
+        ("aten::add", "4;4", 80),
+        ("Enqueue", None, 10),
+        ("Dequeue@aclnnAdd", None, 10),
     ]
+    assert rows(ours, "SELECT owner, bytes FROM allocations") == [("aten::add", 512)]
+    assert "damaged_bytes" not in diagnostics(ours)
+
+
+def test_workspace_records_with_no_component_stay_apart_from_the_allocator(tmp_path):
+    FrameworkWriter().write(tmp_path, 0, anchor_ticks=TICKS, anchor_ns=WALL)
+    changes = [(1, TICKS + 1, 512, 9000, 16384, 9000), (2, TICKS + 2, 2048, 2048, 0, 0)]
+    records = [tagged(3, struct.pack("<7q2b2B2Q", *change, 0, 20, 0, 0, 0, MAIN, MAIN)) for change in changes]
+    (tmp_path / "FRAMEWORK/torch.memory_usage").write_bytes(b"".join(records))
+    assert dict(rows(msprof_py.parse(tmp_path).database, "SELECT kind, bytes FROM memory")) == {
+        "allocated": 9000,
+        "reserved": 16384,
+        "workspace allocated": 2048,
+        "workspace reserved": 2048,
+    }
 
 
 def test_reading_goes_on_after_a_run_of_zeros(tmp_path):
