@@ -1,12 +1,14 @@
 import gzip
 import json
 import random
+import statistics
 from collections import defaultdict
 from itertools import combinations
 
 import pytest
 
 import msprof_py
+from msprof_py.answers.replay import critical_path
 from msprof_py.exporters.timeline import cut, device
 from msprof_py.store.schema import common
 from tests.cluster.traces import write_job
@@ -114,6 +116,41 @@ def test_random_overlapping_work_gets_lanes_and_parses_back(tmp_path, monkeypatc
         assert rows(again, sql) == rows(source, sql), sql
 
 
+def test_the_critical_path_of_each_step_is_marked(tmp_path):
+    write_job(tmp_path, slow_rank=2)
+    events = exported(tmp_path, tmp_path / "t.json")
+    [job] = critical_path(tmp_path).jobs
+    names = {event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"}
+    by_step, by_rank = defaultdict(float), defaultdict(float)
+    for part in of(events, "critical_path"):
+        by_step[part["args"]["step"]] += 1000 * part["dur"]
+        by_rank[names[part["pid"]]] += part["dur"] * (part["args"]["kind"] == "compute")
+    assert sorted(by_step) == job.replayed_steps
+    assert statistics.median(by_step.values()) == pytest.approx(job.step_ns, rel=0.02)
+    assert by_rank["Rank 2: Device 0"] > 0.8 * sum(by_rank.values())
+
+
+def test_the_lanes_agree_with_the_database_when_the_host_communicates_beside_a_gpu(tmp_path):
+    def event(cat, name, tid, ts, dur, **args):
+        return {"ph": "X", "cat": cat, "name": name, "pid": 1, "tid": tid, "ts": ts, "dur": dur, "args": args}
+
+    trace = [
+        event("cpu_op", "aten::mm", 1, 0, 400),
+        event("cuda_runtime", "cudaLaunchKernel", 1, 10, 5, correlation=1),
+        event("kernel", "gemm", 7, 20, 100, device=0, stream=7, correlation=1),
+        event("user_annotation", "gloo:all_reduce", 2, 200, 500),
+    ]
+    (tmp_path / "gpu.json").write_text(json.dumps({"traceEvents": trace}))
+    source = msprof_py.parse(tmp_path / "gpu.json", workers=1).database
+    lanes = defaultdict(float)
+    for part in of(exported(source, tmp_path / "t.json"), "overlap"):
+        lanes[part["name"]] += 1000 * part["dur"]
+    figures = "sum(compute_ns), sum(communication_ns), sum(exposed_communication_ns), sum(free_ns)"
+    drawn = tuple(lanes[name] for name in ("Computing", "Communication", "Communication(Not Overlapped)", "Free"))
+    assert [drawn] == rows(source, f"SELECT {figures} FROM run_breakdown")
+    assert drawn[1] == 500_000
+
+
 def test_a_chain_of_overlaps_takes_two_lanes(tmp_path):
     chain = [(10 * index, 10 * index + 12) for index in range(50)]
     source = planted_database(tmp_path / "run.db", lambda out: plant_tasks(out, "compute", chain))
@@ -154,7 +191,7 @@ def test_a_choice_of_nothing_is_refused(database, tmp_path, options, message):
 
 def test_a_failure_leaves_the_old_file(database, tmp_path, monkeypatch):
     (tmp_path / "t.json").write_text("old")
-    monkeypatch.setattr(device.Device, "write_tasks", lambda self: 1 / 0)
+    monkeypatch.setattr(device.DeviceWriter, "write_tasks", lambda self: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         msprof_py.export(database, "timeline", tmp_path / "t.json")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -1,53 +1,43 @@
 """Chrome trace JSON, for Perfetto. `parsers.chrome.dialects.own` reads it back."""
 
 import gzip
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
-from sqlalchemy import RowMapping
-
 from msprof_py import __version__
-from msprof_py.analysis.members import Member, members
-from msprof_py.analysis.project_summary import check_steps_exist
-from msprof_py.analysis.results import open_result
+from msprof_py.arrays import Frame
 from msprof_py.errors import UsageError
-from msprof_py.exporters.options import ExportOptions
 from msprof_py.exporters.timeline.counters import write_counters
-from msprof_py.exporters.timeline.cut import FOREVER, Cut, parse_window
-from msprof_py.exporters.timeline.device import Device
+from msprof_py.exporters.timeline.cut import Cut
+from msprof_py.exporters.timeline.device import DeviceWriter
 from msprof_py.exporters.timeline.events import EventFile, compact
 from msprof_py.exporters.timeline.host import Host
+from msprof_py.exporters.timeline.path import critical_paths, write_path
 from msprof_py.files import replacing
-from msprof_py.ranks import RankList
-from msprof_py.selection import StepRange, condition
+from msprof_py.results import Device, Rank, Result
+from msprof_py.selection import FOREVER, StepRange, condition
 from msprof_py.store.schema.common import HOST_DEVICE
 from msprof_py.store.view_model import DatabaseView
-from msprof_py.units import duration
-
-_INTERVALS = ("span_records", "task_records", "communication_ops", "steps", "host_steps")
-_EXTENTS = " UNION ALL ".join(
-    [f"SELECT min(start_ns) AS first, max(end_ns) AS last FROM {table}" for table in _INTERVALS]
-    + [f"SELECT min(time_ns), max(time_ns) FROM {table}" for table in ("memory", "counter_samples")]
-)
 
 
-def export(database: Path, output: Path, options: ExportOptions) -> list[Path]:
-    low, high = parse_window(options.window)
-    chosen = _of_ranks(database, options.ranks)
-    origin, last = _extent(chosen)
-    if low > last - origin:
-        raise UsageError(f"{database}: lasts {duration(last - origin)}, so nothing lies in {options.window}.")
-    cut = Cut(origin, origin + low, min(origin + high, FOREVER))
-    if options.steps:
-        chosen = _with_steps(database, chosen, options.steps, cut)
+def export_result(result: Result, output: Path) -> list[Path]:
+    origin = min(job.extent.start_ns for job in {rank.job for rank in result.ranks})
+    ranks = [rank for rank in result.ranks if _has_chosen_steps(rank)]
+    if not ranks:
+        raise UsageError(f"{result.database}: nothing lies in {result.selection}.")
+    paths = {job: critical_paths(job) for job in {rank.job for rank in ranks}}
+    by_database = defaultdict(list)
+    for rank in ranks:
+        by_database[rank.database].append(rank)
     with replacing(output) as draft, _opened(draft, output.name.lower().endswith(".gz")) as file:
-        file.write(f'{compact(_header(chosen, origin)).removesuffix("}")},"traceEvents":[\n'.encode())
+        file.write(f'{compact(_header(ranks, origin)).removesuffix("}")},"traceEvents":[\n'.encode())
         out = EventFile(file)
-        for member in chosen:
-            with open_result(member.database) as view:
-                _write_member(view, out, member, cut, options.steps)
+        for housemates in by_database.values():
+            job = housemates[0].job
+            _write_project(out, housemates, Cut(origin, *(job.window or (origin, FOREVER))), paths[job])
         file.write(b"\n]}\n")
     return [output]
 
@@ -62,71 +52,67 @@ def _opened(path: Path, compressed: bool) -> Iterator[IO[bytes]]:
             yield file
 
 
-def _of_ranks(database: Path, ranks: str | None) -> list[Member]:
-    everyone, wanted = members(database), RankList.parse(ranks)
-    chosen = [member for member in everyone if wanted is None or member.rank_id in wanted]
-    if not chosen:
-        known = RankList.of(member.rank_id for member in everyone if member.rank_id is not None)
-        raise UsageError(f"{database}: has no rank in {wanted}. Its ranks: {str(known) or 'none is named'}.")
-    return chosen
+def _has_chosen_steps(rank: Rank) -> bool:
+    steps, cut = rank.job.selection.steps, Cut(0, *(rank.job.window or (-FOREVER, FOREVER)))
+    return steps is None or bool(rank.query(f"SELECT 1 FROM steps s WHERE {condition(steps)} AND {cut.holds('s')}"))
 
 
-def _with_steps(database: Path, chosen: list[Member], steps: StepRange, cut: Cut) -> list[Member]:
-    """A rank that has none of the steps within the window is left out."""
-    sql = f"SELECT 1 FROM steps s WHERE {condition(steps)} AND {cut.holds('s')} LIMIT 1"
-    if kept := [member for member in chosen if _query(member, sql)]:
-        return kept
-    with open_result(database) as view:
-        check_steps_exist(view, database, steps)
-    raise UsageError(f"{database}: nothing lies in both steps {steps} and the chosen window or ranks.")
+def _stated_id(rank: Rank) -> int | None:
+    """None for a lone rank that nothing numbers, so that it stays unnumbered when it is read back."""
+    return None if rank.row["rank_source"] == "default" and len(rank.job.all_ranks) == 1 else rank.rank_id
 
 
-def _query(member: Member, sql: str) -> list[RowMapping]:
-    with open_result(member.database) as view:
-        return view.query(sql)
-
-
-def _extent(chosen: list[Member]) -> tuple[int, int]:
-    rows = (row for member in chosen for row in _query(member, _EXTENTS))
-    times = [row[edge] for row in rows for edge in ("first", "last") if row[edge] is not None]
-    return min(times, default=0), max(times, default=0)
-
-
-def _header(chosen: list[Member], origin: int) -> dict[str, Any]:
+def _header(ranks: list[Rank], origin: int) -> dict[str, Any]:
     """The first key marks the file as ours. The others are Kineto's."""
     header = {"msprof_py": {"version": __version__}, "baseTimeNanoseconds": origin, "displayTimeUnit": "ns"}
-    if len(chosen) > 1:
+    if len(ranks) > 1:
         return header
-    [row] = _query(chosen[0], "SELECT max(hostname) AS hostname, max(world_size) AS world_size FROM capture")
-    job = {"rank": chosen[0].rank_id, "world_size": row["world_size"]}
+    [row] = ranks[0].query("SELECT max(hostname) AS hostname, max(world_size) AS world_size FROM capture")
+    job = {"rank": _stated_id(ranks[0]), "world_size": row["world_size"]}
     return header | {"host_name": row["hostname"], "distributedInfo": job}
 
 
-def _write_member(view: DatabaseView, out: EventFile, member: Member, cut: Cut, steps: StepRange | None) -> None:
-    prefix = f"{member.label}: " if member.label else ""
-    host = Host(view, out, out.process(f"{prefix}Host"), _host_cut(view, cut, steps))
+def _prefix(ranks: list[Rank]) -> str:
+    """What tells these ranks from the others of the result."""
+    job, numbers = ranks[0].job, ", ".join(str(rank.rank_id) for rank in ranks)
+    if len(job.result.jobs) > 1:
+        return f"{job.name}, rank {numbers}: "
+    return f"Rank {numbers}: " if len(ranks) < len(job.all_ranks) else ""
+
+
+def _write_project(out: EventFile, ranks: list[Rank], cut: Cut, path: Frame | None) -> None:
+    """Ranks that share a database share a host."""
+    view, steps = ranks[0].view, ranks[0].job.selection.steps
+    host = Host(view, out, out.process(f"{_prefix(ranks)}Host"), _host_cut(view, cut, steps))
     host.write_marks(condition(steps))
     host.write_spans()
     write_counters(view, out, host.pid, HOST_DEVICE, host.cut)
-    devices = view.query(
-        "SELECT device_id, (SELECT name FROM devices d WHERE d.device_id = u.device_id) AS name FROM (SELECT device_id "
-        "FROM steps UNION SELECT device_id FROM memory UNION SELECT device_id FROM counter_samples) u"
+    for rank in ranks:
+        for device in _devices(rank):
+            pid, device_id = host.pid, device.device_id
+            if device_id != HOST_DEVICE:
+                title = f"{_prefix([rank])}Device {device_id}{f' ({device.name})' if device.name else ''}"
+                pid = out.process(title, device_id=device_id, rank_id=_stated_id(rank))
+            own_cut = cut if steps is None else _cut_to(view, cut, f"steps WHERE device_id = {device_id}", steps)
+            writer = DeviceWriter(device, out, pid, own_cut, host)
+            writer.write_steps(condition(steps))
+            if path is not None and device_id == rank.device_id:
+                write_path(out, pid, path.take(path.rank == rank.rank_id), cut)
+            writer.write_overlap()
+            writer.write_ops()
+            writer.write_tasks()
+            if device_id != HOST_DEVICE:
+                write_counters(view, out, pid, device_id, own_cut)
+
+
+def _devices(rank: Rank) -> list[Device]:
+    """With those that have only counters."""
+    rows = rank.query(
+        """SELECT device_id, (SELECT name FROM devices d WHERE d.device_id = u.device_id) AS name
+           FROM (SELECT device_id FROM steps UNION SELECT device_id FROM memory
+                 UNION SELECT device_id FROM counter_samples) u WHERE own_device(device_id)"""
     )
-    for device_id, name in ((row["device_id"], row["name"]) for row in devices):
-        if member.device_id not in (None, device_id):
-            continue
-        pid = host.pid
-        if device_id != HOST_DEVICE:
-            title = f"{prefix}Device {device_id}{f' ({name})' if name else ''}"
-            pid = out.process(title, device_id=device_id, rank_id=member.rank_id)
-        own_cut = cut if steps is None else _cut_to(view, cut, f"steps WHERE device_id = {device_id}", steps)
-        device = Device(view, out, pid, device_id, own_cut, host)
-        device.write_steps(condition(steps))
-        device.write_overlap()
-        device.write_ops()
-        device.write_tasks()
-        if device_id != HOST_DEVICE:
-            write_counters(view, out, pid, device_id, own_cut)
+    return [Device(rank, **row) for row in rows]
 
 
 def _cut_to(view: DatabaseView, cut: Cut, source: str, steps: StepRange) -> Cut:

@@ -1,22 +1,16 @@
 """The part of a result that a timeline shows."""
 
-import re
 from collections.abc import Iterator
-from decimal import Decimal
 from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from msprof_py.arrays import Frame, run_starts
-from msprof_py.errors import UsageError
 from msprof_py.store.database import driver
 from msprof_py.store.view_model import DatabaseView
 
-FOREVER = 2**62
 _ROWS_PER_BATCH = 20_000
-_UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
-_TIME = r"\s*(?:(\d+\.?\d*|\.\d+)\s*(ns|us|ms|s)?)?\s*"
 
 
 class Cut(NamedTuple):
@@ -38,19 +32,6 @@ class Cut(NamedTuple):
         """SQL for the columns `start` and `end`: the interval, clipped, on the timeline's clock."""
         start, end = f"max({row}.start_ns, {self.start_ns})", f"min({row}.end_ns, {self.end_ns})"
         return f'{start} - {self.origin_ns} AS start, max({start}, {end}) - {self.origin_ns} AS "end"'
-
-
-def parse_window(window: str | None) -> tuple[int, int]:
-    """Nanoseconds from the timeline's start, from `10ms-25ms`, `10-25ms`, `1.5s-` or `-200us`."""
-    if window is None:
-        return 0, FOREVER
-    found = re.fullmatch(rf"{_TIME}(?:-|:|\.\.){_TIME}", window)
-    if found and (unit := found[4] or found[2]):
-        start = int(Decimal(found[1] or 0) * _UNITS[found[2] or unit])
-        end = min(int(Decimal(found[3]) * _UNITS[unit]), FOREVER) if found[3] else FOREVER
-        if start < end:
-            return start, end
-    raise UsageError(f"{window!r} is not a window of time. Write it as 10ms-25ms or 1.5s-, in ns, us, ms or s.")
 
 
 def batches(view: DatabaseView, sql: str) -> Iterator[tuple[int, Frame]]:

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 
-from msprof_py.analysis.activity import activity
+import numpy as np
+
 from msprof_py.arrays import NULL, Frame, Ints
 from msprof_py.exporters.timeline.cut import Cut, batches
 from msprof_py.exporters.timeline.events import EventFile, Track, slice_template, slice_templates
 from msprof_py.exporters.timeline.host import Host
-from msprof_py.store.view_model import DatabaseView
+from msprof_py.intervals import Intervals, intersect, merge, subtract
+from msprof_py.results import Device
 
-_OVERLAP_LANES = ("Computing", "Communication", "Communication(Not Overlapped)", "Free")
-"""The names of the official timeline, in the order of `Activity`."""
 _SLICES_PER_WRITE = 20_000
 _OP_FACTS = (
     "op_type, group_id, group_name, group_size, group_rank, peer_rank, sequence AS Seq, model_id, data_type, "
@@ -19,9 +19,10 @@ _OP_FACTS = (
 _TASK_FACTS = "category, task_type, op_type, input_shapes, nullif(bounds_run, 1) AS bounds_run"
 
 
-class Device:
-    def __init__(self, view: DatabaseView, out: EventFile, pid: int, device_id: int, cut: Cut, host: Host) -> None:
-        self._view, self._out, self._pid, self._id, self._cut, self._host = view, out, pid, device_id, cut, host
+class DeviceWriter:
+    def __init__(self, device: Device, out: EventFile, pid: int, cut: Cut, host: Host) -> None:
+        self._device, self._view, self._id = device, device.rank.view, device.device_id
+        self._out, self._pid, self._cut, self._host = out, pid, cut, host
 
     def write_steps(self, chosen: str) -> None:
         track = Track(self._out, self._pid, "Steps")
@@ -35,7 +36,15 @@ class Device:
     def write_overlap(self) -> None:
         for run in self._view.query("SELECT start_ns, end_ns FROM run_breakdown WHERE device_id = :id", id=self._id):
             cut = self._cut.within(run["start_ns"], run["end_ns"])
-            for name, lane in zip(_OVERLAP_LANES, activity(self._view, self._id, *cut[1:]), strict=True):
+            window, lanes = merge(Intervals(np.array([cut.start_ns]), np.array([cut.end_ns]))), self._device.lanes()
+            by_official_name = {
+                "Computing": lanes.compute,
+                "Communication": lanes.communication,
+                "Communication(Not Overlapped)": subtract(lanes.communication, lanes.compute),
+                "Free": subtract(window, lanes.busy),
+            }
+            for name, whole in by_official_name.items():
+                lane = intersect(whole, window)
                 track, template = Track(self._out, self._pid, name), slice_template(name, "overlap")
                 for low in range(0, len(lane.start), _SLICES_PER_WRITE):
                     start, end = (edge[low : low + _SLICES_PER_WRITE] - cut.origin_ns for edge in lane)
