@@ -1,0 +1,140 @@
+"""The FLOPs and bytes of CANN's operators, whose inputs and outputs are recorded but whose arguments are not."""
+
+import math
+from functools import cache, partial
+
+import numpy as np
+
+from msprof_py.arrays import Frame
+from msprof_py.calculators.efficiency import formulas
+from msprof_py.calculators.efficiency.formulas import Call, Cost, Operator, bytes_of, every_tensor
+from msprof_py.calculators.efficiency.tensors import Shapes, Tensor, alike, tensors_of
+from msprof_py.store.schema.ascend import TENSOR_COLUMNS
+
+COLUMNS = ("name", "op_type", *TENSOR_COLUMNS)
+_STATISTICS_WIDTH = 8
+"""Attention keeps its softmax statistics as B, N, S, 8, whatever the layout of its inputs."""
+
+
+def product(call: Call, has_bias: bool = False) -> Cost:
+    """Transposes are not recorded, but each element of A meets each column of the output either way."""
+    (a, b, *rest), out = call.inputs, call.outputs[0]
+    flops = 2 * a.size * out.shape[-1] * np.maximum(np.minimum(b.batch, out.batch) / a.batch, 1)
+    return every_tensor(call)._replace(flops=flops + (out.size if has_bias and rest and rest[0].stored else 0))
+
+
+def gathered_product(call: Call) -> Cost:
+    """A is this rank's share of the rows, and the output has all of them."""
+    return every_tensor(call)._replace(flops=2 * call.outputs[0].size * call.inputs[0].shape[-1])
+
+
+def grouped_product(call: Call) -> Cost:
+    """Which rows belong to a group is in a tensor, so some may be padding that is never multiplied."""
+    pairs = list(zip(call.inputs, call.outputs, strict=False))
+    a, out = pairs[0]
+    has_every_row = (len(out.shape) > len(a.shape)) | (a.shape[0] == out.shape[0]) | (a.shape[-1] == out.shape[0])
+    flops = np.where(has_every_row, sum(2 * a.size * out.shape[-1] for a, out in pairs), np.nan)
+    return every_tensor(call)._replace(flops=flops, certainty=formulas.AT_MOST)
+
+
+def attention(call: Call, is_backward: bool) -> Cost:
+    query, key, value, *rest = call.inputs
+    moved = formulas.attention_bytes(query, key, value, is_backward)
+    candidates = [tensor for tensor in (rest[1:] if is_backward else call.outputs) if tensor.data_type == "fp32"]
+    statistics = next((t.shape for t in candidates if len(t.shape) == 4 and t.shape[3][0] == _STATISTICS_WIDTH), None)
+    if statistics is None:  # the TND layout, whose sequence lengths are an argument
+        return Cost(bytes=moved)
+    batch, heads, queries, _ = statistics
+    if len(key.shape) == 3:  # BSH or SBH
+        keys = key.shape[0] * key.shape[1] / batch
+    else:
+        keys = np.where((query.shape[1] == heads) & (query.shape[2] == queries), key.shape[2], key.shape[1])
+    is_masked = any(len(tensor.shape) > 1 and tensor.data_type in ("bool", "int8") for tensor in rest)
+    certainty = is_masked * np.where(queries == keys, formulas.FULL_OR_CAUSAL, formulas.UNDER_A_MASK)
+    return Cost(formulas.attention_flops(query, key, value, keys, is_backward), moved, certainty=certainty)
+
+
+def convolution(call: Call, weights: int, result: int) -> Cost:
+    """The positions, among inputs and outputs, of the filter and of the forward pass's output or its gradient."""
+    tensors = (*call.inputs, *call.outputs)
+    cost = every_tensor(call)._replace(data_type=tensors[result].data_type)
+    return cost._replace(flops=2 * tensors[result].size * _taps(tensors[weights]))
+
+
+def _taps(weights: Tensor) -> object:
+    """How many values of a filter go into one output value, with the padding of FRACTAL_Z."""
+    if "FRACTAL_Z" in weights.layout or "FRAC_Z" in weights.layout:
+        return weights.shape[0] * weights.shape[-1]
+    return math.prod(weights.shape[:-1] if weights.layout.rstrip("_").endswith("CN") else weights.shape[1:])
+
+
+def update_in_place(call: Call, tensors: int) -> Cost:
+    """An optimizer rewrites its first inputs, and does not always list them as outputs."""
+    return Cost(bytes=bytes_of(call.inputs) + bytes_of(call.inputs[:tensors]))
+
+
+_ELEMENTWISE = (
+    "Abs|Add|AddN|Adds|AddV2|Addcdiv|Addcmul|Axpy|AxpyV2|BiasAdd|ClipByValue(V2)?|Cos|Div|DropOutDoMask(V3)?|Equal|Erf|"
+    "Exp|Foreach(?!Norm).*|(Fast)?Gelu(V2)?(Grad)?(V2)?|GeGlu.*|Greater(Equal)?|(Leaky)?Relu(V2|6)?(Grad)?|Lerp|Less(Equal)?|"
+    "Log|Logical(And|Not|Or)|MaskedFill|Maximum|Minimum|Muls?|Neg|NotEqual|Pows?|RealDiv|Reciprocal|Rotary.*|Rsqrt|"
+    "Select(V2)?|Sigmoid(Grad)?|Silu(Grad)?|Sin|Sqrt|Square|Sub|SwiGlu(Grad)?|Swish(Grad)?|Tanh(Grad)?"
+)
+OPERATORS = (
+    Operator(r"(Batch)?MatMul(V\d)?", "matmul", partial(product, has_bias=True)),
+    Operator(r"Gemm(V\d)?|(Weight)?QuantBatchMat[mM]ul(V\d)?", "matmul", product),
+    Operator(r"GroupedMatmul(V\d|Add)?", "matmul", grouped_product),
+    Operator(r"Matmul(AllReduce|ReduceScatter)(V\d)?", "matmul_collective", product),
+    Operator(r"AllGatherMatmul(V\d)?", "matmul_collective", gathered_product),
+    Operator(r"(?i).*all(to|gather|reduce).*matmul.*|.*matmul.*all(to|gather|reduce).*", "matmul_collective"),
+    Operator(r"FlashAttentionScore", "attention", partial(attention, is_backward=False)),
+    Operator(r"FlashAttentionScoreGrad", "attention", partial(attention, is_backward=True)),
+    Operator(r"Conv[23]D(V2)?", "convolution", partial(convolution, weights=1, result=-1)),
+    Operator(r"Conv[23]DBackpropInput(V2)?", "convolution", partial(convolution, weights=1, result=2)),
+    Operator(r"Conv[23]DBackpropFilter(V\d)?", "convolution", partial(convolution, weights=-1, result=-2)),
+    Operator(r"TransData|Cast|Transpose(D)?", "conversion", every_tensor),
+    Operator(r"TensorMove|Concat(V2)?D?|Pack|Split(V)?D?|Pad(V\d)?D?|BroadcastTo|Tile", "copy", every_tensor),
+    Operator(
+        r"(Strided)?Slice(V\d|D)?|Gather(V\d|Elements|Nd)?|Index|AsStrided",
+        "copy",
+        lambda call: Cost(bytes=2 * bytes_of(call.outputs)),
+    ),
+    Operator(r"(Zeros|Ones)Like|Fill(s|D)?|MemSet", "copy", lambda call: Cost(bytes=bytes_of(call.outputs))),
+    Operator(r"ApplyAdam.*", "elementwise", partial(update_in_place, tensors=3)),
+    Operator(_ELEMENTWISE, "elementwise", every_tensor),
+    Operator(r"Reduce\w+|LpNorm.*|Arg(Max|Min).*|ForeachNorm", "reduction", every_tensor),
+    Operator(r".*(Layer|Rms|Batch|Group)Norm.*|BN(Training|Infer).*|.*Softmax.*", "norm", every_tensor),
+    # These touch only a part of their inputs.
+    Operator(r".*(Scatter|Cache|IndexPut|Embedding|ViewCopy).*", "other"),
+    # From here on, a name is all that there is to go by. That serves for GPU kernels inside a graph too.
+    Operator(r".*(elementwise_kernel|triton_poi_).*", "elementwise"),
+    Operator(r".*(reduce_kernel|triton_(red|per)_).*", "reduction"),
+    Operator(r"(?i).*(attention|attn|fmha|flash_?(fwd|bwd)).*", "attention"),
+    Operator(r"(?i).*(conv\dd|fprop|dgrad|wgrad|convolve).*", "convolution"),
+    Operator(r"(?i).*(matmul|gemm|gemv|nvjet|cijk_).*", "matmul"),
+    Operator(r"(?i).*(rms_?norm|layer_?norm|softmax).*", "norm"),
+    Operator(r"(?s).*", "other", every_tensor),
+)
+"""The first entry that matches an operator's type applies."""
+
+
+@cache
+def operator_named(name: str) -> Operator:
+    return formulas.look_up(OPERATORS, name[:500])
+
+
+def type_of(name: str, op_type: str | None) -> str:
+    """Level 0 records no type, but names such as `aclnnDiv_RealDivAiCore_RealDiv` end in it."""
+    return op_type or (name.rpartition("_")[2] if name.startswith("aclnn") else name)
+
+
+def kernel_costs(operators: Frame) -> Frame:
+    """The cost of one run of each row of `operators`, which has the COLUMNS."""
+    costs = formulas.no_costs(operators.length)
+    inputs, outputs = Shapes(operators.input_shapes.tolist()), Shapes(operators.output_shapes.tolist())
+    names = np.where(operators.op_type.astype(bool), None, operators.name)
+    texts = (operators[f"{side}_{what}"].tolist() for side in ("input", "output") for what in ("data_types", "formats"))
+    for key, rows in alike(names.tolist(), operators.op_type.tolist(), *texts, inputs.outlines, outputs.outlines):
+        lists = [(text or "").split(";") for text in key[2:6]]
+        call = Call(tensors_of(inputs.columns(rows), *lists[:2]), tensors_of(outputs.columns(rows), *lists[2:]))
+        formulas.fill(costs, rows, operator_named(type_of(*key[:2])), call)
+    return costs

@@ -1,0 +1,214 @@
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import numpy as np
+
+from msprof_py.arrays import NULL, Array, Frame, Mask, encode, find, group_by, pick
+from msprof_py.calculators.ascend.pmu_metrics import divide
+from msprof_py.calculators.common.work import WORK_TABLES, step_of, work_by_device
+from msprof_py.calculators.efficiency import ascend_operators, calls, counters, formulas, peaks
+from msprof_py.calculators.efficiency.torch_operators import call_costs
+from msprof_py.stages import Calculator
+from msprof_py.store.schema import analysed, common, efficiency, resources, traces
+from msprof_py.store.view_model import ViewModel
+from msprof_py.store.writer import Writer
+
+CORE_OF_TASK_TYPE = {
+    **dict.fromkeys(("AI_CORE", "MIX_AIC", "KERNEL_AICORE", "KERNEL_MIX_AIC"), "cube"),
+    **dict.fromkeys(("AI_VECTOR_CORE", "MIX_AIV", "KERNEL_AIVEC", "KERNEL_MIX_AIV", "AIV_SQE"), "vector"),
+    **dict.fromkeys(("AI_CPU", "KERNEL_AICPU"), "ai_cpu"),
+}
+_BASES = np.array([None, "shapes", "causal", "mark", "counter"], object)
+_TF32_KERNEL = re.compile(r"tf32|xf32|tensorop_s1688(gemm|fprop|dgrad|wgrad)(?!_b?f16)|_S_MX_")
+_IDLE_CUBE = 0.001
+_SLACK = 1.02
+"""The vendor's files round ratios to three digits."""
+
+
+class Efficiency(Calculator):
+    """Counts FLOPs and bytes for each distinct shape, says what bounds it, and finds each device's peaks."""
+
+    reads = (
+        *(*WORK_TABLES, *calls.TABLES, *counters.TABLES, analysed.steps, common.devices),
+        *(traces.device_properties, resources.counter_kinds, resources.counter_samples, efficiency.given_peaks),
+    )
+    writes = (efficiency.work_records, efficiency.work_classes, efficiency.device_limits, efficiency.device_peaks)
+
+    def calculate(self, view: ViewModel, out: Writer) -> None:
+        for device_id, work in _work_by_device(view):
+            limits = _limits(view, device_id, work)
+            _settle_fp32(work, limits)
+            _settle_flops(work)
+            for given in view.columns(efficiency.given_peaks).rows():
+                values = (None if np.isnan(value) else value for value in (given.tflops, given.bandwidth_gbps))
+                limits = limits.overridden(next(values), next(values), flops_by_type(work))
+            _report(work, limits, out)
+            _write(device_id, work, limits, out)
+
+
+def flops_by_type(work: Frame) -> dict[str, float]:
+    counted = work.only("data_type", "flops").take(work.flops > 0)
+    types = group_by(encode(counted.data_type))
+    totals = zip(counted.data_type[types.first], types.sum(counted.flops).tolist(), strict=True)
+    return {name: total for name, total in totals if name}
+
+
+def _work_by_device(view: ViewModel) -> Iterator[tuple[int, Frame]]:
+    """A row for each step and operator. A kernel with no shapes of its own counts towards the call that has them."""
+    operators = view.columns(common.operators, "id", "task_type", "block_num", "hf32", *ascend_operators.COLUMNS)
+    kernels, all_steps = ascend_operators.kernel_costs(operators), view.columns(analysed.steps)
+    is_shaped = operators.input_shapes.astype(bool) | operators.output_shapes.astype(bool)
+    operators["core"] = np.array([CORE_OF_TASK_TYPE.get(name) for name in operators.task_type.tolist()], object)
+    ids = view.columns(common.task_records, "id", "device_id")
+    for device in work_by_device(view):
+        is_compute = device.is_of("compute")
+        if device.device_id == common.HOST_DEVICE or not is_compute.any():
+            continue
+        tasks = Frame(device.tasks, id=ids.id[ids.device_id == device.device_id]).take(is_compute)
+        steps = all_steps.take(all_steps.device_id == device.device_id)
+        tasks.update(step_id=pick(steps.id, step_of(steps, tasks)), duration_ns=tasks.end_ns - tasks.start_ns)
+        operator = find(operators.id, tasks.operator_id)
+        # Where Ascend describes its kernels, the few without shapes only clear memory or draw random numbers.
+        call = calls.calling_operators(view, np.where(is_shaped[operator].any(), NULL, tasks.span_id))
+        kinds = _kinds(view, call.kind_id)
+        kind = np.where(pick(kinds.shape.astype(bool), find(kinds.id, call.kind_id), False), find(kinds.id, call.kind_id), NULL)
+        costs = Frame.concatenate([Frame(kernels), call_costs(kinds)])
+        cost = np.where(kind == NULL, operator, operators.length + kind)
+        is_exact = (costs.flops > 0) & (costs.certainty == formulas.EXACT)
+        marked = calls.marked_flops(view, tasks, is_exact[cost])
+
+        groups = group_by(tasks.step_id, cost, marked > 0)
+        is_first = kind == NULL
+        is_first[~is_first] = _is_first(call.id[~is_first])
+        count, first = groups.sum(is_first.astype(np.int64)), groups.first
+        longest = first.copy()
+        is_longest = tasks.duration_ns == groups.max(tasks.duration_ns)[groups.of_row]
+        longest[groups.of_row[is_longest]] = operator[is_longest]
+        work = costs.take(cost[first])
+        work.update(
+            counters.add_up(view, tasks.id, tasks.duration_ns, groups.of_row, len(first)),
+            step_id=tasks.step_id[first],
+            operator_id=np.where(kind == NULL, tasks.operator_id, NULL)[first],
+            kind_id=pick(kinds.id, kind[first]),
+            count=count,
+            runs=groups.sizes(),
+            total_ns=groups.sum(tasks.duration_ns),
+            flops=work.flops * count,
+            bytes=work.bytes * count,
+            marked=groups.sum(marked),
+            kernel=operators.name[longest],
+            core=operators.core[longest],
+            blocks=operators.block_num[longest],
+            hf32=operators.hf32[longest],
+        )
+        yield device.device_id, work
+
+
+def _kinds(view: ViewModel, kind_ids: Array) -> Frame:
+    is_used = np.isin(view.column(common.span_kinds, "id"), kind_ids[kind_ids != NULL])
+    return view.columns(common.span_kinds, "id", "name", "shape", "attributes", mask=is_used)
+
+
+def _is_first(keys: Array) -> Mask:
+    is_first = np.zeros(len(keys), bool)
+    is_first[group_by(keys).first] = True
+    return is_first
+
+
+def _limits(view: ViewModel, device_id: int, work: Frame) -> peaks.Limits:
+    device = next((row for row in view.columns(common.devices).rows() if row.device_id == device_id), None)
+    if work.core.astype(bool).any() or (device and (device.name or "").startswith("Ascend")):
+        kinds = view.columns(resources.counter_kinds)
+        frequency = kinds.id[(kinds.component == "AI Core") & (kinds.name == "freq")]
+        samples = view.columns(resources.counter_samples, "device_id", "kind_id", "value")
+        mhz = samples.value[(samples.device_id == device_id) & np.isin(samples.kind_id, frequency)]
+        return peaks.ascend_limits(device, work, float(np.fmax.reduce(mhz, initial=0)))
+    properties = (row for row in view.columns(traces.device_properties).rows() if row.device_id == device_id)
+    return peaks.gpu_limits(device.name if device else None, next(properties, None))
+
+
+def _settle_fp32(work: Frame, limits: peaks.Limits) -> None:
+    """Tensors of fp32 may be multiplied with fewer bits, as HF32 or TF32, which has a peak of its own."""
+    rows = np.flatnonzero((work.data_type == "fp32") & np.isin(work.kind, efficiency.MATRIX_KINDS))
+    own = work.only("flops", "total_ns", "kind", "hf32", "mac_cycles", "kernel").take(rows)
+    is_reduced = own.flops > limits.tflops.get("fp32", np.inf) * 1000 * own.total_ns
+    if limits.vendor == "ascend":
+        is_reduced |= own.flops > own.mac_cycles * peaks.FLOPS_PER_CYCLE["fp32"] * _SLACK
+        # Without the flag or the counters, go by torch_npu's defaults.
+        is_reduced |= (own.hf32 == 1) | ((own.hf32 == NULL) & np.isnan(own.mac_cycles) & (own.kind == "convolution"))
+    else:
+        is_reduced |= np.array([_TF32_KERNEL.search(name) is not None for name in own.kernel.tolist()], bool)
+    reduced = "hf32" if limits.vendor == "ascend" else "tf32"
+    if reduced in limits.tflops or not limits.tflops:
+        work.data_type[rows[is_reduced]] = reduced
+
+
+def _settle_flops(work: Frame) -> None:
+    """Where the shapes leave the count open, a mark settles it, or else the cube's counter, or else nothing."""
+    is_cube_busy = work.mac_cycles > _IDLE_CUBE * work.cube_cycles
+    # With no type on record the count is that of fp16. Its share of the peak is right whatever the type was.
+    work.data_type[(is_cube_busy | (work.marked > 0)) & ~work.data_type.astype(bool)] = "fp16"
+    counter = np.where(is_cube_busy, work.mac_cycles, np.nan) * by_type(work.data_type, peaks.FLOPS_PER_CYCLE)
+    flops, certainty, most = work.flops, work.certainty, counter * _SLACK
+    is_settled = (certainty == formulas.EXACT) | (flops <= most) | ((certainty == formulas.AT_MOST) & np.isnan(counter))
+    choices = {
+        "mark": (work.marked > 0, work.marked),
+        "shapes": (is_settled & ~np.isnan(flops), flops),
+        "causal": ((certainty == formulas.FULL_OR_CAUSAL) & (flops / 2 <= most), flops / 2),
+        "counter": (counter > 0, counter),
+    }
+    applies, counts = zip(*choices.values(), strict=True)
+    work["flops"] = np.select(applies, counts, np.nan)
+    work["basis"] = np.select(applies, [_BASES.tolist().index(name) for name in choices], 0)
+
+
+def by_type(data_types: Array, values: dict[str, float] | dict[str, int]) -> Array:
+    return np.array([values.get(name, np.nan) for name in data_types.tolist()], float)
+
+
+def _report(work: Frame, limits: peaks.Limits, out: Writer) -> None:
+    misfits = work.count[work.misfit & np.isnan(work.flops) & np.isin(work.kind, efficiency.MATRIX_KINDS)].sum()
+    message = "These calls lack shapes or arguments that their formula needs, so they have no FLOP count."
+    out.inform("unexpected_shapes", "work_records", misfits, message)
+    message = "The FLOPs of these kernels come from the cube's busy cycles, which include padding."
+    out.inform("flops_from_counters", "work_records", work.count[_BASES[work.basis] == "counter"].sum(), message)
+    counted = work.only("flops", "data_type", "total_ns", "count").take(work.flops > 0)
+    is_too_fast = counted.flops > by_type(counted.data_type, limits.tflops) * 1000 * counted.total_ns
+    message = "By their shapes these calls ran faster than the device's peak, so they have no share of it."
+    out.inform("above_peak", "work_records", counted.count[is_too_fast].sum(), message)
+
+
+def _cores(work: Frame, limits: peaks.Limits) -> Array:
+    """Blocks, up to the cores that there are. Level 0 records no blocks, but cycles over time give the busy cores."""
+    is_vector = (work.core == "vector") & (work.vector_cycles + (work.cube_cycles <= 0) > 0)
+    present = np.where(is_vector, limits.vector_cores, limits.cube_cores)
+    cycles, measured_ns = (np.where(is_vector, work[f"vector_{n}"], work[f"cube_{n}"]) for n in ("cycles", "measured_ns"))
+    busy = np.ceil(np.nan_to_num(divide(cycles, measured_ns * limits.core_mhz / 1000)) - 0.1).astype(np.int64)
+    cores = np.where(work.blocks > 0, work.blocks, busy)
+    cores = np.where(present > 0, np.minimum(cores, present), cores)
+    return np.where((cores > 0) & (work.core != "ai_cpu"), cores, NULL)
+
+
+def _write(device_id: int, work: Frame, limits: peaks.Limits, out: Writer) -> None:
+    pipe, cores = counters.bounding_pipe(work), _cores(work, limits)
+    classes = group_by(*map(encode, (work.kind, work.data_type, work.core)), work.basis, pipe, cores)
+    class_ids = out.write(
+        efficiency.work_classes,
+        **work.only("kind", "data_type", "core").take(classes.first),
+        basis=_BASES[work.basis[classes.first]],
+        pipe=np.array([*counters.PIPES, "none", None], object)[pipe[classes.first]],
+        cores=cores[classes.first],
+    )
+    busiest = np.nan_to_num(np.clip(counters.busiest_working_pipe(work), 0, 1) * 1000, nan=NULL)
+    out.write(
+        efficiency.work_records,
+        device_id=device_id,
+        **work.only("step_id", "operator_id", "kind_id", "count", "total_ns", "flops", "bytes"),
+        class_id=class_ids[classes.of_row],
+        busiest_permille=np.rint(busiest).astype(np.int64),
+    )
+    columns = asdict(limits)
+    tflops = columns.pop("tflops")
+    out.write(efficiency.device_limits, device_id=device_id, **columns)
+    out.write(efficiency.device_peaks, device_id=device_id, data_type=list(tflops), tflops=list(tflops.values()))

@@ -1,0 +1,188 @@
+"""The FLOPs and bytes of PyTorch's operators, whose inputs and arguments are recorded but whose outputs are not."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, partial, reduce
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from msprof_py.arrays import Frame, Ints
+from msprof_py.calculators.efficiency import formulas
+from msprof_py.calculators.efficiency.formulas import Call, Cost, Operator, bytes_of, every_tensor
+from msprof_py.calculators.efficiency.tensors import Shapes, Tensor, alike, tensors_of
+
+
+def product(call: Call, first: int = 0) -> Cost:
+    """`first` is 1 where a bias comes before the matrices. Either of them may be a vector, or be broadcast."""
+    a, b = call.inputs[first : first + 2]
+    depth, columns = a.shape[-1], b.shape[-1] if len(b.shape) > 1 else 1
+    results = np.maximum(a.batch, b.batch) * (a.shape[-2] if len(a.shape) > 1 else 1) * columns
+    bias = call.inputs[:first]
+    moved = bytes_of((*bias, a, b)) + results * max(a.width, 2)  # 8-bit products give wider results
+    return Cost(2 * results * depth + results * len(bias), moved, a.data_type)
+
+
+def linear(call: Call) -> Cost:
+    a, weights, *bias = call.inputs
+    results = a.size / a.shape[-1] * weights.shape[0]
+    flops = 2 * results * a.shape[-1] + results * any(tensor.stored for tensor in bias[:1])
+    return Cost(flops, bytes_of(call.inputs[:3]) + results * a.width)
+
+
+def grouped_product(call: Call) -> Cost:
+    """Each element of A meets the columns of one group of B."""
+    a, b = call.inputs[:2]
+    columns = b.shape[-1] / (a.shape[0] if len(a.shape) > len(b.shape) else 1)
+    return Cost(2 * a.size * columns, bytes_of((a, b)) + a.size / a.shape[-1] * columns * max(a.width, 2))
+
+
+def attention(call: Call, sequence_axis: int, causal_at: int, is_backward: bool) -> Cost:
+    query, key, value = call.inputs[is_backward : is_backward + 3]  # backward takes the gradient first
+    moved = formulas.attention_bytes(query, key, value, is_backward)
+    if len(query.shape) != 4 or len(key.shape) != 4:  # packed sequences, whose lengths are in a tensor
+        return Cost(bytes=moved)
+    queries, keys = query.shape[sequence_axis], key.shape[sequence_axis]
+    seen = keys
+    if _numbers(call.arguments[causal_at])[0]:
+        triangle = np.minimum(queries, keys) ** 2 / 2
+        # PyTorch's own interface, with heads first, aligns the mask at the top left; FlashAttention's, at the bottom.
+        is_only_triangle = (queries <= keys) if sequence_axis == 2 else (queries >= keys)
+        seen = np.where(is_only_triangle, triangle, queries * keys - triangle) / queries
+    return Cost(formulas.attention_flops(query, key, value, seen, is_backward), moved)
+
+
+def convolution(call: Call) -> Cost:
+    data, weights, bias = call.inputs[:3]
+    stride, padding, dilation, transposed, extra, groups = map(_numbers, call.arguments[3:9])
+    results = data.shape[0] * (weights.shape[1] * groups[0] if transposed[0] else weights.shape[0])
+    for axis, (length, taps) in enumerate(zip(data.shape[2:], weights.shape[2:], strict=True)):
+        step, pad, spread, more = (values[axis % len(values)] for values in (stride, padding, dilation, extra))
+        reach = spread * (taps - 1) + 1 - 2 * pad
+        results = results * ((length - 1) * step + reach + more if transposed[0] else (length - reach) // step + 1)
+    flops = _convolution_flops(data.size if transposed[0] else results, weights)
+    return Cost(flops, bytes_of((data, weights, bias)) + results * data.width)
+
+
+def convolution_backward(call: Call) -> Cost:
+    """The gradients of the input and of the filter each cost as much as the forward pass."""
+    gradient, data, weights = call.inputs[:3]
+    passes = sum(_numbers(call.arguments[10])[:2])
+    flops = _convolution_flops(data.size if _numbers(call.arguments[7])[0] else gradient.size, weights)
+    return Cost(passes * flops, passes * bytes_of((gradient, data, weights)))
+
+
+def _convolution_flops(values: Any, weights: Tensor) -> Any:
+    return 2 * values * math.prod(weights.shape[1:])
+
+
+def _numbers(argument: str) -> list[int]:
+    """From `[2, 2]`, `1` or `True`."""
+    return [int(word) for word in re.findall(r"-?\d{1,9}", argument.replace("True", "1").replace("False", "0"))]
+
+
+def elementwise(call: Call) -> Cost:
+    """The result has the shape to which the inputs broadcast."""
+    shaped = [tensor for tensor in call.inputs if tensor.stored]
+    rank = max(len(tensor.shape) for tensor in shaped)
+    size = math.prod(
+        reduce(np.maximum, (tensor.shape[axis] for tensor in shaped if len(tensor.shape) >= -axis))
+        for axis in range(-rank, 0)
+    )
+    return Cost(bytes=bytes_of(shaped) + size * max(tensor.width for tensor in shaped))
+
+
+def like_first(call: Call) -> Cost:
+    return Cost(bytes=bytes_of(call.inputs) + call.inputs[0].bytes)
+
+
+def _attention(forward: str, backward: str, sequence_axis: int, *causal_at: int) -> list[Operator]:
+    return [
+        Operator(name, "attention", partial(attention, sequence_axis=sequence_axis, causal_at=at, is_backward=is_back))
+        for name, at, is_back in zip((forward, backward), causal_at, (False, True), strict=True)
+    ]
+
+
+_SDPA = "aten::_scaled_dot_product_"
+WHOLE_OPERATORS = (
+    Operator(r"aten::(mm|bmm|mv|dot|_int_mm|_scaled_mm)", "matmul", product),
+    Operator(r"aten::(addmm|baddbmm|addmv|_addmm_activation)_?", "matmul", partial(product, first=1)),
+    Operator(r"aten::_(scaled_)?grouped_mm", "matmul", grouped_product),
+    Operator(r"aten::_?convolution", "convolution", convolution),
+    Operator(r"aten::convolution_backward", "convolution", convolution_backward),
+    *_attention(f"{_SDPA}flash_attention", f"{_SDPA}flash_attention_backward", 2, 4, 11),
+    *_attention(f"{_SDPA}efficient_attention", f"{_SDPA}efficient_attention_backward", 2, 6, 11),
+    *_attention(f"{_SDPA}cudnn_attention", f"{_SDPA}cudnn_attention_backward", 2, 6, 14),
+    *_attention("aten::_flash_attention_forward", "aten::_flash_attention_backward", 1, 8, 11),
+    *_attention("aten::_efficient_attention_forward", "aten::_efficient_attention_backward", 1, 9, 14),
+    *_attention("flash_attn::_flash_attn_forward", "flash_attn::_flash_attn_backward", 1, 5, 11),
+)
+"""Every kernel inside the outermost of these counts towards it, so nested operators are counted once."""
+_ELEMENTWISE = (
+    "abs|add|addcdiv|addcmul|clamp(_min|_max)?|cos|div|elu|erf|exp|gelu|hard(swish|tanh|sigmoid)|leaky_relu|lerp|log|"
+    "masked_fill|maximum|minimum|mul|native_dropout|neg|pow|reciprocal|relu|rsqrt|rsub|sigmoid|silu|sin|sqrt|sub|tanh|"
+    "threshold|where"
+)
+OPERATORS = (
+    *WHOLE_OPERATORS,
+    Operator(r"aten::matmul", "matmul", product),
+    Operator(r"aten::linear", "matmul", linear),
+    Operator(
+        r"aten::cudnn_convolution_backward_input",
+        "convolution",
+        lambda call: Cost(_convolution_flops(call.inputs[1].size, call.inputs[2])),
+    ),
+    Operator(rf"aten::({_ELEMENTWISE})(_|_backward)?", "elementwise", elementwise),
+    Operator(r"triton_poi_.*", "elementwise", every_tensor),  # its outputs are among its arguments
+    Operator(r"triton_(red|per)_.*", "reduction", every_tensor),
+    Operator(r"aten::(sum|mean|a?max|a?min|arg(max|min)|all|any|var|linalg_vector_norm)", "reduction", every_tensor),
+    Operator(r"aten::(copy_|fill_|zero_)", "copy", every_tensor),
+    Operator(r"aten::\w*((layer|batch|group|rms)_norm|softmax)(_backward)?(_data)?", "norm", like_first),
+    Operator(r"aten::(cat|index\w*|gather|embedding\w*|scatter\w*)", "copy"),
+    Operator(r"aten::(_foreach_\w+|_fused_(adamw?|sgd)_|eq|ne|[lg][te])", "elementwise"),
+    Operator(r"(?i).*(attention|attn|mha_).*", "attention"),
+    Operator(r"(?i).*(convolution|conv\dd).*", "convolution"),
+    Operator(r"(?i).*(matmul|gemm|_mm\b|triton_tem_).*", "matmul"),
+    Operator(r"(?i).*(rms_?norm|layer_?norm).*", "norm"),
+)
+"""The first entry that matches an operator's name applies."""
+
+
+@cache
+def operator_named(name: str) -> Operator:
+    return formulas.look_up(OPERATORS, name[:500])
+
+
+class Attributes(msgspec.Struct, frozen=True):
+    """Kineto writes lists, and torch_npu text joined by `;`."""
+
+    types: tuple[str, ...] | str = msgspec.field(default=(), name="Input type")
+    arguments: tuple[str, ...] = msgspec.field(default=(), name="Concrete Inputs")
+
+
+def _attributes(text: str | None) -> Attributes:
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(text or "{}", type=Attributes)
+    return Attributes()
+
+
+def calls_of(kinds: Frame) -> Iterator[tuple[str, Ints, Call]]:
+    """Rows of `span_kinds` (name, shape, attributes) that are alike: their name, their positions and their Call."""
+    shapes = Shapes(kinds.shape.tolist())
+    attributes = [_attributes(text) for text in kinds.attributes.tolist()]
+    for (name, known, _), rows in alike(kinds.name.tolist(), attributes, shapes.outlines):
+        types = known.types.split(";") if isinstance(known.types, str) else known.types
+        # A list of tensors has one type for several shapes, which would shift the types of the other arguments.
+        inputs = tensors_of(shapes.columns(rows), () if "TensorList" in types else types)
+        yield name, rows, Call(inputs, arguments=known.arguments)
+
+
+def call_costs(kinds: Frame) -> Frame:
+    """The cost of one call of each row of `span_kinds`."""
+    costs = formulas.no_costs(kinds.length)
+    for name, rows, call in calls_of(kinds):
+        formulas.fill(costs, rows, operator_named(name), call)
+    return costs

@@ -1,0 +1,143 @@
+"""FLOPs and bytes, and the peaks to hold them against."""
+
+from msprof_py.store.declare import Field, fields_of, integer, real, text
+from msprof_py.store.schema.common import PROJECT
+
+MATRIX_KINDS = ("matmul", "attention", "convolution", "matmul_collective")
+"""The kinds of operator whose FLOPs are counted."""
+SHORTEST_KERNEL_NS = 2000
+"""Starting and ending a kernel takes about this long, however little it does."""
+
+given_peaks = PROJECT.table(
+    "given_peaks",
+    "One row, if `parse` was given `--peak-tflops` or `--peak-bandwidth`.",
+    real("tflops", "Peak TFLOPS, for the data type in which most FLOPs are done.", null=True),
+    real("bandwidth_gbps", "Peak memory bandwidth, in gigabytes a second.", null=True),
+)
+device_limits = PROJECT.table(
+    "device_limits",
+    "What each device can do. `device_peaks` has its peak for each data type.",
+    integer("device_id", "The device."),
+    text("vendor", "`ascend`, `nvidia` or `amd`.", null=True),
+    text("source", "Where the peaks come from, in words.", null=True),
+    integer("cube_cores", "Number of AI Cores.", null=True),
+    integer("vector_cores", "Number of vector cores.", null=True),
+    real("core_mhz", "Frequency at which the peaks hold.", null=True),
+    real("bandwidth_gbps", "Peak memory bandwidth, in gigabytes a second.", null=True),
+    real("reachable_gbps", "Bandwidth that a well-made kernel reaches on tensors too large for the cache.", null=True),
+    real("product_reach", "Share of the peak that a large, well-shaped matrix product reaches."),
+    real("attention_reach", "Share of the peak that fused attention reaches."),
+)
+device_peaks = PROJECT.table(
+    "device_peaks",
+    "Dense peaks of the matrix units.",
+    integer("device_id", "The device."),
+    text("data_type", "As in `work_classes`."),
+    real("tflops", "The peak."),
+)
+work_classes = PROJECT.table(
+    "work_classes",
+    "What rows of `work_records` have in common, stored once.",
+    text(
+        "kind",
+        "`matmul`, `attention`, `convolution`, `matmul_collective` (a product fused with communication), "
+        "`elementwise`, `norm`, `reduction`, `copy`, `conversion` (of layout or type) or `other`.",
+    ),
+    text("data_type", "Type that it computes in, such as `bf16`, `fp32`, `tf32`, `hf32` or `int8`.", null=True),
+    text(
+        "basis",
+        "Where the FLOP count comes from: `shapes`, `causal` (shapes, halved because the cube counter shows a causal "
+        "mask), `mark` (an `mfu_flops` range) or `counter` (the cube's busy cycles, an upper bound).",
+        null=True,
+    ),
+    text(
+        "pipe",
+        "The pipe that bounds it, by the counters: `cube`, `vector`, `scalar`, `mte1`, `mte2`, `mte3`, `fixpipe`, "
+        "or `none` if no pipe is busy.",
+        null=True,
+    ),
+    text("core", "The Ascend cores that lead it: `cube`, `vector` or `ai_cpu`.", null=True),
+    integer("cores", "How many of those it uses.", null=True),
+    ids="serial",
+)
+work_records = PROJECT.table(
+    "work_records",
+    "Compute time, FLOPs and bytes by step, operator and shape. Every compute task is in one row.",
+    integer("device_id", "The device."),
+    integer("step_id", "Row of `steps`; NULL for work outside every step.", null=True),
+    integer("operator_id", "Row of `operators`, where the row counts kernels.", null=True),
+    integer("kind_id", "Row of `span_kinds`, where the row counts calls of a framework operator.", null=True),
+    integer("class_id", "Row of `work_classes`."),
+    integer("count", "Number of kernels or calls."),
+    integer("total_ns", "Sum of the kernels' durations."),
+    real("flops", "FLOPs of all the calls.", null=True),
+    real("bytes", "The least that they must move: each tensor once.", null=True),
+    integer("busiest_permille", "How busy the busiest pipe other than the scalar unit is, from 0 to 1000.", null=True),
+)
+
+WORK_ROWS = (
+    "work_records w JOIN work_classes c ON c.id = w.class_id\n"
+    "LEFT JOIN operators o ON o.id = w.operator_id LEFT JOIN span_kinds k ON k.id = w.kind_id"
+)
+NAME, SHAPES = "coalesce(k.name, o.op_type, o.name)", "coalesce(k.shape, o.input_shapes)"
+_PEAK = "LEFT JOIN device_peaks p ON p.device_id = w.device_id AND p.data_type = c.data_type"
+_TOTAL = "sum(w.total_ns)"
+_COMPUTE_NS, _MEMORY_NS = "sum(w.flops) / p.tflops / 1000", "sum(w.bytes) / l.bandwidth_gbps"
+_MFU = "sum(w.flops / p.tflops) / 1000 / s.period_ns"
+
+PROJECT.view(
+    "operator_efficiency",
+    "How close each operator and shape comes to the device's limits.",
+    Field("device_id", "w.device_id", "The device."),
+    Field("name", NAME, "The Ascend operator's type, the framework operator, or else the kernel."),
+    *fields_of(work_classes, "c", "kind"),
+    Field("input_shapes", SHAPES, "Input shapes, as the source writes them."),
+    Field("output_shapes", "o.output_shapes", "Output shapes, which only Ascend records."),
+    *fields_of(work_classes, "c", "data_type"),
+    Field("count", "sum(w.count)", "Number of calls."),
+    Field("total_ns", _TOTAL, "Sum of their kernels' durations."),
+    Field("flops", "CAST(sum(w.flops) AS INTEGER)", "FLOPs of all the calls; NULL where they are not known."),
+    Field("bytes", "CAST(sum(w.bytes) AS INTEGER)", "The least that all the calls must move."),
+    Field("tflops", f"sum(w.flops) / {_TOTAL} / 1000", "FLOPs over time."),
+    Field("bandwidth_gbps", f"sum(w.bytes) / {_TOTAL}", "Bytes over time, in gigabytes a second."),
+    Field(
+        "peak_share",
+        f"CASE WHEN {_COMPUTE_NS} <= {_TOTAL} THEN {_COMPUTE_NS} / {_TOTAL} END",
+        "`tflops` over the peak for the data type. NULL above 1, where the count or the peak must be wrong.",
+    ),
+    Field("bandwidth_share", f"{_MEMORY_NS} / {_TOTAL}", "Share of the peak bandwidth. Cached data can exceed 1."),
+    Field(
+        "bound",
+        f"CASE WHEN c.pipe NOT NULL THEN c.pipe WHEN c.kind IN {MATRIX_KINDS} AND {_COMPUTE_NS} IS NULL THEN NULL "
+        f"WHEN max(ifnull({_COMPUTE_NS}, 0), {_MEMORY_NS}) < {SHORTEST_KERNEL_NS} * sum(w.count) THEN 'latency' "
+        f"WHEN {_COMPUTE_NS} >= {_MEMORY_NS} THEN 'compute' WHEN {_MEMORY_NS} NOT NULL THEN 'memory' END",
+        "`pipe` of `work_classes` where there are counters. Else the roofline's answer: `compute`, `memory`, or "
+        "`latency` for a call too small for either to matter.",
+    ),
+    *fields_of(work_classes, "c", "basis", "core", "cores"),
+    Field("longest_ns", "max(w.total_ns)", "Its time in the step that `bound` and `cores` describe: its longest."),
+    source=f"{WORK_ROWS}\n{_PEAK} LEFT JOIN device_limits l ON l.device_id = w.device_id\n"
+    f"GROUP BY w.device_id, {NAME}, {SHAPES}, o.output_shapes, c.data_type, w.flops IS NULL",
+)
+PROJECT.view(
+    "step_efficiency",
+    "Each step's FLOPs and model FLOPs utilisation.",
+    Field("device_id", "s.device_id", "The device."),
+    Field("model_id", "s.model_id", "The graph."),
+    Field("index_id", "s.index_id", "Number of the step."),
+    Field("period_ns", "s.period_ns", "The step by a stopwatch."),
+    Field("flops", "CAST(sum(w.flops) AS INTEGER)", "FLOPs of its products, attention and convolutions."),
+    Field("tflops", "sum(w.flops) / s.period_ns / 1000", "FLOPs over the period."),
+    Field(
+        "mfu",
+        f"CASE WHEN {_MFU} <= 1 THEN {_MFU} END",
+        "The time that those FLOPs would take at the peak of their data types, over the period.",
+    ),
+    Field(
+        "counted_share",
+        f"total(w.total_ns * (w.flops NOT NULL)) / {_TOTAL}",
+        "Share of the step's kernel time that has a FLOP count.",
+    ),
+    source=f"work_records w JOIN work_classes c ON c.id = w.class_id JOIN steps s ON s.id = w.step_id\n{_PEAK}\n"
+    "GROUP BY s.id",
+)
