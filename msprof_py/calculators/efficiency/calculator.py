@@ -60,19 +60,20 @@ def _work_by_device(view: ViewModel) -> Iterator[tuple[int, Frame]]:
     kernels, all_steps = ascend_operators.kernel_costs(operators), view.columns(analysed.steps)
     is_shaped = operators.input_shapes.astype(bool) | operators.output_shapes.astype(bool)
     operators["core"] = np.array([CORE_OF_TASK_TYPE.get(name) for name in operators.task_type.tolist()], object)
-    ids = view.columns(common.task_records, "id", "device_id")
     for device in work_by_device(view):
         is_compute = device.is_of("compute")
         if device.device_id == common.HOST_DEVICE or not is_compute.any():
             continue
-        tasks = Frame(device.tasks, id=ids.id[ids.device_id == device.device_id]).take(is_compute)
+        tasks = device.tasks.take(is_compute)
         steps = all_steps.take(all_steps.device_id == device.device_id)
         tasks.update(step_id=pick(steps.id, step_of(steps, tasks)), duration_ns=tasks.end_ns - tasks.start_ns)
         operator = find(operators.id, tasks.operator_id)
         # Where Ascend describes its kernels, the few without shapes only clear memory or draw random numbers.
         call = calls.calling_operators(view, np.where(is_shaped[operator].any(), NULL, tasks.span_id))
         kinds = _kinds(view, call.kind_id)
-        kind = np.where(pick(kinds.shape.astype(bool), find(kinds.id, call.kind_id), False), find(kinds.id, call.kind_id), NULL)
+        kind = np.where(
+            pick(kinds.shape.astype(bool), find(kinds.id, call.kind_id), False), find(kinds.id, call.kind_id), NULL
+        )
         costs = Frame.concatenate([Frame(kernels), call_costs(kinds)])
         cost = np.where(kind == NULL, operator, operators.length + kind)
         is_exact = (costs.flops > 0) & (costs.certainty == formulas.EXACT)
@@ -183,7 +184,9 @@ def _cores(work: Frame, limits: peaks.Limits) -> Array:
     """Blocks, up to the cores that there are. Level 0 records no blocks, but cycles over time give the busy cores."""
     is_vector = (work.core == "vector") & (work.vector_cycles + (work.cube_cycles <= 0) > 0)
     present = np.where(is_vector, limits.vector_cores, limits.cube_cores)
-    cycles, measured_ns = (np.where(is_vector, work[f"vector_{n}"], work[f"cube_{n}"]) for n in ("cycles", "measured_ns"))
+    cycles, measured_ns = (
+        np.where(is_vector, work[f"vector_{n}"], work[f"cube_{n}"]) for n in ("cycles", "measured_ns")
+    )
     busy = np.ceil(np.nan_to_num(divide(cycles, measured_ns * limits.core_mhz / 1000)) - 0.1).astype(np.int64)
     cores = np.where(work.blocks > 0, work.blocks, busy)
     cores = np.where(present > 0, np.minimum(cores, present), cores)

@@ -68,9 +68,12 @@ def convolution(call: Call) -> Cost:
 
 
 def convolution_backward(call: Call) -> Cost:
-    """The gradients of the input and of the filter each cost as much as the forward pass."""
+    """The gradients of the input and of the filter each cost as much as the forward pass.
+
+    As is usual for model FLOPs, the input's is counted even in a network's first layer, which does not need it.
+    """
     gradient, data, weights = call.inputs[:3]
-    passes = sum(_numbers(call.arguments[10])[:2])
+    passes = 1 + _numbers(call.arguments[10])[1]
     flops = _convolution_flops(data.size if _numbers(call.arguments[7])[0] else gradient.size, weights)
     return Cost(passes * flops, passes * bytes_of((gradient, data, weights)))
 

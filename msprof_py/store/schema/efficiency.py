@@ -7,6 +7,9 @@ MATRIX_KINDS = ("matmul", "attention", "convolution", "matmul_collective")
 """The kinds of operator whose FLOPs are counted."""
 SHORTEST_KERNEL_NS = 2000
 """Starting and ending a kernel takes about this long, however little it does."""
+SHORT_KERNEL_NS = 10_000
+"""Below this, starting and ending are much of a kernel's time."""
+_NEAR = 0.25
 
 given_peaks = PROJECT.table(
     "given_peaks",
@@ -75,23 +78,26 @@ work_records = PROJECT.table(
     integer("busiest_permille", "How busy the busiest pipe other than the scalar unit is, from 0 to 1000.", null=True),
 )
 
-WORK_ROWS = (
-    "work_records w JOIN work_classes c ON c.id = w.class_id\n"
-    "LEFT JOIN operators o ON o.id = w.operator_id LEFT JOIN span_kinds k ON k.id = w.kind_id"
-)
-NAME, SHAPES = "coalesce(k.name, o.op_type, o.name)", "coalesce(k.shape, o.input_shapes)"
+_NAME, _SHAPES = "coalesce(k.name, o.op_type, o.name)", "coalesce(k.shape, o.input_shapes)"
 _PEAK = "LEFT JOIN device_peaks p ON p.device_id = w.device_id AND p.data_type = c.data_type"
 _TOTAL = "sum(w.total_ns)"
 _COMPUTE_NS, _MEMORY_NS = "sum(w.flops) / p.tflops / 1000", "sum(w.bytes) / l.bandwidth_gbps"
 _MFU = "sum(w.flops / p.tflops) / 1000 / s.period_ns"
+_MAY_MULTIPLY = f"c.kind IN {(*MATRIX_KINDS, 'other')} AND ifnull(c.core, 'cube') = 'cube'"
+_BOUND = f"""CASE WHEN c.pipe NOT NULL THEN c.pipe
+\t\tWHEN c.kind IN {MATRIX_KINDS} AND {_COMPUTE_NS} IS NULL THEN NULL
+\t\tWHEN {_COMPUTE_NS} >= max(ifnull({_MEMORY_NS}, 0), {_NEAR} * {_TOTAL}) THEN 'compute'
+\t\tWHEN {_MEMORY_NS} >= {_NEAR} * {_TOTAL} THEN 'memory'
+\t\tWHEN {_MEMORY_NS} IS NULL THEN NULL
+\t\tWHEN {_TOTAL} < {SHORT_KERNEL_NS} * sum(w.count) THEN 'latency' ELSE 'none' END"""
 
 PROJECT.view(
     "operator_efficiency",
     "How close each operator and shape comes to the device's limits.",
     Field("device_id", "w.device_id", "The device."),
-    Field("name", NAME, "The Ascend operator's type, the framework operator, or else the kernel."),
+    Field("name", _NAME, "The Ascend operator's type, the framework operator, or else the kernel."),
     *fields_of(work_classes, "c", "kind"),
-    Field("input_shapes", SHAPES, "Input shapes, as the source writes them."),
+    Field("input_shapes", _SHAPES, "Input shapes, as the source writes them."),
     Field("output_shapes", "o.output_shapes", "Output shapes, which only Ascend records."),
     *fields_of(work_classes, "c", "data_type"),
     Field("count", "sum(w.count)", "Number of calls."),
@@ -108,16 +114,18 @@ PROJECT.view(
     Field("bandwidth_share", f"{_MEMORY_NS} / {_TOTAL}", "Share of the peak bandwidth. Cached data can exceed 1."),
     Field(
         "bound",
-        f"CASE WHEN c.pipe NOT NULL THEN c.pipe WHEN c.kind IN {MATRIX_KINDS} AND {_COMPUTE_NS} IS NULL THEN NULL "
-        f"WHEN max(ifnull({_COMPUTE_NS}, 0), {_MEMORY_NS}) < {SHORTEST_KERNEL_NS} * sum(w.count) THEN 'latency' "
-        f"WHEN {_COMPUTE_NS} >= {_MEMORY_NS} THEN 'compute' WHEN {_MEMORY_NS} NOT NULL THEN 'memory' END",
-        "`pipe` of `work_classes` where there are counters. Else the roofline's answer: `compute`, `memory`, or "
-        "`latency` for a call too small for either to matter.",
+        _BOUND,
+        "`pipe` of `work_classes` where there are counters. Else `compute` or `memory` if it reaches a quarter of "
+        "that limit, `latency` if a call lasts under 10 us, and otherwise `none`.",
     ),
     *fields_of(work_classes, "c", "basis", "core", "cores"),
     Field("longest_ns", "max(w.total_ns)", "Its time in the step that `bound` and `cores` describe: its longest."),
-    source=f"{WORK_ROWS}\n{_PEAK} LEFT JOIN device_limits l ON l.device_id = w.device_id\n"
-    f"GROUP BY w.device_id, {NAME}, {SHAPES}, o.output_shapes, c.data_type, w.flops IS NULL",
+    Field("busiest_ratio", "sum(w.busiest_permille * 0.001 * w.total_ns) / sum(w.total_ns)", "As `busiest_permille`."),
+    source="work_records w JOIN work_classes c ON c.id = w.class_id\n"
+    "LEFT JOIN operators o ON o.id = w.operator_id LEFT JOIN span_kinds k ON k.id = w.kind_id\n"
+    f"{_PEAK} LEFT JOIN device_limits l ON l.device_id = w.device_id\n"
+    f"GROUP BY w.device_id, {_NAME}, {_SHAPES}, o.output_shapes, c.data_type, c.core, w.flops IS NULL",
+    start_here=True,
 )
 PROJECT.view(
     "step_efficiency",
@@ -137,6 +145,11 @@ PROJECT.view(
         "counted_share",
         f"total(w.total_ns * (w.flops NOT NULL)) / {_TOTAL}",
         "Share of the step's kernel time that has a FLOP count.",
+    ),
+    Field(
+        "unknown_share",
+        f"total(w.total_ns * (w.flops IS NULL AND {_MAY_MULTIPLY})) / {_TOTAL}",
+        "Share that may hold products but has no count. `mfu` is too low by what those do.",
     ),
     source=f"work_records w JOIN work_classes c ON c.id = w.class_id JOIN steps s ON s.id = w.step_id\n{_PEAK}\n"
     "GROUP BY s.id",
