@@ -119,22 +119,22 @@ OPERATORS = (
 
 @cache
 def operator_named(name: str) -> Operator:
-    return formulas.look_up(OPERATORS, name[:500])
+    return formulas.look_up(OPERATORS, type_of(name)[:500])
 
 
-def type_of(name: str, op_type: str | None) -> str:
+def type_of(name: str) -> str:
     """Level 0 records no type, but names such as `aclnnDiv_RealDivAiCore_RealDiv` end in it."""
-    return op_type or (name.rpartition("_")[2] if name.startswith("aclnn") else name)
+    return name.rpartition("_")[2] if name.startswith("aclnn") else name
 
 
 def kernel_costs(operators: Frame) -> Frame:
     """The cost of one run of each row of `operators`, which has the COLUMNS."""
     costs = formulas.no_costs(operators.length)
     inputs, outputs = Shapes(operators.input_shapes.tolist()), Shapes(operators.output_shapes.tolist())
-    names = np.where(operators.op_type.astype(bool), None, operators.name)
+    names = np.where(operators.op_type.astype(bool), operators.op_type, operators.name)
     texts = (operators[f"{side}_{what}"].tolist() for side in ("input", "output") for what in ("data_types", "formats"))
-    for key, rows in alike(names.tolist(), operators.op_type.tolist(), *texts, inputs.outlines, outputs.outlines):
-        lists = [(text or "").split(";") for text in key[2:6]]
+    for key, rows in alike(names.tolist(), *texts, inputs.outlines, outputs.outlines):
+        lists = [(text or "").split(";") for text in key[1:5]]
         call = Call(tensors_of(inputs.columns(rows), *lists[:2]), tensors_of(outputs.columns(rows), *lists[2:]))
-        formulas.fill(costs, rows, operator_named(type_of(*key[:2])), call)
+        formulas.fill(costs, rows, operator_named(key[0]), call)
     return costs

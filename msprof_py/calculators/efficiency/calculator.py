@@ -1,24 +1,18 @@
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import repeat
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Mask, encode, find, group_by, pick
+from msprof_py.arrays import NULL, Array, Frame, encode, group_by
 from msprof_py.calculators.ascend.pmu_metrics import divide
-from msprof_py.calculators.common.work import WORK_TABLES, step_of, work_by_device
-from msprof_py.calculators.efficiency import ascend_operators, calls, counters, formulas, peaks
-from msprof_py.calculators.efficiency.torch_operators import call_costs
+from msprof_py.calculators.efficiency import counters, formulas, kernels, peaks
 from msprof_py.stages import Calculator
-from msprof_py.store.schema import analysed, common, efficiency, resources, traces
+from msprof_py.store.schema import common, efficiency, resources, traces
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
 
-CORE_OF_TASK_TYPE = {
-    **dict.fromkeys(("AI_CORE", "MIX_AIC", "KERNEL_AICORE", "KERNEL_MIX_AIC"), "cube"),
-    **dict.fromkeys(("AI_VECTOR_CORE", "MIX_AIV", "KERNEL_AIVEC", "KERNEL_MIX_AIV", "AIV_SQE"), "vector"),
-    **dict.fromkeys(("AI_CPU", "KERNEL_AICPU"), "ai_cpu"),
-}
 _BASES = np.array([None, "shapes", "causal", "mark", "counter"], object)
 _TF32_KERNEL = re.compile(r"tf32|xf32|tensorop_s1688(gemm|fprop|dgrad|wgrad)(?!_b?f16)|_S_MX_")
 _IDLE_CUBE = 0.001
@@ -30,13 +24,13 @@ class Efficiency(Calculator):
     """Counts FLOPs and bytes for each distinct shape, says what bounds it, and finds each device's peaks."""
 
     reads = (
-        *(*WORK_TABLES, *calls.TABLES, *counters.TABLES, analysed.steps, common.devices),
-        *(traces.device_properties, resources.counter_kinds, resources.counter_samples, efficiency.given_peaks),
+        *(*kernels.TABLES, common.devices, traces.device_properties),
+        *(resources.counter_kinds, resources.counter_samples, efficiency.given_peaks),
     )
     writes = (efficiency.work_records, efficiency.work_classes, efficiency.device_limits, efficiency.device_peaks)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
-        for device_id, work in _work_by_device(view):
+        for device_id, work in kernels.work_by_device(view):
             limits = _limits(view, device_id, work)
             _settle_fp32(work, limits)
             _settle_flops(work)
@@ -52,69 +46,6 @@ def flops_by_type(work: Frame) -> dict[str, float]:
     types = group_by(encode(counted.data_type))
     totals = zip(counted.data_type[types.first], types.sum(counted.flops).tolist(), strict=True)
     return {name: total for name, total in totals if name}
-
-
-def _work_by_device(view: ViewModel) -> Iterator[tuple[int, Frame]]:
-    """A row for each step and operator. A kernel with no shapes of its own counts towards the call that has them."""
-    operators = view.columns(common.operators, "id", "task_type", "block_num", "hf32", *ascend_operators.COLUMNS)
-    kernels, all_steps = ascend_operators.kernel_costs(operators), view.columns(analysed.steps)
-    is_shaped = operators.input_shapes.astype(bool) | operators.output_shapes.astype(bool)
-    operators["core"] = np.array([CORE_OF_TASK_TYPE.get(name) for name in operators.task_type.tolist()], object)
-    for device in work_by_device(view):
-        is_compute = device.is_of("compute")
-        if device.device_id == common.HOST_DEVICE or not is_compute.any():
-            continue
-        tasks = device.tasks.take(is_compute)
-        steps = all_steps.take(all_steps.device_id == device.device_id)
-        tasks.update(step_id=pick(steps.id, step_of(steps, tasks)), duration_ns=tasks.end_ns - tasks.start_ns)
-        operator = find(operators.id, tasks.operator_id)
-        # Where Ascend describes its kernels, the few without shapes only clear memory or draw random numbers.
-        call = calls.calling_operators(view, np.where(is_shaped[operator].any(), NULL, tasks.span_id))
-        kinds = _kinds(view, call.kind_id)
-        kind = np.where(
-            pick(kinds.shape.astype(bool), find(kinds.id, call.kind_id), False), find(kinds.id, call.kind_id), NULL
-        )
-        costs = Frame.concatenate([Frame(kernels), call_costs(kinds)])
-        cost = np.where(kind == NULL, operator, operators.length + kind)
-        is_exact = (costs.flops > 0) & (costs.certainty == formulas.EXACT)
-        marked = calls.marked_flops(view, tasks, is_exact[cost])
-
-        groups = group_by(tasks.step_id, cost, marked > 0)
-        is_first = kind == NULL
-        is_first[~is_first] = _is_first(call.id[~is_first])
-        count, first = groups.sum(is_first.astype(np.int64)), groups.first
-        longest = first.copy()
-        is_longest = tasks.duration_ns == groups.max(tasks.duration_ns)[groups.of_row]
-        longest[groups.of_row[is_longest]] = operator[is_longest]
-        work = costs.take(cost[first])
-        work.update(
-            counters.add_up(view, tasks.id, tasks.duration_ns, groups.of_row, len(first)),
-            step_id=tasks.step_id[first],
-            operator_id=np.where(kind == NULL, tasks.operator_id, NULL)[first],
-            kind_id=pick(kinds.id, kind[first]),
-            count=count,
-            runs=groups.sizes(),
-            total_ns=groups.sum(tasks.duration_ns),
-            flops=work.flops * count,
-            bytes=work.bytes * count,
-            marked=groups.sum(marked),
-            kernel=operators.name[longest],
-            core=operators.core[longest],
-            blocks=operators.block_num[longest],
-            hf32=operators.hf32[longest],
-        )
-        yield device.device_id, work
-
-
-def _kinds(view: ViewModel, kind_ids: Array) -> Frame:
-    is_used = np.isin(view.column(common.span_kinds, "id"), kind_ids[kind_ids != NULL])
-    return view.columns(common.span_kinds, "id", "name", "shape", "attributes", mask=is_used)
-
-
-def _is_first(keys: Array) -> Mask:
-    is_first = np.zeros(len(keys), bool)
-    is_first[group_by(keys).first] = True
-    return is_first
 
 
 def _limits(view: ViewModel, device_id: int, work: Frame) -> peaks.Limits:
@@ -164,8 +95,8 @@ def _settle_flops(work: Frame) -> None:
     work["basis"] = np.select(applies, [_BASES.tolist().index(name) for name in choices], 0)
 
 
-def by_type(data_types: Array, values: dict[str, float] | dict[str, int]) -> Array:
-    return np.array([values.get(name, np.nan) for name in data_types.tolist()], float)
+def by_type(data_types: Array, values: Mapping[str, float]) -> Array:
+    return np.fromiter(map(values.get, data_types.tolist(), repeat(np.nan)), float, len(data_types))
 
 
 def _report(work: Frame, limits: peaks.Limits, out: Writer) -> None:

@@ -4,13 +4,26 @@ import re
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, find, group_by, neighbours, order_by, pick, run_starts
-from msprof_py.calculators.common.work import window_at
+from msprof_py.arrays import (
+    NULL,
+    Array,
+    Frame,
+    Ints,
+    Mask,
+    find,
+    group_by,
+    match,
+    neighbours,
+    order_by,
+    pick,
+    run_starts,
+)
+from msprof_py.calculators.common.work import WORK_TABLES, window_at, work_by_device
 from msprof_py.calculators.efficiency.torch_operators import WHOLE_OPERATORS, operator_named
 from msprof_py.store.schema import analysed, common, framework
 from msprof_py.store.view_model import ViewModel
 
-TABLES = (analysed.span_tree, framework.span_origins)
+TABLES = (*WORK_TABLES, analysed.span_tree, framework.span_origins)
 _MARK = re.compile(r"(\d{1,18})-.*")
 _DEEPEST_OPERATOR = 6
 """How far a kernel's own operator may lie below one that counts it, as `aten::add_` does below `aten::convolution`."""
@@ -19,7 +32,7 @@ _DEEPEST_OPERATOR = 6
 def calling_operators(view: ViewModel, launches: Ints) -> Frame:
     """For each launching span, the `id` and the `kind_id` of the operator that its kernel counts towards."""
     origins = view.columns(framework.span_origins, "id", "operator_span")
-    if not origins.length:
+    if not origins.length or (launches == NULL).all():
         return Frame(id=np.full(len(launches), NULL), kind_id=np.full(len(launches), NULL))
     spans, kinds = view.columns(common.span_records, "id", "kind_id"), view.columns(common.span_kinds, "id", "name")
     own = find(spans.id, pick(origins.operator_span, find(origins.id, launches)))
@@ -41,16 +54,18 @@ def outermost_whole(own: Ints, parent: Ints, names: Array, name_of_span: Ints) -
     return call
 
 
-def marked_flops(view: ViewModel, tasks: Frame, is_counted: Array) -> Array:
+def marked_flops(view: ViewModel, task_ids: Ints, is_counted: Mask) -> Array:
     """The FLOPs that torch_npu's ranges give each task, or NaN.
 
     A range's count goes to its longest kernel alone, and only if no kernel in it has a count from its shapes.
     """
-    flops = np.full(tasks.length, np.nan)
+    flops = np.full(len(task_ids), np.nan)
     kinds = view.columns(common.span_kinds, "id", "name", "kind", "item")
     kinds = kinds.take((kinds.item == "mfu_flops") & (kinds.kind == "mstx"))
     if not kinds.length:
         return flops
+    tasks = Frame.concatenate([Frame(work.tasks) for work in work_by_device(view)])
+    tasks = tasks.take(match([tasks.id], [task_ids]))
     counts = np.array([float(mark[1]) if (mark := _MARK.fullmatch(name)) else np.nan for name in kinds.name])
     kind = find(kinds.id, view.column(common.span_records, "kind_id"))
     ranges = view.columns(common.span_records, "thread_id", "start_ns", "end_ns", mask=kind != NULL)

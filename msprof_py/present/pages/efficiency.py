@@ -35,13 +35,13 @@ def _chapter(answer: Efficiency, job: JobEfficiency) -> Chapter:
 
 def sections(job: JobEfficiency) -> list[Section | None]:
     if job.peaks is None:
-        text = "There are no kernels to measure. If the capture has some, an earlier release parsed it: run `parse`."
+        text = "There are no kernels to measure. For a database of an earlier release, run `parse` again."
         return [section("mfu", "", Text(text))]
     kinds = Table.of(
         {"kind": None, "total": duration, "share": percent, "TFLOPS": _rate, "GB/s": _rate},
         ((row.kind, row.total_ns, row.share, row.tflops, row.bandwidth_gbps) for row in job.kinds),
     )
-    lead = job.utilisation and Text(mfu_sentence(job.utilisation), strong=True)
+    lead = Text(mfu_sentence(job.utilisation), strong=True) if job.utilisation else None
     return [
         section("mfu", "", lead, *map(Text, _about_peaks(job.peaks, job))),
         section("kinds", "Kernel time by kind", kinds),
@@ -66,7 +66,7 @@ def mfu_sentence(used: Utilisation) -> str:
 
 
 def _about_peaks(peaks: Peaks, job: JobEfficiency) -> Iterator[str]:
-    if peaks.tflops:
+    if peaks.tflops and job.utilisation and job.utilisation.tflops:
         rates = ", ".join(f"{_rate(tflops)} TFLOPS in {name}" for name, tflops in peaks.tflops.items())
         yield f"Peak: {rates} ({peaks.source})."
     elif job.utilisation and job.utilisation.tflops:
@@ -106,7 +106,7 @@ def _legend(rows: list[OperatorEfficiency]) -> list[Text]:
         f"Bounds. {bounds}.": bounds,
         "* Its FLOPs come from the cube's busy cycles, an upper bound.": any(row.basis == "counter" for row in rows),
         "`of peak` is of the bandwidth where there are no FLOPs.": any(r.bandwidth_share and not r.flops for r in rows),
-        "`could save` is kernel time, at a rate that the chip really reaches. `advise` says what a step would gain.": any(
+        "`could save` is kernel time, at a rate that the chip really reaches. `advise` gives a step's gain.": any(
             row.saving_ns for row in rows
         ),
     }
