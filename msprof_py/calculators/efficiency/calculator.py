@@ -37,7 +37,6 @@ class Efficiency(Calculator):
             for given in view.columns(efficiency.given_peaks).rows():
                 values = (None if np.isnan(value) else value for value in (given.tflops, given.bandwidth_gbps))
                 limits = limits.overridden(next(values), next(values), flops_by_type(work))
-            _report(work, limits, out)
             _write(device_id, work, limits, out)
 
 
@@ -97,18 +96,6 @@ def _settle_flops(work: Frame) -> None:
 
 def by_type(data_types: Array, values: Mapping[str, float]) -> Array:
     return np.fromiter(map(values.get, data_types.tolist(), repeat(np.nan)), float, len(data_types))
-
-
-def _report(work: Frame, limits: peaks.Limits, out: Writer) -> None:
-    misfits = work.count[work.misfit & np.isnan(work.flops) & np.isin(work.kind, efficiency.MATRIX_KINDS)].sum()
-    message = "These calls lack shapes or arguments that their formula needs, so they have no FLOP count."
-    out.inform("unexpected_shapes", "work_records", misfits, message)
-    message = "The FLOPs of these kernels come from the cube's busy cycles, which include padding."
-    out.inform("flops_from_counters", "work_records", work.count[_BASES[work.basis] == "counter"].sum(), message)
-    counted = work.only("flops", "data_type", "total_ns", "count").take(work.flops > 0)
-    is_too_fast = counted.flops > by_type(counted.data_type, limits.tflops) * 1000 * counted.total_ns
-    message = "By their shapes these calls ran faster than the device's peak, so they have no share of it."
-    out.inform("above_peak", "work_records", counted.count[is_too_fast].sum(), message)
 
 
 def _cores(work: Frame, limits: peaks.Limits) -> Array:

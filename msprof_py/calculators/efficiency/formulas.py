@@ -54,7 +54,6 @@ def no_costs(count: int) -> Frame:
         flops=np.full(count, np.nan),
         bytes=np.full(count, np.nan),
         certainty=np.zeros(count, np.int64),
-        misfit=np.zeros(count, bool),
     )
 
 
@@ -68,7 +67,6 @@ def fill(costs: Frame, rows: Ints, operator: Operator, call: Call) -> None:
         with np.errstate(all="ignore"):
             cost = operator.formula(call)
     except (IndexError, ValueError, ZeroDivisionError):  # too few tensors, dimensions or arguments
-        costs.misfit[rows] = True
         return
     costs.certainty[rows] = cost.certainty
     for name in ("flops", "bytes"):

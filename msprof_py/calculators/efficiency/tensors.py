@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,6 +104,6 @@ class Shapes:
 
 def alike(*columns: Sequence[Hashable]) -> Iterator[tuple[tuple[Any, ...], Ints]]:
     """Each distinct row of these columns, with the positions at which it stands."""
-    codes: dict[tuple[Hashable, ...], int] = {}
-    code = np.array([codes.setdefault(row, len(codes)) for row in zip(*columns, strict=True)], np.int64)
+    codes: dict[tuple[Hashable, ...], int] = defaultdict(count().__next__)
+    code = np.fromiter(map(codes.__getitem__, zip(*columns, strict=True)), np.int64, len(columns[0]))
     return zip(codes, np.split(np.argsort(code, kind="stable"), np.cumsum(np.bincount(code))[:-1]), strict=False)

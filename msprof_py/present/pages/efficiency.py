@@ -72,6 +72,11 @@ def _about_peaks(peaks: Peaks, job: JobEfficiency) -> Iterator[str]:
     elif job.utilisation and job.utilisation.tflops:
         missing = "data types that the job multiplies in are" if peaks.source else "device's peak is"
         yield f"The {missing} not known, so there are no shares of the peak. Give it with --peak-tflops."
+    if any(row.tflops and row.data_type in peaks.tflops and row.peak_share is None for row in job.operators):
+        yield (
+            "By their shapes some operators ran faster than the peak, so they have no share of it. Either the peak is "
+            "too low, or their kernels skip work that the shapes imply, as Winograd convolutions do."
+        )
     if peaks.bandwidth_gbps:
         yield f"Peak memory bandwidth: {whole(peaks.bandwidth_gbps)} GB/s."
     elif any(row.bytes for row in job.operators):
