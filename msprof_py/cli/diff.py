@@ -1,42 +1,43 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import msprof_py
 from msprof_py.cli import terminal
-from msprof_py.cli.arguments import JsonOption, StepsOption
-
-REGRESSION_STATUS = 4
+from msprof_py.cli.arguments import GATE_FAILED, JsonOption, RanksOption, StepsOption, TopOption, WindowOption
 
 
 def command(
     a: Annotated[
-        Path, typer.Argument(metavar="A", help="The baseline: a project, a cluster folder or a result database.")
+        str, typer.Argument(metavar="A", help="The baseline: a profile, a folder of profiles or a result database.")
     ],
-    b: Annotated[Path, typer.Argument(metavar="B", help="The run to compare with it.")],
+    b: Annotated[str | None, typer.Argument(metavar="B", help="The run to compare with it.")] = None,
     steps: StepsOption = None,
-    top: Annotated[int, typer.Option(min=1, metavar="N", help="Rows in each table.")] = 10,
+    ranks: RanksOption = None,
+    window: WindowOption = None,
+    jobs: Annotated[
+        list[str] | None,
+        typer.Option("--job", metavar="JOB", help="A job of a batch. Give it twice to choose one for A and one for B."),
+    ] = None,
+    top: TopOption = 10,
     fail_over: Annotated[
         float | None,
-        typer.Option(metavar="PERCENT", help="Exit with status 4 if a step of B is slower by more than this."),
+        typer.Option(metavar="PERCENT", help="Exit with status 4 if B is slower by more than this and than the noise."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Say what changed between two runs, per step.
+    """Say whether run B is slower or faster than run A, and why.
 
     \b
     Examples:
       msprof-py diff ./before ./after
       msprof-py diff baseline.db ./PROF_xxx --steps 2- --fail-over 5
+      msprof-py diff ./results --job 2026-12-01 --job 2026-12-02
     """
-    from msprof_py.cli import diff_text
+    from msprof_py.answers.diff import diff
+    from msprof_py.present.pages.diff import verdict
 
-    comparison = msprof_py.diff(a, b, steps=steps, top=top, fail_over=fail_over)
-    if as_json:
-        terminal.say_json(comparison)
-    else:
-        terminal.say(*diff_text.full(comparison))
+    comparison = diff(a, b, steps=steps, ranks=ranks, window=window, job=jobs, top=top, fail_over=fail_over)
+    terminal.answer(comparison, as_json)
     if comparison.regression:
-        terminal.complain(diff_text.verdict(comparison))
-        raise typer.Exit(REGRESSION_STATUS)
+        terminal.complain(verdict(comparison))
+        raise typer.Exit(GATE_FAILED)

@@ -1,0 +1,150 @@
+"""What changed between two runs. `trend` shows the same sections for a job and its baseline."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msprof_py.history.causes import calls, signed
+from msprof_py.history.changes import Changes, TimeChange, WorkChange
+from msprof_py.present.document import Chapter, Document, Format, Section, Table, Text, section
+from msprof_py.units import counted, duration, percent, shortened, size
+
+if TYPE_CHECKING:
+    from msprof_py.answers.diff import Comparison, Run
+
+_LABELS = {
+    "step": "step",
+    "compute": "  compute",
+    "exposed_communication": "  exposed communication",
+    "free": "  idle",
+    "launch_wait": "    waiting for launches",
+    "memory": "    copying",
+    "communication": "all communication",
+    "overlap": "  hidden behind compute",
+    "between_steps": "gap before the first task",
+}
+_TIMES: dict[str, Format] = {"A": duration, "B": duration, "change": signed, "%": "{:+,.1f}%".format}
+_SLIGHT = 0.002
+"""A row that changed by less than this share of the step is not shown."""
+
+
+def page(comparison: "Comparison") -> Document:
+    runs = section("runs", "", Text(_run("A", comparison.a)), Text(_run("B", comparison.b)))
+    notes = [Text(f"Note: {note.text} {note.remedy}".strip(), quiet=True) for note in comparison.caveats]
+    gate = comparison.fail_over is not None and Text(verdict(comparison), strong=True)
+    sections = [
+        runs,
+        section("verdict", "", Text(_headline(comparison), strong=True), *reasons(comparison), *notes),
+        breakdown(comparison),
+        *details(comparison),
+        section("gate", "", gate or None),
+    ]
+    facts = [comparison.selection and f"{comparison.selection} only"]
+    return Document("What changed from A to B", [Chapter("", facts, sections)])
+
+
+def verdict(comparison: "Comparison") -> str:
+    change = f"a step changed by {comparison.slowdown_percent:+.2f}%, and the limit is {comparison.fail_over:g}%."
+    is_excused = not comparison.regression and comparison.slowdown_percent > (comparison.fail_over or 0)
+    return f"{'Regression' if comparison.regression else 'No regression'}: {change}" + is_excused * (
+        " That change is within the noise."
+    )
+
+
+def _run(side: str, run: "Run") -> str:
+    job = f", job {run.job}" if run.job else f", {counted(run.jobs, 'job')}" * (run.jobs > 1)
+    devices = f" on each of {counted(run.devices, 'device')}" if run.devices > 1 else ""
+    return f"{side}: {run.database}{job}, {round(run.steps, 1):g} step{'' if run.steps == 1 else 's'}{devices}"
+
+
+def _headline(changes: Changes) -> str:
+    step = changes.step
+    times = f"a step takes {duration(step.b_ns)} against {duration(step.a_ns)}"
+    noise = f"the noise between steps, {duration(changes.noise_ns)}"
+    if changes.verdict == "unchanged":
+        if not step.change_ns:
+            return f"No change: a step takes {duration(step.a_ns)} in both runs."
+        limit = noise if abs(step.change_ns) <= (changes.noise_ns or 0) else "the 1% by which any two runs may differ"
+        return f"No {'clear ' * (abs(step.percent or 0) > 5)}change: {times} ({step.percent:+.1f}%). That is within {limit}."
+    reverse = f" A is {percent(-step.change_ns, step.b_ns)} slower than B." * (step.change_ns < -step.a_ns / 10)
+    beyond = f" That exceeds {noise}." * bool(changes.noise_ns)
+    return f"B is {abs(step.percent or 0):.1f}% {changes.verdict}: {times}.{reverse}{beyond}"
+
+
+def reasons(changes: Changes) -> list[Text]:
+    """The causes. The first one, if it is a finding, is quoted in full."""
+    texts = [Text(cause.text, strong=cause is changes.causes[0]) for cause in changes.causes]
+    for first in (cause for cause in changes.causes[:1] if cause.kind == "finding"):
+        found = next(finding for finding in changes.findings if finding.code == first.name)
+        is_in_b = found.change in ("came", "grew")
+        lines = [f"In {'B' if is_in_b else 'A'}: {found.text}", found.where and f"Where: {found.where}"]
+        texts[1:1] = map(Text, filter(None, [*lines, is_in_b and found.remedy and f"Try: {found.remedy}"]))
+    return texts
+
+
+def breakdown(changes: Changes) -> Section | None:
+    parts = {part.name: part for part in (changes.step, changes.between_steps, *changes.breakdown) if part}
+    rows = [(label, *_times(part)) for name, label in _LABELS.items() if (part := parts.get(name)) and _any(part)]
+    figures = [
+        Text(f"{label}: {form(figure.a)} in A, {form(figure.b)} in B.")
+        for label, figure, form in (("MFU", changes.mfu, percent), ("Memory peak", changes.memory_peak_bytes, size))
+        if figure
+    ]
+    return section("breakdown", "The median step", Table.of({"": None, **_TIMES}, rows), *figures)
+
+
+def details(changes: Changes) -> list[Section | None]:
+    findings = Table.of(
+        {"finding": None, "": None, "gain in A": duration, "gain in B": duration, "change": signed},
+        ((row.code, row.change, row.a_saving_ns, row.b_saving_ns, row.change_ns) for row in changes.findings),
+    )
+    ranks = [(rank.name, *_times(rank)) for rank in changes.rank_compute if _is_visible(changes, rank)]
+    return [
+        section("findings", "Findings that came or went", findings),
+        _work(changes, "operators", "Operators", "operator", changes.operators),
+        _work(changes, "shapes", "Operators by shape", "operator", changes.shapes),
+        _work(changes, "framework", "Framework operators, by device time", "operator", changes.framework_operators),
+        _work(changes, "modules", "Modules, by device time", "module", changes.modules),
+        _work(changes, "collectives", "Exposed communication", "type", changes.collectives),
+        section("ranks", "Compute by rank, per step", Table.of({"rank": None, **_TIMES}, ranks)),
+        _work(changes, "host-spans", "Host spans, by self time", "span", changes.host_calls),
+    ]
+
+
+def _work(changes: Changes, name: str, title: str, noun: str, rows: Sequence[WorkChange]) -> Section | None:
+    is_collective = name == "collectives"
+    shown = [
+        row
+        for row in rows
+        if (row.beyond_noise and _is_visible(changes, row))
+        or (is_collective and abs(row.b_total_ns - row.a_total_ns) > 0.1 * row.a_total_ns)
+    ]
+    has_hidden = is_collective and any((row.a_total_ns, row.b_total_ns) != (row.a_ns, row.b_ns) for row in shown)
+    columns: dict[str, Format] = {noun: None, "A": duration, "B": duration, "change": signed}
+    columns |= {"calls": str, "each call": str, "with hidden": signed}
+    cells = (
+        (
+            " ".join(filter(None, (shortened(row.name, 400), row.shape, row.mostly and f"(mostly {row.mostly})"))),
+            *_times(row)[:3],
+            _pair(calls(row.a_count), calls(row.b_count)),
+            _pair(*(duration(time) for time in (row.a_mean_ns, row.b_mean_ns) if time is not None)),
+            row.b_total_ns - row.a_total_ns if has_hidden else None,
+        )
+        for row in shown
+    )
+    return section(name, f"{title}, per step", Table.of(columns, cells))
+
+
+def _is_visible(changes: Changes, row: TimeChange) -> bool:
+    return abs(row.change_ns) >= _SLIGHT * min(changes.step.a_ns, changes.step.b_ns)
+
+
+def _any(part: TimeChange) -> bool:
+    return bool(part.a_ns or part.b_ns)
+
+
+def _times(change: TimeChange) -> tuple[int, int, int, float | None]:
+    return change.a_ns, change.b_ns, change.change_ns, change.percent
+
+
+def _pair(*texts: str) -> str:
+    return " -> ".join(dict.fromkeys(texts))
