@@ -12,8 +12,9 @@ __version__ = "0.2.0"
 # Loaded on first use, so that `--help` and the recorder do not pay for NumPy and SQLAlchemy.
 _NAMES = {
     "analysis.compare": "diff Comparison",
+    "answers.replay": "critical_path whatif CriticalPath Prediction",
     "answers.advice": "advise Advisory",
-    "analysis.summarise": "summary",
+    "answers.summary": "summary",
     "demonstration": "demo",
     "exporters.formats": "export",
     "exporters.html": "report",

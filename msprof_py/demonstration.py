@@ -12,7 +12,12 @@ JOB = TrainingJob(ranks=4, steps=6, slow_rank=2)
 
 
 def demo(folder: str | os.PathLike[str] = "msprof-py-demo", *, progress: bool = False) -> Path:
-    """Write the dumps of a four-rank job in which rank 2 is slow, parse them, and return the cluster database."""
+    """Write the dumps of a four-rank job in which rank 2 is slow, parse them, and return the cluster database.
+
+    Args:
+        folder: Where to write them: a new or empty folder, or that of an earlier demo.
+        progress: Show a progress bar, if stderr is a terminal.
+    """
     root = Path(folder)
     if root.exists() and not root.is_dir():
         raise UsageError(f"{root}: is not a folder.")

@@ -3,7 +3,7 @@ from hypothesis import HealthCheck, settings
 
 import msprof_py
 from msprof_py.synthetic.training import TrainingJob
-from tests.support import copy_of
+from tests.support import CAPTURES, CORPUS, copy_of
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -26,3 +26,17 @@ def training_database(training, tmp_path_factory):
 @pytest.fixture
 def dump(training, tmp_path):
     return copy_of(training.folder, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def mended(tmp_path_factory):
+    """`mended("loader", "before")` is the database of that real capture. Those that only the corpus has may skip."""
+    folder = tmp_path_factory.mktemp("mended")
+
+    def parsed(case, name):
+        found = [trace for root in (CAPTURES, CORPUS / "mended") if (trace := root / case / f"{name}.json.gz").exists()]
+        if not found:
+            pytest.skip("the corpus of real inputs (../shared) is absent")
+        return msprof_py.parse(found[0], folder / f"{case}-{name}.db").database
+
+    return parsed

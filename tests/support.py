@@ -1,6 +1,7 @@
 """What tests share: the corpus, the installed command, and projects made of planted rows."""
 
 import ctypes
+import json
 import os
 import shutil
 import sqlite3
@@ -109,3 +110,7 @@ def without_root():
     drop_from_bounding_set, override_modes, read_any_file = 24, 1, 2
     for capability in (override_modes, read_any_file) if os.geteuid() == 0 else ():
         ctypes.CDLL(None).prctl(drop_from_bounding_set, capability, 0, 0, 0)
+
+
+CAPTURES = ROOT / "tests" / "captures"
+MEASURED = json.loads((CAPTURES / "measured.json").read_text())

@@ -1,3 +1,4 @@
+import msprof_py
 from msprof_py.cli import terminal
 from msprof_py.cli.arguments import JobOption, JsonOption, RanksOption, StepsOption, Target, TopOption, WindowOption
 
@@ -18,7 +19,5 @@ def command(
       msprof-py summary ./PROF_xxx
       msprof-py summary ./dumps --steps 2- --json
     """
-    from msprof_py.answers.summary import summary as new
-
-    summary = new(target, steps=steps, top=top, ranks=ranks, window=window, job=job, all_jobs=as_json)
+    summary = msprof_py.summary(target, steps=steps, top=top, ranks=ranks, window=window, job=job, all_jobs=as_json)
     terminal.answer(summary, as_json)

@@ -129,8 +129,8 @@ def unexplained_idle(case: Case) -> Iterator[Finding]:
         remedy = "Capture the CPU's activity too, and keep the timeline or the database beside the CSV files."
     elif waiting.any():
         text += (
-            f", yet in the longest gap the host waits for it in {shortened(spans.name[waiting][0])}. So it was probably "
-            "busy with work that the capture lacks, such as work queued before the profiler started."
+            f", yet in the longest gap the host waits for it in {shortened(spans.name[waiting][0])}. So it was "
+            "probably busy with work that the capture lacks, such as work queued before the profiler started."
         )
         remedy = "Synchronize the device before the profiler starts, capture several steps, and leave out the first."
     else:

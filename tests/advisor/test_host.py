@@ -1,0 +1,104 @@
+"""The rules on the host: against measured fixes of real programs, and on planted Ascend dumps."""
+
+import pytest
+
+import msprof_py
+from tests.advisor.planted_program import Program
+from tests.support import CORPUS, MEASURED, copy_of, needs_corpus, plant_tasks, planted_database, run
+
+REAL = {
+    "loader": "data_loader",
+    "sync": "host_sync",
+    "launches": "launch_bound",
+    "copies": "blocking_copies",
+    "allocator": "allocator",
+    "optimizer": "unfused_optimizer",
+}
+PLANTED = [*REAL.values(), "garbage_collection", "operator_compiling"]
+
+
+def savings(target):
+    return {finding.code: finding.saving_ns or 0 for finding in msprof_py.advise(target).findings}
+
+
+@pytest.mark.parametrize(("case", "code"), REAL.items())
+def test_a_real_fault_comes_first_with_the_gain_that_mending_it_won(mended, case, code):
+    before_ns, after_ns = (MEASURED[case][side]["step_ns"] for side in ("before", "after"))
+    before, after = savings(mended(case, "before")), savings(mended(case, "after"))
+    assert code in list(before)[: 2 if case == "optimizer" else 1]
+    assert before[code] == pytest.approx(before_ns - after_ns, abs=0.1 * before_ns)
+    assert after.get(code, 0) < before[code] / 4
+
+
+@pytest.mark.parametrize("side", ["before", "after"])
+def test_a_healthy_program_is_left_alone(mended, side):
+    found = savings(mended("healthy", side))
+    assert all(found.get(code, 0) < 0.03 * MEASURED["healthy"][side]["step_ns"] for code in PLANTED)
+
+
+def test_a_synchronisation_is_traced_to_its_line(mended):
+    finding = msprof_py.advise(mended("sync", "before")).findings[0]
+    assert finding.where == "aten::item, in train.py:83 (step)"
+
+
+def test_a_particular_cause_takes_its_time_out_of_the_general_one(mended):
+    assert savings(mended("loader", "before")).get("launch_bound", 0) < 0.02 * MEASURED["loader"]["before"]["step_ns"]
+
+
+def test_the_gate(mended):
+    trace = mended("copies", "before")
+    assert [msprof_py.advise(trace, fail_over=limit).failed for limit in (30, 90, None)] == [True, False, False]
+    done = run("advise", trace, "--fail-over", 30, status=4)
+    assert "blocking_copies would gain" in done.stderr and "Try: Pin the source" in done.stdout
+
+
+@pytest.mark.parametrize("fault", PLANTED)
+def test_a_planted_ascend_fault_comes_first_with_its_gain(tmp_path, fault):
+    program = Program(fault)
+    found = savings(program.write(tmp_path / "rank_ascend_pt"))
+    first = next(code for code in found if code in PLANTED)
+    assert first == fault
+    assert found[fault] == pytest.approx(program.step_ns - Program().step_ns, abs=0.1 * program.step_ns)
+
+
+def test_a_healthy_ascend_program_is_left_alone(tmp_path):
+    program = Program()
+    folder = program.write(tmp_path / "rank_ascend_pt", {"ASCEND_LAUNCH_BLOCKING": "", "PYTORCH_NPU_ALLOC_CONF": ""})
+    found = savings(folder)
+    # Its one read of the loss in each step is a real cost, but a small one.
+    assert found.pop("host_sync") < 0.1 * program.step_ns
+    assert not any(found.get(code, 0) > 0.01 * program.step_ns for code in PLANTED)
+    assert not {"environment", "host_pause", "idle", "slow_step", "lost_data"} & set(found)
+
+
+def test_harmful_variables_are_named_and_defaults_only_beside_their_symptom(tmp_path):
+    variables = {"ASCEND_LAUNCH_BLOCKING": "1", "PYTORCH_NPU_ALLOC_CONF": "", "HOST_CACHE_CAPACITY": ""}
+    advisory = msprof_py.advise(Program("allocator").write(tmp_path / "rank_ascend_pt", variables))
+    [finding] = [finding for finding in advisory.findings if finding.code == "environment"]
+    assert finding.evidence == {"ASCEND_LAUNCH_BLOCKING": "1", "PYTORCH_NPU_ALLOC_CONF": None}
+
+
+def test_a_pause_that_nothing_explains_is_not_given_a_cause(tmp_path):
+    found = {f.code: f for f in msprof_py.advise(Program("host_pause").write(tmp_path / "rank_ascend_pt")).findings}
+    assert "cannot tell" in found["host_pause"].text and found["host_pause"].saving_ns is None
+    assert found["slow_step"].text.startswith("Step 3 takes")
+
+
+def test_the_host_is_not_judged_without_launches(tmp_path):
+    database = planted_database(tmp_path / "a.db", lambda out: plant_tasks(out, "compute", [(0, 10), (90, 100)]))
+    found = {finding.code: finding for finding in msprof_py.advise(database).findings}
+    assert "80.0%" in found["idle"].text and "cannot tell" in found["idle"].text and "launch_bound" not in found
+
+
+@needs_corpus
+def test_lost_kernels_are_not_blamed_on_the_host(tmp_path):
+    found = savings(copy_of(CORPUS / "reported/lost-kernels/t.json", tmp_path))
+    assert "lost_data" in found and not any(found.values())
+
+
+@needs_corpus
+def test_the_host_table_ranks_by_what_the_device_lost(tmp_path):
+    calls = msprof_py.summary(copy_of(CORPUS / "torch-npu/db-2rank/rank0_ascend_pt", tmp_path), top=-1).host_calls
+    longest = max(calls, key=lambda call: call.self_ns)
+    assert "Synchronize" in longest.name and longest.self_ns > 80e6 and longest.idle_ns < 1e6
+    assert calls[0].idle_ns == max(call.idle_ns for call in calls) > 3e6
