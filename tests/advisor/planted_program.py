@@ -20,6 +20,7 @@ class Program:
     def __init__(self, fault=None):
         self.fault, self.dump, self.framework = fault, Dump(), FrameworkWriter()
         self.device_free, self.step_ends = 0, []
+        self.dump.thread = 4000  # the main thread, on which collections are recorded
         for step in range(STEPS):
             with self.span(f"ProfilerStep#{step + 1}", is_annotation=True):
                 self.step(step)
