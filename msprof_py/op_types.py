@@ -31,3 +31,54 @@ def pattern_of(op_type: str | None) -> Pattern:
         return Pattern.SEND if sends else Pattern.RECEIVE
     is_even = re.search(r"(allreduce|allgather|reducescatter)(?!v)|broadcast", letters)
     return Pattern.EVEN if is_even else Pattern.UNEVEN
+
+
+def direction_of(op_type: str | None) -> int:
+    """`Pattern.SEND` or `Pattern.RECEIVE` for an op that does only that, else -1."""
+    pattern = pattern_of(op_type)
+    is_one_way = pattern == Pattern.SEND or (pattern == Pattern.RECEIVE and "send" not in plain_type(op_type))
+    return pattern if is_one_way else -1
+
+
+_FAMILIES = {
+    "allreduce": "all-reduce",
+    "allgather": "all-gather",
+    "reducescatter": "reduce-scatter",
+    "alltoall": "all-to-all",
+    "all2all": "all-to-all",
+    "dispatch": "all-to-all",
+    "combine": "all-to-all",
+    "broadcast": "broadcast",
+    "barrier": "barrier",
+    "reduce": "reduce",
+    "gather": "gather",
+    "scatter": "scatter",
+    "send": "send and receive",
+    "recv": "send and receive",
+    "receive": "send and receive",
+}
+
+
+def family_of(op_type: str | None) -> str | None:
+    """The usual name of the type, such as `all-gather` for `_allgather_base`."""
+    letters = plain_type(op_type)
+    return next((family for part, family in _FAMILIES.items() if part in letters), None)
+
+
+def whole_size_factor(op_type: str | None, ranks: int) -> int | None:
+    """What turns an op's recorded size into that of the whole array, which is what nccl-tests divides by the time.
+
+    PyTorch records the larger of input and output. HCCL records one rank's share of a gather or scatter, and its
+    count for an all-to-all is not documented.
+    """
+    if not (op_type or "").lower().startswith("hcom"):
+        return 1
+    return {"all-gather": ranks, "reduce-scatter": ranks, "all-to-all": None}.get(family_of(op_type) or "", 1)
+
+
+def bus_factor(op_type: str | None, ranks: int) -> float | None:
+    """Bus bandwidth over algorithm bandwidth. It makes groups of any size comparable with the speed of the links."""
+    family, share = family_of(op_type), (ranks - 1) / max(ranks, 1)
+    if ranks < 2 or family in (None, "barrier"):
+        return None
+    return 2 * share if family == "all-reduce" else 1.0 if family in ("broadcast", "reduce") else share

@@ -112,11 +112,13 @@ def write_databases(folder: Path, ranks: int, collectives: int) -> None:
 
 
 def match(folder: Path, ranks: int) -> None:
-    from msprof_py.cluster.database import write_cluster
-    from msprof_py.cluster.jobs import Entry
+    from msprof_py.cluster.database import writing_cluster
+    from msprof_py.cluster.entries import Entry
+    from msprof_py.cluster.jobs import find_jobs
 
     entries = [Entry(Path(f"rank{rank}"), folder / f"rank{rank}" / "msprof-py.db") for rank in range(ranks)]
-    write_cluster(folder / "cluster.db", {".": entries}, (), [], None)
+    with writing_cluster(folder / "cluster.db", find_jobs(entries), {}):
+        pass
 
 
 def main() -> None:

@@ -38,11 +38,20 @@ def command(
     ] = None,
     force: ForceOption = False,
     communication: CommunicationOption = None,
+    find_steps: Annotated[
+        bool,
+        typer.Option(
+            "--find-steps", help="Find the steps of a capture that marks none, from the repetition of its kernels."
+        ),
+    ] = False,
+    step_span: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Take each host span of this name as the start of a step.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Parse every new or changed project under a folder, and compare the ranks in cluster.db.
 
-    Exits with 3 if some projects failed; the others are analysed all the same.
+    Exits with 3 if a project failed or a job has no usable rank. The rest is analysed all the same.
 
     \b
     Examples:
@@ -60,46 +69,34 @@ def command(
         job_depth=job_depth,
         force=force,
         communication_patterns=communication or (),
+        find_steps=find_steps if step_span is None else step_span,
         progress=True,
     )
+    show(result, as_json, job_depth)
+
+
+def show(result: "BatchResult", as_json: bool = False, job_depth: int | None = None) -> None:
+    """Print a run's outcome, with its warnings on stderr, and exit with 3 if projects could not be used."""
     if as_json:
         terminal.say_json(result)
     else:
-        terminal.say(*_describe(result, job_depth))
-    _complain(result)
-    if result.failed:
+        _describe(result, job_depth)
+    for line in result.complaints():
+        terminal.complain(line)
+    if not result.is_complete:
         raise typer.Exit(_SOME_FAILED)
 
 
-def _describe(result: "BatchResult", job_depth: int | None) -> list[str]:
-    from msprof_py.analysis.cluster_summary import ClusterSummary
-    from msprof_py.cli.cluster_text import brief
+def _describe(result: "BatchResult", job_depth: int | None) -> None:
+    from msprof_py.cli.brief import after_batch
     from msprof_py.scheduling.record import describe_skipped
     from msprof_py.units import counted
 
     counts = {"parsed": result.parsed, "unchanged": result.unchanged, "left for the next run": result.deferred}
     outcomes = ", ".join(f"{count:,} {what}" for what, count in {**counts, "failed": result.failed}.items() if count)
-    summary = msprof_py.summary(result.database, top=3)
-    assert isinstance(summary, ClusterSummary)
-    lines = [
-        f"{counted(len(result.projects), 'project')}: {outcomes}.",
-        *describe_skipped(result.skipped),
-        *brief(summary),
-        "",
-    ]
+    terminal.say(f"{counted(len(result.projects), 'project')}: {outcomes}.", *describe_skipped(result.skipped), "")
+    after_batch(Path(result.database))
+    terminal.say("")
     if job_depth is None and sum(job.missing_ranks is not None for job in result.jobs) > 1:
-        lines.append("Several jobs lack ranks. If they are one job with a folder for each node, use --job-depth.")
-    return [*lines, f"The results are in {result.database}. See them with `msprof-py summary`."]
-
-
-def _complain(result: "BatchResult") -> None:
-    from msprof_py.cli.cluster_text import note_text
-
-    for note in result.diagnostics:
-        if note.severity == "warning":
-            terminal.complain(
-                note_text(note) + (f" (job {note.job_id})" if len(result.jobs) > 1 and note.job_id else "")
-            )
-    for project in result.projects:
-        if project.message:
-            terminal.complain(f"{project.outcome}: {project.message}")
+        terminal.say("Several jobs lack ranks. If they are one job with a folder for each node, use --job-depth.")
+    terminal.say(f"The results are in {result.database}. For what to change, run `msprof-py advise`.")

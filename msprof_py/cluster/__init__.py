@@ -1,1 +1,1 @@
-"""What only a look across the ranks of a job can tell."""
+"""The analysis across the ranks of a job, and the writing of `cluster.db`."""

@@ -21,6 +21,7 @@ _STEADY = 0.05
 """Timing says nothing unless the offset wavers by less than this share of the time from op to op."""
 _CLOCK_NOISE_NS = 1000
 _MOST_SEARCHES = 200
+_SAME_IN_STEP = ("position", "type", "size")
 
 
 class _Fit(NamedTuple):
@@ -30,6 +31,8 @@ class _Fit(NamedTuple):
 
 def align(ops: Frame, reference: Frame) -> Ints:
     """For each op, its row in `reference`. No row is given twice, and rows rise."""
+    if _keep_in_step(ops, reference):
+        return np.arange(ops.length)
     shifts = np.zeros(ops.length, np.int64)
     pieces, shift = [(0, ops.length)], 0
     for _ in range(_MOST_SEARCHES):
@@ -46,6 +49,15 @@ def align(ops: Frame, reference: Frame) -> Ints:
     rows = find(reference.position, ops.position + shifts)
     rows[1:][rows[1:] <= np.maximum.accumulate(rows)[:-1]] = NULL
     return rows
+
+
+def _keep_in_step(ops: Frame, reference: Frame) -> bool:
+    """The usual case, which needs no search: the same ops, whose ends agree or differ by a constant."""
+    if ops.length != reference.length or any((ops[name] != reference[name]).any() for name in _SAME_IN_STEP):
+        return False
+    offsets = ops.end_ns - reference.end_ns
+    slack_ns = _STEADY * (ops.end_ns[-1] - ops.end_ns[0]) / ops.length
+    return bool(offsets.max() - offsets.min() <= _CLOCK_NOISE_NS or np.abs(offsets).max() <= slack_ns)
 
 
 def disagree(ops: Frame, reference: Frame, rows: Ints) -> Mask:

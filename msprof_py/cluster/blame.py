@@ -5,47 +5,70 @@ more time on its own account than its peers did: in kernels, idle or in transfer
 excess passes its blame on, along the chain of waits that explains the most.
 """
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, group_by, match, order_by, pick
-from msprof_py.cluster.links import SlowSender
-from msprof_py.cluster.matching import Matched
-from msprof_py.cluster.topology import Topology, hand_overs
-from msprof_py.cluster.traffic import Traffic
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, group_by, match, order_by, pick, run_starts
+from msprof_py.cluster import working
+from msprof_py.cluster.columns import split_by
+from msprof_py.cluster.stage import JobStage, JobView
+from msprof_py.ranks import RankList
+from msprof_py.store.schema import cluster
+from msprof_py.store.writer import Writer
 
 _NOISE = 0.015
 """A chain of waits shorter than this share of a step explains nothing."""
 _LONGEST_CHAIN = 256
 
 
-def assign_blame(traffic: Traffic, topology: Topology, slow_senders: Mapping[int, SlowSender]) -> Frame:
-    """The periods that have matched collectives, with the columns of `step_delays`. Ranks are still positions."""
-    periods = traffic.take_periods()
-    periods["peer_set"] = topology.peer_set[periods.rank]
-    for name in ("matched", "came_last", "wait_ns", "late_ns", "transit_ns", "pipeline_ns", "delay_ns", "collectives"):
-        periods[name] = np.zeros(periods.length, np.int64)
-    holds = [hold for group in topology.within_stage for hold in _add_waits(group, periods, is_bubble=False)]
-    holds += [hold for group in topology.across_stages for hold in _add_waits(group, periods, is_bubble=True)]
-    holds += _pipeline_holds(traffic, periods)
+class Blame(JobStage):
+    reads = (
+        *(working.members, working.periods, working.places, working.matched_lanes, working.spanning_groups),
+        *(working.period_waits, working.hand_overs, working.pipeline_waits, working.slow_links),
+        *(working.group_facts, working.unmatched_time),
+    )
+    writes = (cluster.step_delays,)
 
-    kernels, idle, transfer = (_excess(periods, periods[name]) for name in ("compute_ns", "idle_ns", "transit_ns"))
-    holds += _shift_to_slow_links(transfer, periods, topology.within_stage, slow_senders)
-    own = sum(np.maximum(part, 0) for part in (kernels, idle, transfer))
-    root = _roots(periods, np.asarray(own), holds, _can_be_held(topology)[periods.rank] | (periods.pipeline_ns > 0))
-    # A delay that is passed on is the same delay again, so it counts once.
-    blamed = root != NULL
-    np.maximum.at(periods.delay_ns, root[blamed], periods.late_ns[blamed])
-    np.add.at(periods.collectives, root[blamed], periods.came_last[blamed])
-    return Frame(
-        periods.only("rank", "model_id", "index_id", "wait_ns", "late_ns", "delay_ns", "collectives"),
-        period_ns=periods.length_ns + periods.edges_ns,
-        root_rank=pick(periods.rank, root),
-        kernels_ns=kernels,
-        idle_ns=idle,
-        transfer_ns=transfer,
-    ).take(np.isin(periods.rank, periods.rank[periods.matched > 0]))
+    def calculate(self, view: JobView, out: Writer) -> None:
+        spanning, lanes = view.column(working.spanning_groups, "group"), view.columns(working.matched_lanes)
+        lanes = lanes.take(~np.isin(lanes.group, spanning))
+        if not lanes.length:
+            return
+        rank_ids, periods = view.column(working.members, "rank_id"), view.columns(working.periods)
+        periods["step"] = group_by(periods.model_id, periods.index_id).of_row
+        periods["peer_set"] = view.column(working.places, "peer_set")[periods.member]
+        waits = view.columns(working.period_waits)
+        holds = [_add_waits(waits, spanning, periods), _add_pipeline_waits(view, periods)]
+        _set_unseen_time_apart(view, waits.take(~np.isin(waits.group, spanning)), lanes, periods)
+
+        kernels, idle, transfer = (_excess(periods, periods[name]) for name in ("compute_ns", "idle_ns", "transit_ns"))
+        holds.append(_shift_to_slow_links(transfer, periods, lanes, view.columns(working.slow_links), len(rank_ids)))
+        own = sum(np.maximum(part, 0) for part in (kernels, idle, transfer))
+        # Lost records make a rank look idle, and its peers slow beside it. So none of them is judged in that step.
+        peers = group_by(periods.peer_set, periods.step)
+        is_sound = peers.max(periods.is_damaged)[peers.of_row] == 0
+        can_be_held = _can_be_held(lanes, len(rank_ids))[periods.member] | (periods.pipeline_ns > 0)
+        unseen = np.maximum(_excess(periods, periods.unseen_ns), 0)
+        root = _roots(periods, (own + unseen) * is_sound, holds, can_be_held)
+        root[pick(unseen > own, root, False)] = NULL  # the chain ends in a wait for somebody whom we cannot see
+        # A delay that is passed on is the same delay again, so it counts once.
+        blamed, collectives = (root != NULL) & is_sound, np.zeros(periods.length, np.int64)
+        np.maximum.at(periods.delay_ns, root[blamed], periods.late_ns[blamed])
+        np.add.at(collectives, root[blamed], periods.came_last[blamed])
+        delays = Frame(
+            periods.only("model_id", "index_id", "wait_ns", "late_ns", "delay_ns"),
+            rank_id=rank_ids[periods.member],
+            collectives=collectives,
+            period_ns=periods.length_ns + periods.edges_ns,
+            root_rank=pick(rank_ids[periods.member], root),
+            kernels_ns=kernels,
+            idle_ns=idle,
+            transfer_ns=transfer,
+        )
+        out.write(cluster.step_delays, **delays.take(np.isin(periods.member, lanes.member) & is_sound))
+        damaged = periods.take(periods.is_damaged > 0)
+        message = "Records of these steps are lost or absurd, so the steps are left out of the search for stragglers."
+        source = RankList.of(rank_ids[damaged.member].tolist()).in_words()
+        out.warn("damaged_steps_left_out", source, len(np.unique(damaged.step)), message)
 
 
 def _hold(held: Array, holder: Array, time_ns: Array) -> Frame:
@@ -53,43 +76,45 @@ def _hold(held: Array, holder: Array, time_ns: Array) -> Frame:
     return Frame(held=held, holder=holder, time_ns=time_ns).take((holder != NULL) & (time_ns > 0))
 
 
-def _add_waits(group: Matched, periods: Frame, *, is_bubble: bool) -> list[Frame]:
-    """Add up the group's waiting. In each step, the members were held by the one that was latest."""
-    latest, most_late = np.full(periods.step.max() + 1, NULL), np.zeros(periods.step.max() + 1, np.int64)
-    stalls = []
-    for index, lane in enumerate(group.lanes):
-        sums, wait = group_by(lane.ops.period), lane.ops.wait_ns
-        own, late = lane.ops.period[sums.first].astype(np.int64), sums.sum(group.late_ns(lane))
-        stalled = sums.sum(np.minimum(wait, lane.ops.exposed_ns.astype(np.int64)))
-        stalls.append((own, stalled))
-        is_later = late > most_late[periods.step[own]]
-        latest[periods.step[own[is_later]]], most_late[periods.step[own[is_later]]] = own[is_later], late[is_later]
-        if is_bubble:
-            periods.pipeline_ns[own] += stalled
-        else:
-            periods.matched[own] += 1
-            periods.wait_ns[own] += sums.sum(wait)
-            periods.late_ns[own] += late
-            came_last = (group.last_lane[lane.ops.column] == index) & (lane.ops.cost_ns > 0)
-            periods.came_last[own] += sums.sum(came_last.astype(np.int64))
-            periods.transit_ns[own] += sums.sum(group.shortest_ns[lane.ops.column])
-    return [_hold(own, latest[periods.step[own]], stalled) for own, stalled in stalls]
+def _by_period(periods: Frame, period: Array, values: Array) -> Ints:
+    sums = np.zeros(periods.length, np.int64)
+    np.add.at(sums, period, values)
+    return sums
 
 
-def _same_step(periods: Frame, own: Array, rank: Array) -> Ints:
-    """The period of `rank` in the step of each of `own`."""
-    return match([periods.rank, periods.step], [rank, periods.step[own]])
+def _add_waits(waits: Frame, spanning: Ints, periods: Frame) -> Frame:
+    """Add up the waiting in collectives. In each step, a group's members were held by the one that was latest."""
+    is_bubble = np.isin(waits.group, spanning)
+    periods["pipeline_ns"] = _by_period(periods, waits.period, waits.stalled_ns * is_bubble)
+    for name in ("wait_ns", "late_ns", "came_last", "transit_ns"):
+        periods[name] = _by_period(periods, waits.period, waits[name] * ~is_bubble)
+    meeting = group_by(waits.group, periods.step[waits.period]).of_row
+    order = order_by(meeting, then=-waits.late_ns)
+    latest = waits.take(order[run_starts(meeting[order])])
+    return _hold(waits.period, np.where(latest.late_ns > 0, latest.period, NULL)[meeting], waits.stalled_ns)
 
 
-def _pipeline_holds(traffic: Traffic, periods: Frame) -> list[Frame]:
-    for group in traffic.groups.values():
-        for waits in group.hand_overs.values():
-            np.add.at(periods.pipeline_ns, waits.period, waits.exposed_ns)
-    parts = [Frame(waits, peer=np.full(waits.length, peer)) for _, peer, waits in hand_overs(traffic)]
-    if not parts:
-        return []
-    waits = Frame.concatenate(parts)
-    return [_hold(waits.period, _same_step(periods, waits.period, waits.peer), waits.exposed_ns)]
+def _set_unseen_time_apart(view: JobView, waits: Frame, lanes: Frame, periods: Frame) -> None:
+    """A collective that was not matched, or whose group was not wholly captured, may hide a wait for another rank."""
+    sizes, unmatched = view.column(working.group_facts, "size"), view.columns(working.unmatched_time)
+    is_partial = np.bincount(lanes.group, minlength=len(sizes)) < sizes
+    hidden = _by_period(periods, waits.period, waits.transit_ns * is_partial[waits.group])
+    periods.transit_ns[:] -= hidden
+    periods["unseen_ns"] = hidden + _by_period(periods, unmatched.period, unmatched.exposed_ns)
+
+
+def _same_step(periods: Frame, own: Array, member: Array) -> Ints:
+    """The period of `member` in the step of each of `own`."""
+    return match([periods.member, periods.step], [member, periods.step[own]])
+
+
+def _add_pipeline_waits(view: JobView, periods: Frame) -> Frame:
+    ops, waits = (
+        view.columns(working.hand_overs, "launch", "period", "exposed_ns"),
+        view.columns(working.pipeline_waits),
+    )
+    periods.pipeline_ns[:] += _by_period(periods, ops.period, ops.exposed_ns * run_starts(ops.launch))
+    return _hold(waits.period, _same_step(periods, waits.period, waits.peer), waits.exposed_ns)
 
 
 def _excess(periods: Frame, time_ns: Array) -> Ints:
@@ -110,37 +135,35 @@ def _typical(periods: Frame, values: Array) -> Array:
     return typical
 
 
-def _shift_to_slow_links(
-    transfer: Ints, periods: Frame, groups: Sequence[Matched], senders: Mapping[int, SlowSender]
-) -> list[Frame]:
+def _shift_to_slow_links(transfer: Ints, periods: Frame, lanes: Frame, links: Frame, member_count: int) -> Frame:
     """A slow link lengthens a collective for all its members. That is the sender's excess, and holds the others."""
-    count = periods.rank.max(initial=0) + 1
-    sender_of, lost_ns, cost_ns = np.full(count, NULL), np.zeros(count), np.zeros(count)
-    for group in groups:
-        if slow := {rank: lost for rank in group.ranks if (lost := senders.get(rank, {}).get(group.key.group_id))}:
-            sender_of[group.ranks] = worst = max(slow, key=lambda rank: sum(slow[rank]))
-            cost_ns[worst] += max(slow[worst])  # its links may run side by side
-    for rank, sender in senders.items():
-        sender_of[rank : rank + 1], lost_ns[rank : rank + 1] = NULL, sum(map(sum, sender.values()))
-    np.maximum(transfer, _spread(lost_ns, periods), out=transfer, where=lost_ns[periods.rank] > 0)
-    periods.delay_ns[:] = _spread(cost_ns, periods)  # all wait within the op, though nobody came late
-    held = np.flatnonzero(sender_of[periods.rank] != NULL)
-    hold = _hold(held, _same_step(periods, held, sender_of[periods.rank[held]]), transfer[held])
+    sender_of, cost_ns = np.full(member_count, NULL), np.zeros(member_count)
+    for slow in map(links.take, split_by(links.group)):
+        members = lanes.member[lanes.group == slow.group[0]]
+        if (slow := slow.take(np.isin(slow.member, members))).length:
+            sender_of[members] = worst = np.argmax(np.bincount(slow.member, slow.lost_ns))
+            cost_ns[worst] += slow.lost_ns[slow.member == worst].max(initial=0)  # its links may run side by side
+    sender_of[links.member] = NULL
+    lost_ns = np.bincount(links.member, links.lost_ns, member_count)
+    np.maximum(transfer, _spread(lost_ns, periods), out=transfer, where=lost_ns[periods.member] > 0)
+    periods["delay_ns"] = _spread(cost_ns, periods)  # all wait within the op, though nobody came late
+    held = np.flatnonzero(sender_of[periods.member] != NULL)
+    hold = _hold(held, _same_step(periods, held, sender_of[periods.member[held]]), transfer[held])
     transfer[hold.held] = 0
-    return [hold]
+    return hold
 
 
-def _spread(by_rank: Array, periods: Frame) -> Ints:
-    """Each rank's time, shared out over its periods by their lengths."""
-    share = periods.length_ns / np.maximum(np.bincount(periods.rank, periods.length_ns), 1)[periods.rank]
-    spread: Ints = (by_rank[periods.rank] * share).astype(np.int64)
+def _spread(by_member: Array, periods: Frame) -> Ints:
+    """Each member's time, shared out over its periods by their lengths."""
+    share = periods.length_ns / np.maximum(np.bincount(periods.member, periods.length_ns), 1)[periods.member]
+    spread: Ints = (by_member[periods.member] * share).astype(np.int64)
     return spread
 
 
-def _can_be_held(topology: Topology) -> Mask:
+def _can_be_held(lanes: Frame, member_count: int) -> Mask:
     """A collective releases all its ranks at once, so only a group of other ranks can make one of them late."""
-    circles = {tuple(group.ranks) for group in topology.within_stage}
-    return np.bincount([rank for circle in circles for rank in circle], minlength=len(topology.peer_set)) > 1
+    circles = {tuple(lanes.member[rows].tolist()) for rows in split_by(lanes.group)}
+    return np.bincount([member for circle in circles for member in circle], minlength=member_count) > 1
 
 
 def _roots(periods: Frame, own_ns: Ints, parts: list[Frame], can_be_held: Mask) -> Ints:

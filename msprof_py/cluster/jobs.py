@@ -1,81 +1,63 @@
-"""Who each project is, and which of them ran together."""
+"""Which projects ran together as one job."""
 
+import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
-from typing import Literal
 
-from msprof_py.cluster.claims import rank_in_name
-from msprof_py.errors import ProfileError, ProjectChangedError
+from msprof_py import __version__
+from msprof_py.cluster.entries import Entry
+from msprof_py.cluster.numbering import (
+    Rank,
+    ignore_front_ends,
+    number_defaults,
+    ranks_of,
+    separate_replicas,
+    settle_claims,
+)
 from msprof_py.ranks import RankList
-from msprof_py.store.database import reading_result
-from msprof_py.store.schema import PROJECT
-from msprof_py.store.view_model import DatabaseView
+from msprof_py.store.writer import storable
 
-Status = Literal["ok", "failed", "deferred", "conflict"]
+_PHASE_IN_NAME = re.compile(r"(?<![A-Za-z])(EXTEND|PREFILL|DECODE)(?![A-Za-z])")
 
 
 @dataclass
-class Entry:
-    """A project as parsing left it."""
+class Job:
+    name: str
+    folder: str
+    ranks: list[Rank]
+    """By number; those with none come last."""
+    wanted: RankList | None = None
 
-    project: Path
-    """Relative to the root."""
-    database: Path
-    status: Status = "ok"
-    message: str | None = None
-    claimed: Sequence[int] = ()
-    """For one that was not parsed, the ranks that its metadata names."""
-
-    def set_aside(self, path: Path, error: ProfileError) -> None:
-        self.status = "deferred" if isinstance(error, ProjectChangedError) else "failed"
-        self.message = str(error) if str(path) in str(error) else f"{path}: {error}"
-
-
-@dataclass(eq=False)
-class Rank:
-    entry: Entry
-    rank_id: int | None
-    rank_source: str | None
-    status: Status
-    message: str | None = None
-    device_id: int | None = None
-    hostname: str | None = None
-    source: str | None = None
-    warnings: int | None = None
-    world_size: int = 0
-    start_ns: int = 0
-    end_ns: int = 0
-    spare_devices: int = 0
-    """Further devices of its project that have no rank of their own."""
-    peer_set: int | None = None
-    stage: int | None = None
-
-    def overlaps(self, other: "Rank") -> bool:
-        return self.start_ns == other.start_ns or max(self.start_ns, other.start_ns) < min(self.end_ns, other.end_ns)
-
-    def fail(self, error: ProfileError) -> None:
-        self.status = self.entry.status = "failed"
-        self.message = self.entry.message = f"{error} (delete it, or use --force, to parse the project again)"
+    @property
+    def digest(self) -> str:
+        """Changes with anything that the job's rows follow from, apart from its name."""
+        ranks = [
+            (str(rank.entry.project), rank.entry.fingerprint, rank.rank_id, rank.status, rank.message, rank.world_size)
+            for rank in self.ranks
+        ]
+        return digest(__version__, self.folder, self.wanted, ranks)
 
 
-def job_folder(project: Path, depth: int | None) -> Path:
-    return project.parent if depth is None else Path(*project.parent.parts[:depth])
+def digest(*facts: object) -> str:
+    return hashlib.blake2b(ascii(facts).encode(), digest_size=12).hexdigest()
 
 
-def captures(entries: Sequence[Entry], wanted: RankList | None) -> list[list[Rank]]:
-    """The ranks of one folder's projects, capture by capture. Projects that were not read go with the last."""
-    ranks = [rank for entry in entries for rank in _ranks_of(entry)]
-    found = _split_by_time([rank for rank in ranks if rank.status == "ok"])
-    for capture in found:
-        _number_defaults(capture)
-        _mark_conflicts(capture)
-    found[-1] += [rank for rank in ranks if rank.status in ("failed", "deferred")]
-    found = [[rank for rank in capture if _is_wanted(rank, wanted)] for capture in found]
-    return [sorted(capture, key=_listing_order) for capture in found if capture]
+def find_jobs(entries: Iterable[Entry], wanted: RankList | None = None) -> list[Job]:
+    """The jobs, by folder and then by time."""
+    folders = defaultdict(list)
+    for entry in entries:
+        folders[entry.folder].append(entry)
+    jobs = []
+    for folder, members in sorted(folders.items()):
+        found = [[rank for rank in capture if _is_wanted(rank, wanted)] for capture in _captures(members)]
+        found = [sorted(capture, key=_listing_order) for capture in found if capture]
+        for number, ranks in enumerate(found, 1):
+            name = f"{folder}#{number}" if len(found) > 1 else folder
+            jobs.append(Job(storable(name), storable(folder), ranks, wanted))
+    return jobs
 
 
 def _is_wanted(rank: Rank, wanted: RankList | None) -> bool:
@@ -86,41 +68,23 @@ def _listing_order(rank: Rank) -> tuple[bool, int, Path]:
     return rank.rank_id is None, rank.rank_id or 0, rank.entry.project
 
 
-def _ranks_of(entry: Entry) -> list[Rank]:
-    named = rank_in_name(entry.project)
-    unread = [Rank(entry, rank_id, "metadata", entry.status, entry.message) for rank_id in entry.claimed] or [
-        Rank(entry, named, None if named is None else "name", entry.status, entry.message)
-    ]
-    if entry.status == "ok":
-        try:
-            with reading_result(entry.database, PROJECT) as connection:
-                return _read_ranks(entry, named, DatabaseView(connection))
-        except ProfileError as error:
-            unread[0].fail(error)
-    return unread
-
-
-def _read_ranks(entry: Entry, named: int | None, view: DatabaseView) -> list[Rank]:
-    devices = view.query(
-        """SELECT b.device_id, c.hostname, p.source, c.world_size, s.stagedevices,
-              ifnull(b.start_ns, ifnull(c.start_ns, 0)) AS start_ns, ifnull(b.end_ns, ifnull(c.end_ns, 0)) AS end_ns,
-              coalesce((SELECT max(rank_id) FROM devices d WHERE d.device_id = b.device_id), c.rank_id, s.rankid) AS id,
-              (SELECT count(*) FROM diagnostics WHERE severity = 'warning') AS warnings
-           FROM provenance p LEFT JOIN capture c LEFT JOIN run_breakdown b
-           LEFT JOIN ParallelStrategy s ON s.device_id = b.device_id
-           ORDER BY b.compute_ns + b.exposed_communication_ns DESC, b.device_id"""
-    )
-    ranks: dict[int | None, Rank] = {}
-    for device in devices:  # busiest first: a process that touches a second device is still one rank
-        choices = (("metadata", device["id"]), ("name", named), ("default", max(device["device_id"] or 0, 0)))
-        rank_source, rank_id = next(choice for choice in choices if choice[1] is not None and choice[1] >= 0)
-        if rank_id in ranks:
-            ranks[rank_id].spare_devices += 1
-            continue
-        facts = {name: device[name] for name in ("device_id", "hostname", "source", "warnings", "start_ns", "end_ns")}
-        world_size = max(device["world_size"] or 0, len(re.findall(r"\d+", device["stagedevices"] or "")))
-        ranks[rank_id] = Rank(entry, rank_id, rank_source, "ok", world_size=world_size, **facts)
-    return sorted(ranks.values(), key=_listing_order)
+def _captures(entries: Sequence[Entry]) -> list[list[Rank]]:
+    """The ranks of one folder's projects, capture by capture."""
+    ranks = [rank for entry in entries for rank in ranks_of(entry)]
+    separate_replicas(ranks)
+    ignore_front_ends(ranks)
+    phases = defaultdict(list)
+    for rank in (rank for rank in ranks if rank.status == "ok"):  # SGLang can write a file for each phase
+        phases[tuple(_PHASE_IN_NAME.findall(rank.entry.project.name))].append(rank)
+    others = [rank for rank in ranks if rank.status != "ok"]
+    found = [capture for phase in phases.values() for capture in _split_by_time(phase)]
+    found = sorted(found, key=lambda capture: capture[0].device.start_ns) or [[]]
+    for capture in found:
+        number_defaults(capture)
+        settle_claims(capture)
+    for rank in others:  # a project that was not read has no time, and goes with the last capture
+        next((capture for capture in found if capture and rank.overlaps(capture[0])), found[-1]).append(rank)
+    return found
 
 
 def _split_by_time(ranks: list[Rank]) -> list[list[Rank]]:
@@ -128,36 +92,17 @@ def _split_by_time(ranks: list[Rank]) -> list[list[Rank]]:
     found: list[list[Rank]] = []
     current: list[Rank] = []
     position: dict[int | None, int] = {}
-    for rank in sorted(ranks, key=lambda rank: (rank.start_ns, rank.entry.project)):
+    for rank in sorted(ranks, key=lambda rank: (rank.device.start_ns, rank.entry.project)):
         earlier = position.get(rank.rank_id)
         position[rank.rank_id] = len(current)
         current.append(rank)
         if earlier is not None and not rank.overlaps(current[earlier]):
-            cut = max(range(earlier + 1, len(current)), key=lambda at: current[at].start_ns - current[at - 1].start_ns)
+            pauses = {
+                at: current[at].device.start_ns - current[at - 1].device.start_ns
+                for at in range(earlier + 1, len(current))
+            }
+            cut = max(pauses, key=pauses.__getitem__)
             found.append(current[:cut])
             current = current[cut:]
             position = {member.rank_id: at for at, member in enumerate(current)}
     return [*found, current]
-
-
-def _number_defaults(capture: list[Rank]) -> None:
-    """A project that names no rank takes its device's number or, if that is taken, the lowest that is free."""
-    taken = {rank.rank_id for rank in capture if rank.rank_source != "default"}
-    displaced = []
-    for rank in sorted((rank for rank in capture if rank.rank_source == "default"), key=lambda r: r.entry.project):
-        if rank.rank_id in taken:
-            displaced.append(rank)
-        taken.add(rank.rank_id)
-    for rank, free in zip(displaced, (number for number in count() if number not in taken), strict=False):
-        rank.rank_id = free
-
-
-def _mark_conflicts(capture: list[Rank]) -> None:
-    claims = defaultdict(list)
-    for rank in capture:
-        claims[rank.rank_id].append(rank)
-    for rivals in claims.values():
-        for rank in rivals if len(rivals) > 1 else ():
-            rival = next(other for other in rivals if other is not rank)
-            rank.status = "conflict"
-            rank.message = f"{rival.entry.project} claims rank {rank.rank_id} at the same time, so neither is analysed."

@@ -1,51 +1,51 @@
 """The link matrix, and the links that are slow against others of their transport."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from math import log2
-from statistics import median_high
-from typing import Any
+import numpy as np
 
-from msprof_py.cluster.traffic import GroupKey, Traffic
+from msprof_py.arrays import NULL, Array, Frame, encode, match, pick
+from msprof_py.cluster import working
+from msprof_py.cluster.stage import JobStage, JobView
+from msprof_py.store.schema import cluster
+from msprof_py.store.writer import Writer
 
 _SLOW = 0.7
 
-SlowSender = dict[str | None, list[int]]
-"""By group, how much sooner each of its slow links would have been done at the typical bandwidth."""
+
+class Links(JobStage):
+    reads = (working.members, working.groups, working.roster, working.traffic)
+    writes = (cluster.links, working.slow_links)
+
+    def calculate(self, view: JobView, out: Writer) -> None:
+        links, roster = view.columns(working.traffic), view.columns(working.roster)
+        rank_ids = view.column(working.members, "rank_id")
+        links["gbps"] = links.bytes / np.where(links.duration_ns > 0, links.duration_ns, np.nan)
+        is_measured = (links.transport != "LOCAL") & (links.gbps > 0)
+        typical = np.full(links.length, np.nan)
+        typical[is_measured] = _typical(links.take(is_measured))
+        is_slow = links.gbps < _SLOW * typical
+        peer = pick(roster.member, match([roster.group, roster.number], [links.group, links.dst_number]))
+        peer = np.where((links.dst_number == links.src_number) & (links.dst_number != NULL), links.member, peer)
+        out.write(
+            cluster.links,
+            **links.only("transport", "transfers", "bytes", "duration_ns"),
+            src_rank=rank_ids[links.member],
+            dst_rank=pick(rank_ids, peer),
+            group_id=view.column(working.groups, "group_id")[links.group],
+            dst_group_rank=links.dst_number,
+            bandwidth_gbps=links.gbps,
+            typical_gbps=typical,
+            slow=is_slow,
+        )
+        slow = links.take(is_slow)
+        lost_ns = (slow.duration_ns - slow.bytes / typical[is_slow]).round().astype(np.int64)
+        out.write(working.slow_links, **slow.only("member", "group"), lost_ns=lost_ns)
 
 
-def link_matrix(
-    by_rank: Sequence[list[dict[str, Any]]], rank_ids: Sequence[int], traffic: Traffic
-) -> tuple[list[dict[str, Any]], dict[int, SlowSender]]:
-    """The rows of `links`, and the ranks, by position, that have slow ones."""
-    # Small pieces never reach a link's full speed, so only links that move pieces of like size are compared.
-    speeds = defaultdict(list)
-    for link in (link for links in by_rank for link in links if _is_measured(link)):
-        for neighbour in (-1, 0, 1):
-            speeds[link["transport"], _size_class(link) + neighbour].append(link["bandwidth_gbps"])
-    typical_of = {kind: median_high(values) for kind, values in speeds.items()}
-    rows, senders = [], defaultdict[int, SlowSender](dict)
-    for rank, links in enumerate(by_rank):
-        for link in links:
-            typical = typical_of[link["transport"], _size_class(link)] if _is_measured(link) else None
-            is_slow = typical is not None and link["bandwidth_gbps"] < _SLOW * typical
-            if is_slow:
-                lost_ns = round(link["duration_ns"] - link["bytes"] / typical)
-                senders[rank].setdefault(link["group_id"], []).append(lost_ns)
-            is_local = link["dst_rank"] == link["src_rank"]
-            peer = rank if is_local else traffic.member(GroupKey(link["group_id"]), link["dst_rank"])
-            kept = ("group_id", "transport", "transfers", "bytes", "duration_ns", "bandwidth_gbps")
-            rows.append(
-                {name: link[name] for name in kept}
-                | {"src_rank": rank_ids[rank], "dst_rank": None if peer is None else rank_ids[peer]}
-                | {"dst_group_rank": link["dst_rank"], "typical_gbps": typical, "slow": is_slow}
-            )
-    return rows, dict(senders)
-
-
-def _is_measured(link: dict[str, Any]) -> bool:
-    return bool(link["transport"] != "LOCAL" and link["bytes"] > 0 and link["duration_ns"] > 0)
-
-
-def _size_class(link: dict[str, Any]) -> int:
-    return int(2 * log2(link["bytes"] / link["transfers"]))
+def _typical(links: Frame) -> Array:
+    """Small pieces never reach a link's full speed, so a link is compared with those that move pieces of like size."""
+    size_class = (2 * np.log2(links.bytes / np.maximum(links.transfers, 1))).astype(np.int64)
+    transport, typical = encode(links.transport), np.empty(links.length)
+    for kind, size in set(zip(transport.tolist(), size_class.tolist(), strict=True)):
+        alike = np.sort(links.gbps[(transport == kind) & (np.abs(size_class - size) <= 1)])
+        typical[(transport == kind) & (size_class == size)] = alike[len(alike) // 2]
+    return typical

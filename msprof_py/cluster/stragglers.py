@@ -1,8 +1,9 @@
 """Naming the stragglers from a cluster database's tables, for the whole run or for some steps."""
 
 from collections import defaultdict
+from functools import cached_property
 from statistics import median_low
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -76,41 +77,58 @@ def _stands_out(rank: Any, typical_ns: int) -> bool:
     return bool(rank["delay_ns"] >= max(least, _TIMES_TYPICAL * typical_ns, 1))
 
 
-class _Evidence:
-    def __init__(self, view: DatabaseView, job_id: int, steps: StepRange | None, ranks: list[Any]) -> None:
-        def rows(sql: str) -> list[Any]:
-            return view.query(sql, job=job_id)
+class SlowOperator(NamedTuple):
+    name: str
+    extra_ns: float
+    usual_ns: float
+    """What its peers spend in it; 0 if they do not run it."""
 
-        self._peer_set = {rank["rank_id"]: rank["peer_set"] for rank in ranks}
+
+def slow_operators(view: DatabaseView, job_id: int, steps: StepRange | None) -> dict[int, list[SlowOperator]]:
+    """For each rank, the operators in which it spends longer than its peers, worst first."""
+    rows = view.query(
+        f"""SELECT rank_id, peer_set, name, sum(count) AS count, sum(total_ns) AS total_ns
+            FROM {"step_operators" if steps else "rank_operators"}
+            JOIN operators USING (job_id, operator_id) JOIN ranks USING (job_id, rank_id)
+            WHERE job_id = :job AND status = 'ok' AND {condition(steps)} GROUP BY rank_id, name""",
+        job=job_id,
+    )
+    by_operator, peers = defaultdict(list), defaultdict(set)
+    for row in rows:
+        by_operator[row["peer_set"], row["name"]].append(row)
+        peers[row["peer_set"]].add(row["rank_id"])
+    found = defaultdict(list)
+    for (peer_set, name), runs in by_operator.items():
+        typical = sorted(runs, key=lambda run: run["total_ns"] / run["count"])[(len(runs) - 1) // 4]
+        usual_ns = typical["total_ns"] if len(runs) > 1 else 0
+        for run in runs:
+            if run["total_ns"] > usual_ns and len(peers[peer_set]) > 1:
+                found[run["rank_id"]].append(SlowOperator(_short(name), run["total_ns"] - usual_ns, usual_ns))
+    return {rank_id: sorted(slow, key=lambda operator: -operator.extra_ns) for rank_id, slow in found.items()}
+
+
+class _Evidence:
+    """Finds each straggler's cause and puts it in words. The advisor quotes these sentences."""
+
+    def __init__(self, view: DatabaseView, job_id: int, steps: StepRange | None, ranks: list[Any]) -> None:
+        self._view, self._job_id, self._steps = view, job_id, steps
         period = {rank["rank_id"]: rank["period_ns"] for rank in ranks}
         self._held_up = defaultdict(list)
-        for row in rows(
-            f"""SELECT root_rank, rank_id, sum(late_ns) AS late_ns FROM step_delays
-                WHERE job_id = :job AND {condition(steps)} AND root_rank != rank_id GROUP BY 1, 2"""
+        for row in self._query(
+            """SELECT root_rank, rank_id, sum(late_ns) AS late_ns FROM step_delays
+               WHERE job_id = :job AND {chosen} AND root_rank != rank_id GROUP BY 1, 2"""
         ):
             if row["late_ns"] >= THRESHOLD * period[row["rank_id"]]:
                 self._held_up[row["root_rank"]].append(row["rank_id"])
-        self._slowest_link = {
-            link["src_rank"]: link
-            for link in rows("SELECT * FROM links WHERE job_id = :job AND slow ORDER BY bandwidth_gbps DESC")
-        }
-        self._launch_wait = {
-            row["rank_id"]: row["time_ns"]
-            for row in rows(
-                f"SELECT rank_id, sum(launch_wait_ns) AS time_ns FROM step_breakdown WHERE job_id = :job AND {condition(steps)}"
-                " GROUP BY rank_id"
-            )
-        }
-        self._operators: dict[int, dict[str, tuple[int, float]]] = defaultdict(dict)
-        means = defaultdict(list)
-        for row in rows(
-            f"""SELECT rank_id, name, sum(count) AS count, 1.0 * sum(total_ns) / sum(count) AS mean_ns
-                FROM {"rank_operators" if steps is None else "step_operators"} JOIN operators USING (job_id, operator_id)
-                WHERE job_id = :job AND {condition(steps)} GROUP BY 1, 2"""
-        ):
-            self._operators[row["rank_id"]][row["name"]] = row["count"], row["mean_ns"]
-            means[self._peer_set.get(row["rank_id"]), row["name"]].append((row["mean_ns"], row["count"]))
-        self._typical = {key: (len(values), *sorted(values)[(len(values) - 1) // 4]) for key, values in means.items()}
+        links = self._query("SELECT * FROM links WHERE job_id = :job AND slow ORDER BY bandwidth_gbps DESC")
+        self._slowest_link = {link["src_rank"]: link for link in links}
+
+    def _query(self, sql: str, **parameters: int) -> list[Any]:
+        return self._view.query(sql.format(chosen=condition(self._steps)), job=self._job_id, **parameters)
+
+    @cached_property
+    def _operators(self) -> dict[int, list[SlowOperator]]:
+        return slow_operators(self._view, self._job_id, self._steps)
 
     def explain(self, rank: Any) -> dict[str, Any]:
         rank_id = rank["rank_id"]
@@ -124,24 +142,25 @@ class _Evidence:
         elif 10 * parts[cause] < rank["delay_ns"]:
             cause, reason = "unknown", "It arrives late, yet its kernels, idle time and transfers are like its peers'."
         elif cause == "kernels":
-            reason = f"Slower kernels: it computes {excess} longer than its peers{self._slow_operators(rank_id)}."
+            reason = f"Slower kernels: it computes {excess} longer than its peers{self._worst_operators(rank_id)}."
         elif cause == "idle":
-            waits = duration(self._launch_wait[rank_id])
-            host = f"; within steps it waits {waits} for the host to launch work" if self._launch_wait[rank_id] else ""
-            reason = f"More idle time: its device stands still {excess} longer than its peers'{host}."
+            reason = f"More idle time: its device stands still {excess} longer than its peers'{self._host(rank_id)}."
         else:
             reason = f"Slower transfers: once all have arrived, its collectives take {excess} longer than its peers'."
         return {"cause": cause, "reason": reason, "held_up": str(RankList.of(self._held_up[rank_id])) or None}
 
-    def _slow_operators(self, rank_id: int) -> str:
-        extra = []
-        for name, (count, mean_ns) in self._operators[rank_id].items():
-            ranks, typical_ns, typical_count = self._typical[self._peer_set[rank_id], name]
-            usual = typical_ns * typical_count if ranks > 1 else 0
-            if (more := count * mean_ns - usual) > 0:
-                how = f"+{percent(more, usual)}" if usual else "its peers do not run it"
-                extra.append((more, f"{_short(name)} ({duration(more)} more, {how})"))
-        worst = [text for _, text in sorted(extra, reverse=True)[:_OPERATORS_NAMED]]
+    def _host(self, rank_id: int) -> str:
+        sql = (
+            "SELECT sum(launch_wait_ns) AS ns FROM step_breakdown WHERE job_id = :job AND rank_id = :rank AND {chosen}"
+        )
+        [row] = self._query(sql, rank=rank_id)
+        return f"; within steps it waits {duration(row['ns'])} for the host to launch work" if row["ns"] else ""
+
+    def _worst_operators(self, rank_id: int) -> str:
+        worst = [
+            f"{name} ({duration(extra)} more, {f'+{percent(extra, usual)}' if usual else 'its peers do not run it'})"
+            for name, extra, usual in self._operators.get(rank_id, [])[:_OPERATORS_NAMED]
+        ]
         return f", most of all in {', '.join(worst)}" if worst else ""
 
 

@@ -1,62 +1,118 @@
-"""How a job's ranks hang together, as its communication shows."""
+"""How a job's ranks hang together, as its communication shows: pipelines, stages, and ranks that do the same work."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+import re
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints
-from msprof_py.cluster.matching import Matched
-from msprof_py.cluster.traffic import Traffic
+from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, occurrence, order_by, pick, run_starts
+from msprof_py.cluster import working
+from msprof_py.cluster.columns import components, split_by
+from msprof_py.cluster.stage import JobStage, JobView
+from msprof_py.op_types import Pattern
+from msprof_py.store.writer import Writer
 
 _LARGEST_PIPELINE = 128
+_PIPELINE_GROUP = re.compile(r"(mesh_)?pp|pipeline(_model)?_parallel(_group)?", re.IGNORECASE)
+_CONTEXT_GROUP = re.compile(r"(mesh_)?cp(_.*)?|context_parallel.*", re.IGNORECASE)
 
 
-class Topology(NamedTuple):
-    peer_set: Ints
-    """For each rank, the lowest of the ranks that do the same work: those that collectives within a stage join."""
-    within_stage: list[Matched]
-    across_stages: list[Matched]
-    """Waiting in these, as for a gradient norm over the whole model, is the pipeline draining."""
+class Topology(JobStage):
+    reads = (
+        *(working.members, working.world, working.groups, working.group_facts, working.memberships),
+        *(working.hand_overs, working.peers, working.matched_lanes),
+    )
+    writes = (working.places, working.spanning_groups, working.pipeline_waits)
 
+    def calculate(self, view: JobView, out: Writer) -> None:
+        groups = Frame(view.columns(working.groups) | view.columns(working.group_facts))
+        rows = Frame(view.columns(working.hand_overs) | view.columns(working.peers))
+        lanes, stated = view.columns(working.matched_lanes), _stated_stages(view, groups)
+        count = len(stated)
+        waits = _waits_by_peer(rows, groups, count)
+        out.write(working.pipeline_waits, **waits.only("period", "peer", "exposed_ns"))
 
-def find_topology(traffic: Traffic, groups: Sequence[Matched]) -> Topology:
-    count = len(traffic.stages)
-    pipeline = _components(count, ([rank, peer] for rank, peer, _ in hand_overs(traffic)))
-
-    def spans_stages(group: Matched) -> bool:
-        stated = {traffic.stages[rank] for rank in group.ranks} - {None}
-        return len(stated) > 1 or len(set(pipeline[group.ranks])) < len(group.ranks)
-
-    spanning = [spans_stages(group) for group in groups]
-    has_own = {rank for group, spans in zip(groups, spanning, strict=True) if not spans for rank in group.ranks}
-    within: list[Matched] = []
-    across: list[Matched] = []
-    for group, spans in zip(groups, spanning, strict=True):
+        # Ring attention sends and receives too, but among ranks that do the same work.
+        is_ring = _is_named(groups, _CONTEXT_GROUP)
+        edges, rows = waits.take(~is_ring[waits.group]), rows.take(~is_ring[rows.group])
+        pipeline = components(count, edges.member, edges.peer)
+        spans = _spans_stages(lanes, stated, pipeline, groups.length)
         # Where ranks have no other group, sends may as well be a ring or a halo, and this group is all the evidence.
-        (across if spans and has_own.issuperset(group.ranks) else within).append(group)
-    return Topology(_components(count, (group.ranks for group in within)), within, across)
+        has_own = np.isin(lanes.member, lanes.member[~spans[lanes.group]])
+        is_spanning = spans & (np.bincount(lanes.group[~has_own], minlength=groups.length) == 0)
+        out.write(working.spanning_groups, group=np.flatnonzero(is_spanning))
+
+        stage = np.where(stated == NULL, _stages_by_first_receive(rows, pipeline), stated)
+        if (stage == NULL).all() and view.column(working.world, "size")[0] <= count and _is_one_way(rows):
+            stage = np.where(np.isin(np.arange(count), edges.member), occurrence([pipeline], np.arange(count)), NULL)
+            if (stage != stage[_joined(lanes.take(~spans[lanes.group]), count)]).any():
+                stage[:] = NULL  # ranks that share their work cannot be in different stages
+        if stage.max(initial=0) < 1 and not rows.length:
+            stage[:] = NULL
+        out.write(working.places, peer_set=_joined(lanes.take(~is_spanning[lanes.group]), count), stage=stage)
 
 
-def hand_overs(traffic: Traffic) -> Iterator[tuple[int, int, Frame]]:
-    """Each rank, a peer that it may have waited for in sends and receives, and that waiting by period."""
-    for key, group in traffic.groups.items():
-        is_one_pipeline = key.group_id is not None and (
-            len(group.hand_overs) == 2 or len(group.hand_overs) < min(len(traffic.stages), _LARGEST_PIPELINE)
-        )
-        for rank, waits in group.hand_overs.items():
-            for number in np.unique(waits.peer_rank).tolist():
-                peer = traffic.member(key, number)
-                guesses = [other for other in group.hand_overs if other != rank] if is_one_pipeline else []
-                peers = [peer] if peer is not None else guesses if number == NULL or not group.numbered else []
-                chosen = waits.take(waits.peer_rank == number)
-                yield from ((rank, other, chosen) for other in peers)
+def _is_named(groups: Frame, pattern: re.Pattern[str]) -> Mask:
+    return np.array([bool(pattern.fullmatch(name or "")) for name in groups.name], bool)
 
 
-def _components(count: int, joined: Iterable[Sequence[int]]) -> Ints:
-    label = np.arange(count)
-    for members in joined:
-        labels = np.unique(label[list(members)])
-        if len(labels) > 1:
-            label[np.isin(label, labels)] = labels[0]
-    return label
+def _stated_stages(view: JobView, groups: Frame) -> Ints:
+    """From the metadata, or as the rank's number in the group that the framework calls the pipeline."""
+    stated, said = view.column(working.members, "stated_stage"), view.columns(working.memberships)
+    said = said.take((_is_named(groups, _PIPELINE_GROUP) & (groups["size"] > 1))[said.group])
+    said = said.take(stated[said.member] == NULL)
+    stated[said.member] = said.number
+    return stated
+
+
+def _waits_by_peer(rows: Frame, groups: Frame, member_count: int) -> Frame:
+    """Exposed time in sends and receives. Where the peer is unknown, any rank of a small group may be the one."""
+    is_unstated = (rows.peer_rank == NULL) & (rows.peer_number == NULL)
+    sums = group_by(rows.group, rows.period, rows.peer, is_unstated.astype(np.int64))
+    waits = Frame(rows.only("member", "group", "period", "peer").take(sums.first), exposed_ns=sums.sum(rows.exposed_ns))
+    found = [waits.take(waits.peer != NULL)]
+    unknown = waits.take((waits.peer == NULL) & is_unstated[sums.first] & groups.group_id.astype(bool)[waits.group])
+    for own in map(unknown.take, split_by(unknown.group)):
+        members = np.unique(waits.member[waits.group == own.group[0]])
+        if len(members) == 2 or len(members) < min(member_count, _LARGEST_PIPELINE):
+            found += [Frame(own, peer=np.full(own.length, peer)).take(own.member != peer) for peer in members]
+    return Frame.concatenate(found)
+
+
+def _spans_stages(lanes: Frame, stated: Ints, pipeline: Ints, group_count: int) -> Mask:
+    """For each group, whether it has members of two stated stages, or two members of one pipeline."""
+
+    def distinct(own: Frame, values: Ints) -> Ints:
+        return np.bincount(own.group[group_by(own.group, values[own.member]).first], minlength=group_count)
+
+    spans: Mask = distinct(lanes, pipeline) < np.bincount(lanes.group, minlength=group_count)
+    spans |= distinct(lanes.take(stated[lanes.member] != NULL), stated) > 1
+    return spans
+
+
+def _joined(lanes: Frame, count: int) -> Ints:
+    """For each member, the lowest member that these lanes' groups join it with."""
+    groups = group_by(lanes.group)
+    return components(count, lanes.member, lanes.member[groups.first][groups.of_row])
+
+
+def _stages_by_first_receive(rows: Frame, pipeline: Ints) -> Ints:
+    """A step's first transfer is a send in the first stage, and a receive from the stage before in every other."""
+    outside = (rows.index_id == NULL).astype(np.int64)
+    order = order_by(rows.member, outside, rows.launch, -rows.direction)  # of one batch, the receive
+    first = rows.take(order[run_starts(rows.member[order])])
+    stage, source = np.full(len(pipeline), NULL), np.full(len(pipeline), NULL)
+    stage[first.member[first.direction == Pattern.SEND]] = 0
+    source[first.member] = np.where(first.direction == Pattern.RECEIVE, first.peer, NULL)
+    while (is_next := (stage == NULL) & (pick(stage, source) != NULL)).any():
+        stage[is_next] = stage[source[is_next]] + 1
+    pipelines, places = group_by(pipeline), group_by(pipeline, stage)
+    is_chain = (pipelines.min(stage) != NULL) & (pipelines.max(places.sizes()[places.of_row]) == 1)
+    return np.where(is_chain[pipelines.of_row], stage, NULL)
+
+
+def _is_one_way(rows: Frame) -> bool:
+    """True if the ranks wait in receives, and not all of them send and receive in equal measure as in a ring."""
+    sends = np.bincount(rows.member[rows.direction == Pattern.SEND])
+    is_ring = (rows.direction != NULL).all() and len(np.unique(sends[sends > 0])) == 1 and np.count_nonzero(sends) > 2
+    is_batched_ring = (rows.direction != NULL).all() and 2 * len(np.unique(rows.launch)) <= rows.length
+    return bool((rows.pattern == Pattern.RECEIVE).any() and not is_ring and not is_batched_ring)

@@ -1,13 +1,15 @@
 """What a batch run did. `batch --json` prints it."""
 
+from collections import defaultdict
 from typing import Literal
 
 import msgspec
 
+from msprof_py.cluster.entries import ProjectWarning
 from msprof_py.units import counted
 
 Outcome = Literal["parsed", "unchanged", "deferred", "failed"]
-_SKIPPED_NAMED = 5
+_SKIPPED_NAMED, _WARNINGS_OF_A_KIND = 5, 3
 
 
 class ProjectRecord(msgspec.Struct):
@@ -18,6 +20,8 @@ class ProjectRecord(msgspec.Struct):
     database: str | None = None
     message: str | None = None
     seconds: float = 0.0
+    warnings: list[ProjectWarning] = []
+    """The warnings of its own `diagnostics`."""
 
 
 class JobRecord(msgspec.Struct):
@@ -26,6 +30,8 @@ class JobRecord(msgspec.Struct):
     rank_count: int
     missing_ranks: str | None
     stragglers: list[int]
+    written: bool = True
+    """False if nothing in the job had changed, so that its rows were kept."""
 
 
 class Note(msgspec.Struct):
@@ -56,6 +62,36 @@ class BatchResult(msgspec.Struct):
 
     def __fspath__(self) -> str:
         return self.database
+
+    def __repr__(self) -> str:
+        return f"<BatchResult {self.database!r}: {counted(len(self.jobs), 'job')}, {self.failed} failed>"
+
+    @property
+    def is_complete(self) -> bool:
+        """False if a project failed, or if a job has no rank that could be used."""
+        return not self.failed and all(note.code != "no_usable_rank" for note in self.diagnostics)
+
+    def complaints(self) -> list[str]:
+        """The warnings of the jobs and of their projects, and then the projects that were not read, a line each."""
+        lines = [
+            _warning(note.source, note) + (f" (job {note.job_id})" if len(self.jobs) > 1 and note.job_id else "")
+            for note in self.diagnostics
+            if note.severity == "warning"
+        ]
+        by_code = defaultdict(list)
+        for project in self.projects:
+            for warning in project.warnings:
+                is_itself = project.project.endswith(warning.source)
+                by_code[warning.code].append((project.project + f": {warning.source}" * (not is_itself), warning))
+        for code, found in by_code.items():
+            lines += [_warning(source, warning) for source, warning in found[:_WARNINGS_OF_A_KIND]]
+            if rest := len(found[_WARNINGS_OF_A_KIND:]):
+                lines.append(f"warning: and {rest:,} more of the kind {code}: see the table project_warnings.")
+        return lines + [f"{project.outcome}: {project.message}" for project in self.projects if project.message]
+
+
+def _warning(source: str, note: Note | ProjectWarning) -> str:
+    return f"warning: {source}: {note.message} [{note.code}: {note.count:,}]"
 
 
 def describe_skipped(paths: list[str]) -> list[str]:

@@ -1,40 +1,39 @@
 """A batch run: parse what is new or changed under a root, then write `cluster.db`."""
 
-import logging
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from msprof_py import __version__
-from msprof_py.cluster.claims import ranks_in_metadata
-from msprof_py.cluster.database import write_cluster
-from msprof_py.cluster.jobs import Entry, job_folder
+from msprof_py.cluster.database import jobs_by_digest, writing_cluster
+from msprof_py.cluster.entries import Entry
+from msprof_py.cluster.job_tables import write_notes
+from msprof_py.cluster.jobs import Job, digest, find_jobs
 from msprof_py.errors import NotAProfileError, ProfileError, ProjectChangedError, UsageError
 from msprof_py.files import sweep
-from msprof_py.pipeline.discovery import Project, default_database, not_a_profile
+from msprof_py.pipeline.archives import unpacked
+from msprof_py.pipeline.discovery import Project, not_a_profile
 from msprof_py.pipeline.options import parse_options
 from msprof_py.pipeline.project import stored_fingerprint
+from msprof_py.pipeline.rank_claims import ranks_in_metadata
+from msprof_py.pipeline.resolver import Tree, walk
 from msprof_py.ranks import RankList, Ranks
-from msprof_py.scheduling.ledger import Ledger, digest, stamp
+from msprof_py.scheduling.ledger import Ledger, stamp
 from msprof_py.scheduling.record import BatchResult, JobRecord, Note, Outcome, ProjectRecord, describe_skipped
 from msprof_py.scheduling.remote import run_on_dask
 from msprof_py.scheduling.schedule import Task, decoded_size, run_locally
-from msprof_py.scheduling.walk import Tree, walk
+from msprof_py.scheduling.staleness import provenance_row, write_inputs
+from msprof_py.scheduling.turn import pending, turn
 from msprof_py.stages import ParseOptions
-from msprof_py.store.database import check_version, is_of, reading_result
+from msprof_py.store.database import check_version, is_of, reading
 from msprof_py.store.schema.cluster import CLUSTER, CLUSTER_DATABASE_NAME
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.store.writer import storable
-
-_LOCK_NAME = ".msprof-py-batch.lock"
-_log = logging.getLogger("msprof_py")
 
 
 def batch(
@@ -48,32 +47,47 @@ def batch(
     job_depth: int | None = None,
     force: bool = False,
     communication_patterns: Sequence[str] = (),
+    find_steps: bool | str = False,
     progress: bool = False,
 ) -> BatchResult:
-    """Parse every project under `root` that is new or changed, and write `cluster.db` in `output` (default `root`).
+    """Parse every project under a folder that is new or changed, and compare the ranks of each job in `cluster.db`.
 
     A project that fails raises nothing: see `failed` and `projects` in the result.
+
+    Args:
+        root: A folder with projects at any depth.
+        output: The folder for all databases. By default `cluster.db` goes in `root`, and the rest by their projects.
+        workers: How many projects to parse at a time. The default suits the machine's cores and free memory.
+        scheduler: The address or scheduler file of a Dask cluster to parse on.
+        settle: Leave a project for the next run if one of its files changed within so many seconds.
+        ranks: Only these ranks: 3, "0,4-7" or a list.
+        job_depth: Take all that lies under a folder so many levels below `root` as one job.
+        force: Parse everything again, and replace a `cluster.db` that is not ours.
+        communication_patterns: Regular expressions for further kernel names that are communication.
+        find_steps: For captures with no step marks, as in `parse`.
+        progress: Show a progress bar, if stderr is a terminal.
     """
-    began, source = time.perf_counter(), Path(root).absolute()
-    database = Path(output or root).absolute() / CLUSTER_DATABASE_NAME
-    wanted, options = RankList.parse(ranks), parse_options(None, communication_patterns)
+    began = time.perf_counter()
+    wanted, options = RankList.parse(ranks), parse_options(None, communication_patterns, find_steps)
     if not settle >= 0 or (job_depth or 0) < 0 or (workers is not None and workers < 1):
         raise UsageError("--settle and --job-depth must be at least 0, and --workers at least 1.")
+    source = unpacked(root, output).absolute()
+    database = Path(output or source).absolute() / CLUSTER_DATABASE_NAME
     if not source.is_dir():
         is_file = source.exists()
         raise UsageError(f"{root}: not a folder. Give one file to `parse`.") if is_file else not_a_profile(Path(root))
-    tree = walk(source)
+    tree = walk(source, database.parent)
     if not (tree.projects or tree.broken or is_of(CLUSTER, database)):
         raise _nothing_found(Path(root), tree)
-    with _turn(database.parent) as waited:
+    with turn(database.parent) as waited:
         _check_output(database, force)
-        tree = walk(source) if waited else tree
-        run = _Run(source, database, options, wanted, Ledger() if force else Ledger.load(database), force)
-        run.parse(run.plan(tree, settle), workers, scheduler, progress)
-        run.write_database(tree, job_depth)
+        tree = walk(source, database.parent) if waited else tree
+        run = _Run(source, database, tree, options, wanted, Ledger() if force else Ledger.load(database), force)
+        run.parse(run.plan(settle, job_depth), workers, scheduler, progress)
+        run.write_database()
         if not (tree.projects or tree.broken):
             raise _nothing_found(Path(root), tree)
-        return run.result(tree, time.perf_counter() - began)
+        return run.result(time.perf_counter() - began)
 
 
 def _nothing_found(root: Path, tree: Tree) -> ProfileError:
@@ -81,25 +95,6 @@ def _nothing_found(root: Path, tree: Tree) -> ProfileError:
     if unread:
         return ProfileError(f"{root / unread[0].source}: {unread[0].message}")
     return NotAProfileError("\n".join([str(not_a_profile(root)), *describe_skipped(tree.skipped)]))
-
-
-@contextmanager
-def _turn(output: Path) -> Iterator[bool]:
-    """Runs that write to one folder take turns. The lock dies with its process. Yields whether this one waited."""
-    lock, waited = FileLock(output / _LOCK_NAME, mode=0o666), False
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            _log.warning("Another run is writing to %s. Waiting for it to finish.", output)
-            waited = bool(lock.acquire())
-    except OSError as error:
-        raise ProfileError(f"{output}: cannot write here ({error.strerror}). Name a folder with --output.") from error
-    try:
-        yield waited
-    finally:
-        lock.release()
 
 
 def _check_output(database: Path, force: bool) -> None:
@@ -114,44 +109,51 @@ def _check_output(database: Path, force: bool) -> None:
 class _Run:
     root: Path
     database: Path
+    tree: Tree
     options: ParseOptions
     wanted: RankList | None
     before: Ledger
     force: bool
     entries: dict[Path, Entry] = field(default_factory=dict)
-    """By the project's full path, as are the next three."""
-    projects: dict[Path, Project] = field(default_factory=dict)
-    fingerprints: dict[Path, str] = field(default_factory=dict)
+    """By the project's full path, as is the next."""
     seconds: dict[Path, float] = field(default_factory=dict)
+    jobs: list[Job] = field(default_factory=list)
+    kept: dict[int, int] = field(default_factory=dict)
+    """For each job in which nothing changed, its number in the last run."""
 
-    def plan(self, tree: Tree, settle: float) -> list[Task]:
+    def plan(self, settle: float, job_depth: int | None) -> list[Task]:
         """What has to be parsed, largest first."""
-        tasks = []
-        for relative, error in tree.broken.items():
+        tasks, output = [], self.database.parent
+        for relative, error in self.tree.broken.items():
             path = self.root / relative
-            entry = self.entries[path] = Entry(relative, self.database.parent / relative)
+            entry = self.entries[path] = Entry(relative, output / relative, _job_folder(relative, job_depth))
             entry.set_aside(path, error)
             with suppress(OSError):  # a copy that has only just begun does not look like a project yet
                 self._defer_if_recent(entry, [path.stat().st_mtime_ns], settle)
-        for relative, project in tree.projects.items():
-            if self.wanted is not None:
-                claimed = ranks_in_metadata(project)
-                if claimed and not any(rank in self.wanted for rank in claimed):
-                    continue
-            beside = default_database(self.root / relative).relative_to(self.root)
-            entry = self.entries[project.path] = Entry(relative, self.database.parent / beside)
-            fingerprint = self.fingerprints[project.path] = project.fingerprint(self.options)
-            self.projects[project.path] = project
-            if stamp(entry.database, fingerprint) in self.before.current:
+        for relative, project in self.tree.projects.items():
+            if not self._may_be_wanted(project):
                 continue
-            sweep(entry.database)
-            if not self.force and _holds(entry.database, fingerprint):
+            database = output / self.tree.database_of(relative)
+            entry = self.entries[project.path] = Entry(relative, database, _job_folder(relative, job_depth))
+            entry.fingerprint = project.fingerprint(self.options)
+            entry.identity = self.before.identities.get(stamp(database, entry.fingerprint))
+            entry.is_known = entry.identity is not None
+            if entry.is_known:
+                continue
+            if not self.force and _holds(database, entry.fingerprint):
+                sweep(database)
                 continue
             self._defer_if_recent(entry, [changed for _, changed in project.files.values()], settle)
             if entry.status == "ok":
                 size = decoded_size(project.files)
-                tasks.append(Task(project.path, entry.database, self.options, fingerprint, self.force, size))
+                tasks.append(Task(project.path, database, self.options, entry.fingerprint, self.force, size))
         return sorted(tasks, key=lambda task: (-task.size, task.project))
+
+    def _may_be_wanted(self, project: Project) -> bool:
+        if self.wanted is None:
+            return True
+        claimed = ranks_in_metadata(project)
+        return not claimed or any(rank in self.wanted for rank in claimed)
 
     def _defer_if_recent(self, entry: Entry, changes_ns: list[int], settle: float) -> None:
         now = time.time()
@@ -165,7 +167,7 @@ class _Run:
         total, unfinished = sum(task.size for task in tasks), set(tasks)
         bar = tqdm(total=total, unit="B", unit_scale=True, leave=False, disable=None if progress else True)
         try:
-            with bar, closing(answers):
+            with pending(self.database.parent, (task.database for task in tasks)), bar, closing(answers):
                 for done, (task, answer) in enumerate(answers, 1):
                     if isinstance(answer, ProfileError):
                         self.entries[task.project].set_aside(task.project, answer)
@@ -178,69 +180,77 @@ class _Run:
             for task in unfinished:  # a worker that was killed could not tidy up
                 sweep(task.database)
 
-    def write_database(self, tree: Tree, job_depth: int | None) -> None:
-        members: dict[str, list[Path]] = defaultdict(list)
-        for path, entry in sorted(self.entries.items()):
-            members[storable(job_folder(entry.project, job_depth).as_posix())].append(path)
-            if entry.status != "ok" and path in self.projects:
-                entry.claimed = sorted(ranks_in_metadata(self.projects[path]))
-        now = self._ledger(members, tree)
+    def write_database(self) -> None:
+        entries = sorted(self.entries.values(), key=lambda entry: entry.project.parts)
+        for entry in entries:
+            if entry.status != "ok" and entry.project in self.tree.projects:
+                entry.claimed = sorted(ranks_in_metadata(self.tree.projects[entry.project]))
+        self.jobs = find_jobs(entries, self.wanted)
+        if self.wanted is not None and not self.jobs:
+            raise UsageError(f"no project has a rank in {self.wanted}.")
+        earlier = jobs_by_digest(self.database) if self.before.cluster else {}
+        for job_id, job in enumerate(self.jobs, 1):
+            is_known = all(rank.entry.is_known or rank.entry.identity is None for rank in job.ranks)
+            if is_known and (old_id := earlier.get(job.digest)):
+                self.kept[job_id] = old_id
+        provenance = provenance_row(self.root, self.database.parent, self.options, self.wanted)
+        found: dict[Path, str | None] = dict.fromkeys(self.tree.projects)
+        found |= {entry.project: entry.fingerprint for entry in entries}
+        state = digest(self.tree.notes, provenance, list(found.items()), [job.name for job in self.jobs])
         sweep(self.database)
-        if self.before.cluster and (now.folders, now.notes) == (self.before.folders, self.before.notes):
+        if state == self.before.state and len(self.kept) == len(self.jobs):
             return
-        unchanged = {folder for folder, state in now.folders.items() if self.before.folders.get(folder) == state}
-        folders = {folder: [self.entries[path] for path in paths] for folder, paths in members.items()}
-        write_cluster(self.database, folders, unchanged, tree.notes, self.wanted)
-        self._ledger(members, tree).save(self.database)  # anew, since a rank database may have proved damaged
-
-    def _ledger(self, members: dict[str, list[Path]], tree: Tree) -> Ledger:
-        stamps = {
-            path: stamp(entry.database, self.fingerprints[path])
-            for path, entry in self.entries.items()
-            if entry.status == "ok"
+        with writing_cluster(self.database, self.jobs, self.kept) as connection:
+            write_notes(connection, None, self.tree.notes)
+            write_inputs(connection, provenance, found)
+        identities = {
+            stamp(entry.database, entry.fingerprint): entry.identity
+            for entry in entries
+            if entry.status == "ok" and entry.identity  # a rank's database may have proved damaged just now
         }
-        folders = {
-            folder: digest(
-                (__version__, CLUSTER.version, self.wanted),
-                [(self.entries[path].project, stamps.get(path) or self.entries[path]) for path in paths],
-            )
-            for folder, paths in members.items()
-        }
-        return Ledger(notes=digest(tree.notes), folders=folders, current=set(stamps.values()) - {"absent"})
+        identities.pop("absent", None)
+        Ledger(state=state, identities=identities).save(self.database)
 
-    def result(self, tree: Tree, seconds: float) -> BatchResult:
-        with reading_result(self.database, CLUSTER) as connection:
+    def result(self, seconds: float) -> BatchResult:
+        with reading(self.database) as connection:
             view, stragglers = DatabaseView(connection), defaultdict(list)
             for row in view.query("SELECT job_id, rank_id FROM stragglers ORDER BY delay_ns DESC, rank_id"):
                 stragglers[row["job_id"]].append(row["rank_id"])
-            listed = {row["project"] for row in view.query("SELECT project FROM ranks")}
             jobs = view.query("SELECT job_id, name, rank_count, missing_ranks FROM jobs ORDER BY job_id")
             notes = [Note(**row) for row in view.query("SELECT * FROM diagnostics ORDER BY job_id, rowid")]
-        projects = [record for record in map(self._record, sorted(self.entries)) if record.project in listed]
+        listed = {id(rank.entry) for job in self.jobs for rank in job.ranks}
+        projects = [self._record(path, entry) for path, entry in self.entries.items() if id(entry) in listed]
         counts = Counter(record.outcome for record in projects)
         return BatchResult(
-            storable(str(self.root)),
-            storable(str(self.database)),
+            str(self.root),
+            str(self.database),
             round(seconds, 3),
             parsed=counts["parsed"],
             unchanged=counts["unchanged"],
             deferred=counts["deferred"],
             failed=counts["failed"],
-            skipped=tree.skipped,
-            projects=projects,
-            jobs=[JobRecord(**job, stragglers=stragglers[job["job_id"]]) for job in jobs],
+            skipped=self.tree.skipped,
+            projects=sorted(projects, key=lambda record: record.project.split("/")),
+            jobs=[
+                JobRecord(**job, stragglers=stragglers[job["job_id"]], written=job["job_id"] not in self.kept)
+                for job in jobs
+            ],
             diagnostics=notes,
         )
 
-    def _record(self, path: Path) -> ProjectRecord:
-        entry = self.entries[path]
+    def _record(self, path: Path, entry: Entry) -> ProjectRecord:
         name = storable(entry.project.as_posix())
-        if entry.status != "ok":
+        if entry.status != "ok" or entry.identity is None:
             outcome: Outcome = "failed" if entry.status == "failed" else "deferred"
             return ProjectRecord(name, outcome, message=storable(entry.message or ""))
-        database = storable(entry.database.relative_to(self.database.parent).as_posix())
+        database = entry.database.relative_to(self.database.parent).as_posix()
         outcome = "parsed" if path in self.seconds else "unchanged"
-        return ProjectRecord(name, outcome, database, seconds=round(self.seconds.get(path, 0.0), 3))
+        seconds = round(self.seconds.get(path, 0.0), 3)
+        return ProjectRecord(name, outcome, database, seconds=seconds, warnings=entry.identity.warnings)
+
+
+def _job_folder(project: Path, depth: int | None) -> str:
+    return "/".join(project.parts[:-1][:depth]) or "."
 
 
 def _holds(database: Path, fingerprint: str) -> bool:

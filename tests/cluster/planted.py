@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from msprof_py.cluster.database import write_cluster
-from msprof_py.cluster.jobs import Entry
+from msprof_py.cluster.database import writing_cluster
+from msprof_py.cluster.entries import Entry
+from msprof_py.cluster.jobs import find_jobs
 from msprof_py.store.schema import common
 from tests.support import planted_database
 
@@ -13,8 +14,8 @@ def planted_cluster(folder, count, plant):
     entries = [Entry(Path(f"rank{rank}"), folder / f"rank{rank}.db") for rank in range(count)]
     for rank, entry in enumerate(entries):
         planted_database(entry.database, lambda out, rank=rank: plant(out, rank))
-    write_cluster(folder / "cluster.db", {".": entries}, (), [], None)
-    return folder / "cluster.db"
+    with writing_cluster(folder / "cluster.db", find_jobs(entries), {}):
+        return folder / "cluster.db"
 
 
 def plant_group(out, starts, ends, op_type="allReduce", **columns):

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from msprof_py import batch, summary
-from msprof_py.cli.cluster_text import full
+from msprof_py import batch
+from msprof_py.answers.summary import summary
 from msprof_py.store.schema import common
 from msprof_py.synthetic.hybrid import HybridJob
 from tests.cluster.planted import plant_group, planted_cluster
@@ -33,7 +33,7 @@ def test_a_hybrid_job_blames_the_slow_rank_and_not_those_it_held_up(tmp_path):
     assert rows(found.database, "SELECT peer_set FROM ranks") == [(0,)] * 4 + [(4,)] * 4
     assert job.parallel_mode == "pipeline_parallel"
     assert all(rank.bubble_ns > 0.05 * rank.span_ns for rank in job.ranks)
-    text = full(found)
+    text = str(found)
     assert "    Late only from waiting for it: ranks 0,4-5." in text and len(text) < 45
 
     for database in tmp_path.glob("*/msprof-py.db"):  # as in a trace that does not say with whom it sends and receives
@@ -58,7 +58,7 @@ def test_a_slow_link_is_its_senders_fault_alone(tmp_path):
     [link] = found.jobs[0].slow_links
     assert (link.src_rank, link.dst_rank, link.transport) == (3, 2, "HCCS")  # in its group, from 1 to 0
     assert link.bandwidth_gbps == pytest.approx(link.typical_gbps / 5, rel=0.05)
-    assert "Slow links, over the whole run" in full(found)
+    assert "Slow links, over the whole run" in str(found)
 
 
 def test_a_slow_link_costs_its_group_though_nobody_comes_late(tmp_path):
@@ -72,7 +72,7 @@ def test_a_slow_machine(tmp_path):
     found = analyse(tmp_path, 2, 1, 2, slow_ranks=[2, 3], ranks_per_host=2)
     assert blamed(found) == [(2, "kernels"), (3, "kernels")]
     assert rows(found.database, "SELECT hostname, stragglers, ranks FROM straggler_hosts") == [("node1", 2, 2)]
-    assert "  Host node1 has 2 of its 2 ranks among the stragglers: ranks 2-3." in full(found)
+    assert "  Host node1 has 2 of its 2 ranks among the stragglers: ranks 2-3." in str(found)
 
 
 def test_a_hung_job_shows_who_never_came(tmp_path):
@@ -86,7 +86,7 @@ def test_a_hung_job_shows_who_never_came(tmp_path):
     database = planted_cluster(tmp_path, 3, plant)
     found = rows(database, "SELECT rank_id, last_sequence, first_unfinished, unfinished_sequence FROM hangs")
     assert found == [(0, 1, "gather_2", 2), (1, 1, None, None), (2, 1, "gather_2", 2)]
-    lines = [line.split() for line in full(summary(database))]
+    lines = [line.split() for line in str(summary(database)).splitlines()]
     first = lines.index(["rank", "1", "allReduce", "none", "launched"])
     assert lines[first + 1] == ["ranks", "0,2", "allReduce", "gather_2"]
 
@@ -99,7 +99,7 @@ def test_each_device_with_a_rank_of_its_own_is_a_rank(tmp_path):
 
     database = planted_cluster(tmp_path, 1, plant)
     assert rows(database, "SELECT rank_id, device_id, compute_ns FROM rank_breakdown") == [(4, 0, 100), (5, 1, 150)]
-    assert diagnostics(database) == {"devices_without_rank": 1, "missing_ranks": 4}
+    assert diagnostics(database) == {"devices_without_rank": 1, "missing_ranks": 4, "no_communication": 2}
 
 
 @pytest.mark.parametrize(

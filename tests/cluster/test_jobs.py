@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from msprof_py import UsageError, batch
-from msprof_py.cluster.claims import rank_in_name
+from msprof_py.pipeline.rank_claims import rank_in_name
 from msprof_py.ranks import RankList
 from tests.cluster.traces import statuses, stragglers, write_job, write_trace
 from tests.support import diagnostics, rows

@@ -5,7 +5,7 @@ import pytest
 
 from msprof_py import summary
 from msprof_py.arrays import NULL, Frame
-from msprof_py.cluster import matching
+from msprof_py.cluster import lateness, reading, stage
 from msprof_py.cluster.alignment import align
 from msprof_py.op_types import Pattern, pattern_of
 from msprof_py.store.schema import analysed
@@ -106,7 +106,8 @@ def jittered(ranks, steps, spread=0.01):
 
 @pytest.mark.parametrize("group_id", ["g", None])
 def test_delays_equal_a_count_pair_by_pair_whatever_the_clocks(tmp_path, monkeypatch, group_id):
-    monkeypatch.setattr(matching, "_CELLS_AT_ONCE", 20)
+    for module, name in ((lateness, "ROWS_AT_ONCE"), (stage, "ROWS_AT_ONCE"), (reading, "_CELLS_AT_ONCE")):
+        monkeypatch.setattr(module, name, 10)
     work, first = jittered(4, 12), [0, 1, 0, 0]
     work[2] += 3 * MS
     database = planted_cluster(tmp_path, 4, lockstep(work, [0, 10**15, 10**9, 77], first, group_id=group_id))

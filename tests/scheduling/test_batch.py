@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sqlite3
 import threading
 import time
 from pathlib import Path
@@ -12,9 +13,8 @@ import pytest
 from filelock import FileLock
 
 from msprof_py import NotAProfileError, ProfileError, UsageError, batch, export, parse, summary
-from msprof_py.cluster import database
-from msprof_py.pipeline import project
-from msprof_py.scheduling import schedule, walk
+from msprof_py.pipeline import project, resolver
+from msprof_py.scheduling import schedule
 from msprof_py.scheduling.record import BatchResult
 from tests.cluster.traces import (
     age,
@@ -69,10 +69,12 @@ def test_unchanged_jobs_are_copied_and_equal_a_fresh_run(tmp_path, monkeypatch):
     batch(root, tmp_path / "old", workers=1)
     write_job(root / "a", 2)
     shutil.rmtree(root / "c")
-    read, captures = [], database.captures
-    monkeypatch.setattr(database, "captures", lambda entries, ranks: read.append(entries) or captures(entries, ranks))
+    opened, connect = [], sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda path, **options: opened.append(path) or connect(path, **options))
     result = batch(root, tmp_path / "old", workers=1)
-    assert [entries[0].project.parent.name for entries in read] == ["a"]
+    monkeypatch.undo()
+    assert {Path(uri).parent.name for uri in opened if ".json.msprof-py.db" in uri} == {"a"}
+    assert [job.written for job in result.jobs] == [True, False, False]
     assert [(job.name, job.stragglers) for job in result.jobs] == [("a", []), ("b", [1]), ("d", [1])]
     assert sorted_contents(result) == sorted_contents(batch(root, tmp_path / "fresh", workers=1))
 
@@ -117,12 +119,12 @@ def test_trouble_while_listing_a_project_costs_only_that_project(tmp_path, monke
     write_job(tmp_path, 3)
     troubles = {"trace0.json": FileNotFoundError(2, "renamed by rsync"), "trace1.json": ProfileError("past a limit")}
 
-    def identify(path, original=walk.identify):
+    def identify(path, original=resolver.identify):
         if path.name in troubles:
             raise troubles[path.name]
         return original(path)
 
-    monkeypatch.setattr(walk, "identify", identify)
+    monkeypatch.setattr(resolver, "identify", identify)
     assert list(outcomes(batch(tmp_path, workers=1)).values()) == ["deferred", "failed", "parsed"]
 
 

@@ -22,7 +22,7 @@ from tests.support import COMMAND, ROOT, diagnostics, rows, run, without_root
 VICTIMS = """
 import os, signal, sys
 from importlib import import_module
-import msprof_py.scheduling.run, msprof_py.analysis.summarise
+import msprof_py.scheduling.run, msprof_py.cli.brief
 from msprof_py.cli import main
 from msprof_py.store.schema import PROJECT
 PROJECT.statements()
@@ -50,13 +50,13 @@ for line in sys.stdin:
     main()
 """
 MOMENTS = [
-    ("msprof_py.scheduling.walk:identify", 2),
+    ("msprof_py.pipeline.resolver:identify", 2),
     ("msprof_py.pipeline.workers:Workers:start", 2),
     ("msprof_py.pipeline.project:run_stages", 1),
     ("msprof_py.pipeline.project:_check_unchanged", 1),
     ("msprof_py.pipeline.workers:Workers:next_answer", 2),
-    ("msprof_py.cluster.job_tables:read_rank", 2),
-    ("msprof_py.cluster.database:write_notes", 1),
+    ("msprof_py.cluster.rank_rows:RankRows:read", 2),
+    ("msprof_py.scheduling.run:write_notes", 1),
     ("msprof_py.scheduling.ledger:Ledger:save", 1),
 ]
 

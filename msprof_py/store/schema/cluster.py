@@ -13,6 +13,15 @@ def _to_version_2(connection: Connection) -> None:
     """Version 1 knew no periods. The steps' windows are the nearest that it has."""
     add_what_is_missing(connection, CLUSTER)
     connection.exec_driver_sql("INSERT INTO period_breakdown SELECT * FROM step_breakdown")
+    connection.exec_driver_sql("UPDATE ranks SET has_kernels = 1 WHERE status = 'ok'")
+    add_indexes(connection)
+
+
+def add_indexes(connection: Connection) -> None:
+    """With these, reading one job of hundreds, or one of its ranks, does not scan the others."""
+    for table in CLUSTER.metadata.tables.values():
+        if key := [name for name in ("job_id", "rank_id", "operator_id") if name in table.c][:2]:
+            connection.exec_driver_sql(f"CREATE INDEX main.{table.name}_by_job ON {table.name} ({', '.join(key)})")
 
 
 CLUSTER = Schema("cluster", application_id=0x6D737063, migrations=[_to_version_2])
@@ -47,6 +56,20 @@ def _device() -> Column[Any]:
     return integer("device_id", "Its device, or -1 for work done on the host.")
 
 
+provenance = CLUSTER.table(
+    "provenance",
+    "One row: how `batch` was run.",
+    text("encoded_root", "The root, percent-encoded; relative to the folder of `cluster.db` if one holds the other."),
+    text("options", "The options that the projects were parsed with, as a JSON object."),
+    text("ranks", "The ranks that were asked for; NULL for all.", null=True),
+    text("version", "Release of msprof-py that wrote the database."),
+)
+inputs = CLUSTER.table(
+    "inputs",
+    "The projects that lay under the root, to tell later whether the results are out of date.",
+    text("encoded_project", "Path relative to the root, percent-encoded."),
+    text("fingerprint", "Digest of its files' names, sizes and times; NULL if `--ranks` left it out.", null=True),
+)
 jobs = CLUSTER.table(
     "jobs",
     "One capture of one job: the projects under one folder that ran at one time.",
@@ -60,6 +83,9 @@ jobs = CLUSTER.table(
     text("parallel_mode", "`data_parallel`, `model_parallel`, `pipeline_parallel` or `stand_alone`."),
     integer("mode_stated", "1 if the framework stated the mode, 0 if it follows from the communication."),
     integer("collectives", "Number of collectives that were matched across ranks."),
+    integer("world_size_stated", "1 if the metadata gives `world_size`, 0 if it is a lower bound.", null=True),
+    text("digest", "Changes whenever the job's projects or the options do.", null=True),
+    start_here=True,
 )
 ranks = CLUSTER.table(
     "ranks",
@@ -70,13 +96,21 @@ ranks = CLUSTER.table(
     text("hostname", "Machine that it ran on.", null=True),
     text("project", "Path of the project, relative to the root."),
     text("database", "Path of the project's database, relative to the folder of `cluster.db`.", null=True),
-    text("status", "`ok`, `failed`, `deferred` (left for the next run) or `conflict` (another project has its rank)."),
+    text(
+        "status",
+        "`ok`, `failed`, `deferred` (left for the next run), `conflict` (another project has its rank) or "
+        "`ignored` (no rank of the job, such as a server's front end).",
+    ),
     text("message", "Why the status is not `ok`.", null=True),
     text("rank_source", "Where the rank comes from: `metadata`, `name` or `default`.", null=True),
     text("source", "Kind of input.", null=True),
     integer("warnings", "Number of warnings in the project's own `diagnostics`.", null=True),
     integer("peer_set", "Ranks that collectives join, such as a pipeline stage, share this: their lowest.", null=True),
     integer("stage", "Its pipeline stage, from 0, as stated or as its sends and receives show.", null=True),
+    integer("has_kernels", "0 if the profile holds only the totals of its steps.", null=True),
+    text("encoded_project", "`project`, percent-encoded, so that a name that is not UTF-8 comes back.", null=True),
+    text("encoded_database", "`database`, percent-encoded.", null=True),
+    start_here=True,
 )
 diagnostics = CLUSTER.table(
     "diagnostics",
@@ -87,6 +121,23 @@ diagnostics = CLUSTER.table(
     text("source", "The path, ranks or group that it concerns."),
     integer("count", "How many projects, ranks or ops it concerns."),
     text("message", "What happened, and what follows from it."),
+    start_here=True,
+)
+project_warnings = CLUSTER.table(
+    "project_warnings",
+    "The warnings in each project's own `diagnostics`.",
+    _job(),
+    text("project", "As in `ranks`."),
+    text("code", "Stable name of the kind of problem."),
+    text("source", "File or table in which it was found."),
+    integer("count", "How many records, bytes or files it concerns."),
+    text("message", "What happened, and what follows from it."),
+)
+damaged_steps = CLUSTER.table(
+    "damaged_steps",
+    "Steps whose records are lost or absurd. For the rank and its peers, they have no rows in `step_delays`.",
+    *_rank(),
+    *_step(),
 )
 rank_breakdown = CLUSTER.table(
     "rank_breakdown",
@@ -97,6 +148,7 @@ rank_breakdown = CLUSTER.table(
     integer("start_ns", "Start of the window, by the rank's own clock."),
     integer("end_ns", "End of the window."),
     integer("bubble_ns", "Exposed communication that was spent in pipeline receives."),
+    start_here=True,
 )
 step_breakdown = CLUSTER.table(
     "step_breakdown",
@@ -119,6 +171,7 @@ period_breakdown = CLUSTER.table(
     integer("start_ns", "Start of the period, by the rank's own clock."),
     integer("end_ns", "End of the period."),
     integer("bubble_ns", "Exposed communication that was spent in pipeline receives."),
+    start_here=True,
 )
 step_communication = CLUSTER.table(
     "step_communication",
@@ -180,12 +233,44 @@ links = CLUSTER.table(
     text("group_id", "Identity of the group.", null=True),
     integer("dst_group_rank", "The other rank, numbered within the group.", null=True),
     text("transport", "`LOCAL`, `HCCS`, `PCIE`, `SIO`, `RDMA`, or `SDMA` for another link."),
-    integer("transfers", "Number of transfers."),
+    integer("transfers", "Number of transfers; 0 if the source gives only their sums."),
     integer("bytes", "Sum of their sizes."),
     integer("duration_ns", "Sum of their durations."),
     real("bandwidth_gbps", "Gigabytes a second.", null=True),
     real("typical_gbps", "Median of the job's links of this transport that move pieces of like size.", null=True),
     integer("slow", "1 if the bandwidth is under 70% of the typical one."),
+)
+communication_groups = CLUSTER.table(
+    "communication_groups",
+    "The communication groups of each job.",
+    _job(),
+    text("group_id", "Identity of the group."),
+    text("name", "The framework's name for it, such as `dp` or `TENSOR_MODEL_PARALLEL_GROUP`.", null=True),
+    integer("size", "Number of ranks that it has at least."),
+    integer("captured", "How many of them were analysed."),
+)
+group_members = CLUSTER.table(
+    "group_members",
+    "The ranks of each group, captured or not, as far as they are stated or can be worked out.",
+    _job(),
+    text("group_id", "Identity of the group."),
+    integer("group_rank", "Number of the member within the group."),
+    integer("rank_id", "Its rank in the job."),
+)
+collective_times = CLUSTER.table(
+    "collective_times",
+    "Each group's collectives by type, over the whole run, with their bandwidths as nccl-tests defines them.",
+    _job(),
+    text("group_id", "Identity of the group.", null=True),
+    text("op_type", "Kind of op, as the source names it.", null=True),
+    integer("group_size", "Number of ranks that the group has at least."),
+    integer("ranks_compared", "How many of them were matched. If not all, `transfer_ns` may include waiting."),
+    integer("count", "Number of collectives."),
+    integer("bytes", "Sum of the sizes of their whole arrays, where every size is known.", null=True),
+    integer("transfer_ns", "Sum of their durations, each on the rank where it was shortest."),
+    real("algorithm_gbps", "`bytes` over `transfer_ns`, in gigabytes a second.", null=True),
+    real("bus_gbps", "That, corrected for the number of ranks: compare it with the speed of the links.", null=True),
+    start_here=True,
 )
 match_blocks = CLUSTER.table(
     "match_blocks",
@@ -212,7 +297,11 @@ step_delays = CLUSTER.table(
     integer("period_ns", "Length of the step and of the gap before it."),
     integer("wait_ns", "How long the rank waited in collectives for the last to arrive."),
     integer("late_ns", "How long it kept a peer waiting, on average over its peers, whoever was at fault."),
-    integer("root_rank", "Who made it late: itself, a rank that held it up, or NULL for a pipeline bubble.", null=True),
+    integer(
+        "root_rank",
+        "Who made it late: itself, a rank that held it up, or NULL for a pipeline bubble or a rank that cannot be seen.",
+        null=True,
+    ),
     integer("delay_ns", "The longest `late_ns` in the step whose root is this rank."),
     integer("collectives", "Number of collectives in which it, or a rank that it held up, came last."),
     *_excess(),
@@ -229,6 +318,7 @@ stragglers = CLUSTER.table(
     text("reason", "The cause in words, with its figures."),
     *_excess(),
     text("held_up", "Ranks that look late only because they waited for this one, such as `1,4-5`.", null=True),
+    start_here=True,
 )
 hangs = CLUSTER.table(
     "hangs",

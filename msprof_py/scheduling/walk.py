@@ -1,5 +1,0 @@
-"""Moved to `msprof_py.pipeline.resolver`."""
-
-from msprof_py.pipeline.resolver import Tree, walk
-
-__all__ = ["Tree", "walk"]
