@@ -45,7 +45,7 @@ class Identity(msgspec.Struct, array_like=True):
     hostname: str | None
     has_unfinished_ops: bool
     devices: list[Device]
-    """Busiest first."""
+    """Busiest first, and the host after the accelerators."""
     warnings: list[ProjectWarning]
 
 
@@ -93,7 +93,7 @@ _DEVICES = """
        SELECT device_id, NULL, NULL, sum(compute_ns + exposed_communication_ns), 0 FROM reported_steps
        WHERE NOT EXISTS (SELECT * FROM run_breakdown WHERE device_id >= 0) GROUP BY device_id) b
     LEFT JOIN ParallelStrategy s ON s.device_id = b.device_id
-    ORDER BY busy_ns DESC, b.device_id"""
+    ORDER BY b.device_id >= 0 AND busy_ns > 0 DESC, busy_ns DESC, b.device_id"""
 _WARNINGS = "SELECT code, source, count, message FROM diagnostics WHERE severity = 'warning'"
 
 

@@ -299,7 +299,7 @@ step_delays = CLUSTER.table(
     integer("late_ns", "How long it kept a peer waiting, on average over its peers, whoever was at fault."),
     integer(
         "root_rank",
-        "Who made it late: itself, a rank that held it up, or NULL for a pipeline bubble or a rank that cannot be seen.",
+        "Who made it late: itself, or a rank that held it up. NULL for a pipeline bubble, or if it cannot be seen.",
         null=True,
     ),
     integer("delay_ns", "The longest `late_ns` in the step whose root is this rank."),
