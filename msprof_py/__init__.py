@@ -11,7 +11,8 @@ __version__ = "0.2.0"
 
 # Loaded on first use, so that `--help` and the recorder do not pay for NumPy and SQLAlchemy.
 _NAMES = {
-    "analysis.compare": "diff Comparison",
+    "answers.diff": "diff Comparison",
+    "answers.efficiency": "efficiency Efficiency",
     "answers.replay": "critical_path whatif CriticalPath Prediction",
     "answers.advice": "advise Advisory",
     "answers.summary": "summary",
@@ -34,8 +35,8 @@ __all__ = ["NotAProfileError", "ProfileError", "UsageError"]
 __all__ += sorted(_HOMES.keys() - {"open"})
 
 if TYPE_CHECKING:
-    from msprof_py.analysis.compare import diff as diff
     from msprof_py.answers.advice import advise as advise
+    from msprof_py.answers.diff import diff as diff
     from msprof_py.answers.summary import summary as summary
     from msprof_py.demonstration import demo as demo
     from msprof_py.exporters.formats import export as export

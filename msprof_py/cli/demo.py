@@ -21,5 +21,5 @@ def command(
     terminal.say(f"Wrote the dumps of a made-up job to {folder}. Its rank 2 was made slow.", "")
     summary.command(str(database))
     cluster, rank = (shlex.quote(str(path)) for path in (folder, min(folder.glob("PROF_*DEMO"))))
-    tips = (f"summary {rank}", f'query {rank} "SELECT * FROM ComputationTime"', f"report {cluster}")
-    terminal.say(*terminal.section("Try next", [f"msprof-py {tip}" for tip in tips]))
+    tips = (f"report {cluster}", f"whatif {cluster} --mend-rank 2", f"efficiency {cluster}", f"summary {rank}")
+    terminal.say("", "Try next", *(f"  msprof-py {tip}" for tip in tips))

@@ -1,4 +1,8 @@
-"""The export formats. Each is a module with `export(database, output, options)`, which returns the files written."""
+"""The export formats. Each is a module with a function that returns the files written.
+
+Most write one project, with `export(database, output, options)`. One that can show several ranks together has
+`export_result(result, output)` instead.
+"""
 
 import os
 from importlib import import_module
@@ -17,13 +21,13 @@ from msprof_py.selection import Steps
 class Format(NamedTuple):
     module: str
     options: tuple[str, ...] = ()
-    takes_clusters: bool = False
+    takes_results: bool = False
     takes_folders: bool = False
 
 
 FORMATS = {
     "csv": Format("official_csv", takes_folders=True),
-    "timeline": Format("timeline", ("steps", "window"), takes_clusters=True),
+    "timeline": Format("timeline", ("steps", "window"), takes_results=True),
     "msprof-db": Format("msprof_db", takes_folders=True),
     "communication": Format("communication_json", takes_folders=True),
     "otlp": Format("tracing.otlp", ("level", "endpoint")),
@@ -70,12 +74,9 @@ def export(
     with results.open(target, steps=steps, ranks=ranks, window=window, job=job) as result:
         if destination:
             check_destination(result, destination)
-        if hasattr(module, "export_result"):
+        if chosen.takes_results:
             return list(module.export_result(result, destination))
-        options = ExportOptions(result.selection.steps, window, ranks and str(result.selection.ranks), level, endpoint)  # type: ignore[arg-type]
-        parts = (
-            [(result.database, destination)] if chosen.takes_clusters else _rank_by_rank(result, destination, format)
-        )
+        parts, options = _rank_by_rank(result, destination, format), ExportOptions(level, endpoint)
     return [path for source, place in parts for path in module.export(source, place, options)]
 
 

@@ -1,14 +1,9 @@
 from dataclasses import dataclass
 
-from msprof_py.selection import StepRange
-
 
 @dataclass(frozen=True)
 class ExportOptions:
-    """What narrows an export, or sends it elsewhere. `formats` says which format takes which."""
+    """How deep an export of spans goes, and where it is sent."""
 
-    steps: StepRange | None = None
-    window: str | None = None
-    ranks: str | None = None
     level: str | None = None
     endpoint: str | None = None

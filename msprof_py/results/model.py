@@ -15,13 +15,13 @@ from sqlalchemy import RowMapping, Table, literal_column
 
 from msprof_py.arrays import NULL, Frame
 from msprof_py.calculators.common.overlap import Lanes
-from msprof_py.calculators.common.work import work_by_device
 from msprof_py.cluster.database import write_lone_job
 from msprof_py.errors import ProfileError, UsageError
 from msprof_py.files import temporary_folder
 from msprof_py.pipeline.project import upgraded
 from msprof_py.ranks import RankList, Ranks
 from msprof_py.results.connections import Connections, OpenDatabase, naming_damage
+from msprof_py.results.lanes import read_lanes
 from msprof_py.results.locate import PathArgument, locate, project_of
 from msprof_py.results.step_time import StepTime, typical_step
 from msprof_py.selection import FOREVER, Selection, StepRange, Steps, Window, condition
@@ -371,6 +371,9 @@ class Device:
     def __repr__(self) -> str:
         return f"<Device {self.device_id}{f': {self.name}' if self.name else ''}>"
 
-    def lanes(self) -> Lanes:
-        """When it computed, communicated and copied, over the whole run. This reads every task."""
-        return next(Lanes.of(work) for work in work_by_device(self.rank.view) if work.device_id == self.device_id)
+    def lanes(self, window: Window | None = None) -> Lanes:
+        """When it computed, communicated and copied.
+
+        A window makes this much quicker. The lanes then hold the work that reaches into it, and no launch waits.
+        """
+        return read_lanes(self.rank.view, self.device_id, window)

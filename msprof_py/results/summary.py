@@ -11,6 +11,7 @@ from msprof_py.results import across_ranks, work
 from msprof_py.results.across_ranks import Hang, OperatorSpread, SlowHost, SlowLink
 from msprof_py.results.breakdown import DeviceTime, RankTime, device_times, rank_times
 from msprof_py.results.capture import Capture, Diagnostic, capture, job_diagnostics, rank_diagnostics
+from msprof_py.results.efficiency import Utilisation, utilisation
 from msprof_py.results.memory import MemoryPeak, memory_peaks
 from msprof_py.results.model import Job, Result
 from msprof_py.results.step_time import StepTime
@@ -35,6 +36,7 @@ class Detail(msgspec.Struct):
     """That of the first rank."""
     devices: list[DeviceTime]
     """Those of the first rank's project."""
+    utilisation: Utilisation | None
     collectives: list[CollectiveTime]
     operators: list[OperatorTime]
     framework_operators: list[FrameworkTime]
@@ -112,6 +114,7 @@ class ProjectSummary(Summary, tag="project"):
     task_count: int
     span_count: int
     devices: list[DeviceTime]
+    utilisation: Utilisation | None
     collectives: list[CollectiveTime]
     operators: list[OperatorTime]
     framework_operators: list[FrameworkTime]
@@ -187,6 +190,7 @@ def job_detail(job: Job, top: int, idle: Mapping[tuple[str, str], int] | None) -
     return Detail(
         capture=capture(ranks[0]),
         devices=Rows(time for rank in ranks if rank in ranks[0].housemates for time in device_times(rank)),
+        utilisation=utilisation(job),
         collectives=first(work.collective_times(job)),
         operators=first(work.operator_times(job)),
         framework_operators=first(work.framework_times(job, "operator")),

@@ -64,10 +64,18 @@ def test_a_project_is_parsed_on_first_use_with_its_warnings(dump):
     assert not msprof_py.parse(dump).parsed
 
 
-def test_a_folder_that_was_not_parsed_says_how_to(dump):
-    with pytest.raises(msprof_py.NotAProfileError, match=f"parse --project {dump.parent}"):
-        msprof_py.summary(dump.parent)
-    assert not list(dump.parent.rglob("*.db"))
+def test_a_folder_of_projects_is_parsed_on_first_use(dump):
+    assert msprof_py.summary(dump.parent).jobs[0].step.steps == 3
+    assert not msprof_py.batch(dump.parent).parsed
+
+
+def test_a_project_that_lost_a_file_is_not_shown_in_silence(dump, caplog):
+    database = msprof_py.parse(dump).database
+    min(dump.glob("device_0/data/stars_soc*slice_1")).unlink()
+    for target in (dump, database):
+        caplog.clear()
+        msprof_py.open(target)
+        assert "changed after it was parsed" in caplog.text
 
 
 def test_a_result_older_than_its_trace_is_not_shown_in_silence(tmp_path, caplog):

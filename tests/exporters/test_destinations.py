@@ -26,12 +26,8 @@ def test_a_cluster_is_exported_rank_by_rank(job, tmp_path):
         }
     msprof_py.export(root, "msprof-db", root)
     assert [len(list(dump.glob("msprof_*.db"))) for dump in dumps] == [1, 1]
-    for action in (
-        lambda: msprof_py.export(root, "otlp", tmp_path / "spans"),
-        lambda: msprof_py.query(root, "SELECT * FROM tasks"),
-    ):
-        with pytest.raises(msprof_py.UsageError, match=dumps[0].name):
-            action()
+    with pytest.raises(msprof_py.UsageError, match=dumps[0].name):
+        msprof_py.export(root, "otlp", tmp_path / "spans")
 
 
 def test_a_folder_of_one_project_is_exported_as_that_project(dump, tmp_path):

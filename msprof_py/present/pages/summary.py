@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from msprof_py.present.document import Chapter, Document, Findings, Format, Section, Shares, Table, Text, section
 from msprof_py.present.pages import work
+from msprof_py.present.pages.efficiency import mfu_sentence
 from msprof_py.ranks import RankList
 from msprof_py.results.breakdown import Breakdown, RankTime
 from msprof_py.results.capture import Diagnostic
@@ -114,7 +115,9 @@ def step(job: JobSummary) -> Section | None:
     columns = {"whole run" if not typical.marked else "all steps": None, "time": duration} | _SHARES
     rows = ((name, device.span_ns, *_shares([device])) for name, device in zip(names, devices, strict=True))
     by_device = Table.of(columns, rows) if len(devices) > 1 and len(job.ranks) == 1 else None
-    return section("step", title, parts, by_device, note=note)
+    used = job.detail.utilisation if job.detail else None
+    mfu = Text(mfu_sentence(used)) if used and used.tflops is not None else None
+    return section("step", title, parts, mfu, by_device, note=note)
 
 
 def _parts(time: Period | Breakdown) -> Shares:
