@@ -5,14 +5,15 @@ reduced across replicas during the last backward pass, and a step ends with a gr
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from msprof_py.arrays import Array, Ints
+from msprof_py.parsers.ascend.enums import ACL
 from msprof_py.synthetic.dump import Dump, Group, Op
 from msprof_py.synthetic.records import DEVICE_TICK_NS
 
@@ -20,6 +21,8 @@ _FORWARD = ((Op("FlashAttentionScore"), 400), (Op("MatMulV2"), 600))  # with the
 _BACKWARD = ((Op("FlashAttentionScoreGrad"), 800), (Op("MatMulV3"), 1200))
 _UPDATE = Op("ApplyAdamW", "AI_VECTOR_CORE"), 300
 _ACTIVATION_BYTES, _GRADIENT_BYTES, _NORM_BYTES, _BYTES_PER_NS = 2**21, 2**23, 4, 20
+_LAUNCH_NS = 20_000
+"""More than the calls that launch a kernel or a collective take."""
 _STEP_START, _STEP_END = 60000, 60001
 _STAGE, _REPLICA, _SHARD = range(3)
 
@@ -56,6 +59,11 @@ class HybridJob:
     slow_link_ranks: Collection[int] = ()
     """They send to their tensor group at a fifth of the speed."""
     ranks_per_host: int = 8
+    kernel_factors: Mapping[str, float] = field(default_factory=dict)
+    """Kernels of these types take this many times as long."""
+    network_factor: float = 1
+    host_microseconds: int | None = None
+    """What the host spends before each kernel. With None it is far ahead, and its wait for the device is not logged."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -105,6 +113,7 @@ class _Stage:
         self._drag = np.where(np.isin(ranks, list(job.slow_link_ranks)), 5, 1)
         self.actions: list[Callable[[_Rank], None]] = []
         self.now = self.gradients_done = self._about(100_000)
+        self._host = np.full(self.now.shape, _LAUNCH_NS)
         self.mark(_STEP_START)
 
     def _about(self, nanoseconds: float | Array) -> Ints:
@@ -112,15 +121,39 @@ class _Stage:
         return (jittered / DEVICE_TICK_NS).astype(np.int64) * DEVICE_TICK_NS
 
     def _transit(self, size: float | Array) -> Ints:
-        return self._about(2000 + size / _BYTES_PER_NS)
+        return self._about((2000 + size / _BYTES_PER_NS) * self._job.network_factor)
+
+    def _launched(self, ready: Ints, microseconds: int | None = 0) -> Ints:
+        """Have the host prepare and launch the next piece of work. Returns when that can start."""
+        if self._job.host_microseconds is None:
+            return ready
+        prepared = self._host + 1000 * (microseconds or 0)
+        if microseconds:
+            self._call("aclnnGetWorkspaceSize", self._host, prepared)
+        self._host = prepared + _LAUNCH_NS
+        return np.maximum(ready, self._host)
+
+    def _call(self, name: str, start: Ints, end: Ints) -> None:
+        def plant(rank: _Rank) -> None:
+            rank.dump.host_ns = np.maximum(rank.dump.host_ns, rank.at(start))
+            with rank.dump.call(ACL, name):
+                rank.dump.host_ns = np.maximum(rank.dump.host_ns, rank.at(end))
+
+        self.actions.append(plant)
+
+    def end_step(self) -> None:
+        self.mark(_STEP_END)
+        if self._job.host_microseconds is not None:
+            self._call("aclrtSynchronizeStream", self._host, self.now + 5000)
 
     def mark(self, tag: int) -> None:
         time = self.now = self.now + 200
         self.actions.append(lambda rank: rank.dump.mark(tag, np.arange(self._job.steps) + 1, rank.at(time)))
 
     def kernel(self, op: Op, microseconds: int) -> None:
-        start = self.now + self._about(2000)
-        end = self.now = start + self._about(microseconds * 1000 * self._pace)
+        start = self._launched(self.now, self._job.host_microseconds) + self._about(2000)
+        factor = self._pace * self._job.kernel_factors.get(op.type, 1)
+        end = self.now = start + self._about(microseconds * 1000 * factor)
         self.actions.append(lambda rank: rank.dump.kernel(op, rank.at(start), rank.at(end)))
 
     def run_layers(self, *, backward: bool, is_last: bool) -> None:
@@ -135,7 +168,7 @@ class _Stage:
                 self.gradients_done = self._all_reduce(_DATA, _GRADIENT_BYTES, start, 1)
 
     def _all_reduce(self, span: _Span, size: int, after: Ints, drag: int | Array) -> Ints:
-        axis, start, transit = span.axes[0] - 1, after + self._about(2000), self._transit(size * drag)
+        axis, start, transit = span.axes[0] - 1, self._launched(after) + self._about(2000), self._transit(size * drag)
         end: Ints = np.broadcast_to(start.max(axis, keepdims=True) + transit.max(axis, keepdims=True), start.shape)
         self._plant("allReduce", span, size, start, end - transit, end)
         return end
@@ -146,13 +179,13 @@ class _Stage:
 
     def send(self, peer: int) -> Ints:
         """Sends are buffered, so they do not wait for the receiver. Returns when it began."""
-        start = self.now + self._about(2000)
+        start = self._launched(self.now) + self._about(2000)
         self.now = start + self._transit(_ACTIVATION_BYTES)
         self._plant("send", _PIPELINE, _ACTIVATION_BYTES, start, start, self.now, peer)
         return start
 
     def receive(self, peer: int, sent: Ints) -> None:
-        start = self.now + self._about(2000)
+        start = self._launched(self.now) + self._about(2000)
         ready = np.maximum(start, sent)
         self.now = ready + self._transit(_ACTIVATION_BYTES)
         self._plant("receive", _PIPELINE, _ACTIVATION_BYTES, start, ready, self.now, peer)
@@ -194,4 +227,4 @@ def _run_pipeline(job: HybridJob, stages: list[_Stage]) -> None:
         if job.pipeline * job.tensor > 1:
             stage.reduce_norm(all_arrived)
         stage.kernel(*_UPDATE)
-        stage.mark(_STEP_END)
+        stage.end_step()

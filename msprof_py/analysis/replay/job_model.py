@@ -27,6 +27,7 @@ def model_job(ranks: dict[int, Model], peer_sets: dict[int, int], world_size: in
     """The tasks need a `match_id`. Moments get a `clock_ns`, which counts from about one instant on all ranks."""
     model = _concatenate(ranks)
     tasks = model.tasks
+    model.steps["is_thinned"] = np.full(model.steps.length, is_thinned)
     tasks["work_ns"] = tasks.end_ns - tasks.start_ns
     # Tasks are of one kind if they have the same name, and ops if they have the same type and sizes.
     labels = np.where(tasks.op_id == NULL, tasks.name, tasks.op_type)

@@ -15,8 +15,9 @@ def typical(steps: Frame, periods: Array) -> float:
     """As a job's `step_ns`: the median step, a mean over the ranks, of the graph that takes the most time."""
     graphs = group_by(steps.model_id)
     is_main = graphs.of_row == graphs.sum(steps.period_ns).argmax()
-    turns = group_by(steps.index_id[is_main])
-    return float(np.median(turns.sum(periods[is_main]) / turns.sizes()))
+    turns, periods = group_by(steps.index_id[is_main]), periods[is_main]
+    # In a thinned job, the ranks that tied a fast pipeline to a slow one may have been left out.
+    return float(np.median(turns.max(periods) if steps.is_thinned[0] else turns.sum(periods) / turns.sizes()))
 
 
 class Run:

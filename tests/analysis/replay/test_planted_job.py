@@ -1,0 +1,74 @@
+"""An Ascend job under tensor x pipeline x data parallelism, written again with each change really made."""
+
+from dataclasses import replace
+
+import pytest
+
+import msprof_py
+from msprof_py import results
+from msprof_py.analysis.replay import Balance, MendRank, Network, NoHost, Replay, ScaleSpans, ScaleTasks, sample
+from msprof_py.synthetic.hybrid import HybridJob
+
+HEALTHY = HybridJob(tensor=2, pipeline=2, data=2, steps=3, micro_batches=3, layers=1, host_microseconds=50)
+SLOW_HOST = replace(HEALTHY, host_microseconds=900)
+UNLOGGED_WAIT = replace(HEALTHY, host_microseconds=None)
+
+
+@pytest.fixture(scope="module")
+def job_of(tmp_path_factory):
+    jobs = {}
+
+    def job_of(planted):
+        if repr(planted) not in jobs:
+            folder = tmp_path_factory.mktemp("job")
+            planted.write(folder)
+            msprof_py.batch(folder, workers=1)
+            [jobs[repr(planted)]] = results.open(folder).jobs
+        return jobs[repr(planted)]
+
+    return job_of
+
+
+@pytest.mark.parametrize(
+    ("before", "change", "after"),
+    [
+        (HEALTHY, ScaleTasks("MatMul", 0.4), {"kernel_factors": {"MatMulV2": 0.4, "MatMulV3": 0.4}}),
+        (UNLOGGED_WAIT, ScaleTasks("MatMul", 0.4), {"kernel_factors": {"MatMulV2": 0.4, "MatMulV3": 0.4}}),
+        (SLOW_HOST, ScaleTasks("MatMul", 0.4), {"kernel_factors": {"MatMulV2": 0.4, "MatMulV3": 0.4}}),
+        (HEALTHY, Network(6), {"network_factor": 6}),
+        (replace(HEALTHY, network_factor=6), Network(1 / 6), {"network_factor": 1}),
+        (SLOW_HOST, NoHost(), {"host_microseconds": 50}),
+        (HEALTHY, ScaleSpans("GetWorkspaceSize", 18), {"host_microseconds": 900}),
+        (replace(HEALTHY, slow_ranks=[5], slowdown=1.6), MendRank(5), {"slow_ranks": (), "slowdown": 1.3}),
+        (replace(HEALTHY, idle_ranks=[2]), MendRank(2), {"idle_ranks": ()}),
+        (replace(HEALTHY, slow_link_ranks=[6]), MendRank(6), {"slow_link_ranks": ()}),
+    ],
+    ids=["kernels", "unlogged wait", "host-bound", "network", "faster network", "no host", "host", "slow", "idle", "link"],
+)
+def test_a_prediction_matches_the_job_written_with_the_change(job_of, before, change, after):
+    replay, changed = Replay.of(job_of(before)), job_of(replace(before, **after))
+    assert abs(changed.step_ns - replay.step_ns) > 0.04 * replay.step_ns
+    assert replay.predict(change) == pytest.approx(changed.step_ns, abs=0.02 * replay.step_ns)
+
+
+def test_a_healthy_job_has_nothing_to_mend(job_of):
+    replay = Replay.of(job_of(HEALTHY))
+    assert replay.predict() == replay.step_ns == replay.critical_path().ns.sum()
+    assert abs(replay.error) < 0.01 and replay.is_reliable and replay.caveats == []
+    for change in (Balance(), MendRank(3), NoHost()):
+        assert 0 <= replay.saving(change) < 0.03 * replay.step_ns
+
+
+def test_the_path_runs_through_the_slow_rank(job_of):
+    path = Replay.of(job_of(replace(HEALTHY, slow_ranks=[5], slowdown=1.6))).critical_path()
+    in_last_stage = path.take((path.kind == "compute") & (path.rank >= 4))
+    assert in_last_stage.ns[in_last_stage.rank == 5].sum() > 0.95 * in_last_stage.ns.sum()
+    assert path.ns[path.rank < 4].sum() > 0.1 * path.ns.sum()
+
+
+def test_a_few_pipelines_stand_for_a_large_job(job_of, monkeypatch):
+    monkeypatch.setattr(sample, "MOST_RANKS", 4)
+    replay = Replay.of(job_of(replace(HEALTHY, slow_ranks=[5], slowdown=1.6)))
+    assert len(replay.rank_ids) == 4 and {1, 5} < set(replay.rank_ids)
+    assert replay.predict(MendRank(5)) == pytest.approx(job_of(HEALTHY).step_ns, abs=0.03 * replay.step_ns)
+    assert "4 ranks" in replay.caveats[0]
