@@ -97,6 +97,23 @@ sources.COMMON_CALCULATORS += (StreamTimes,)
 import msprof_py
 msprof_py.parse("a.kernels")
 """
-    program = "".join(blocks("docs/architecture.md", "python")) + wiring
+    program = "".join(blocks("docs/architecture.md", "python")[1:]) + wiring
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     assert rows(tmp_path / "a.kernels.msprof-py.db", "SELECT * FROM stream_times") == [(0, 15)]
+
+
+def test_the_example_rule_needs_only_its_own_file(training, training_database, tmp_path):
+    (tmp_path / "zeroing.py").write_text(blocks("docs/architecture.md", "python")[0])
+    program = f"""
+import msprof_py, msprof_py.advisor.rules
+from typer.testing import CliRunner
+from msprof_py.cli import app
+msprof_py.advisor.rules.__path__.append({str(tmp_path)!r})
+database = {str(training_database)!r}
+[finding] = [finding for finding in msprof_py.advise(database).findings if finding.code == "needless_zeroing"]
+assert finding.saving_ns > 0
+for command in (["advise"], ["advise", "--json"], ["summary"], ["summary", "--json"]):
+    assert "needless_zeroing" in CliRunner().invoke(app, [*command, database]).stdout, command
+assert "needless_zeroing" in msprof_py.report(database, "report.html").read_text(encoding="utf-8")
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
