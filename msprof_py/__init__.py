@@ -20,8 +20,9 @@ _NAMES = {
     "exporters.formats": "export",
     "exporters.html": "report",
     "findings": "Finding",
-    "pipeline.project": "parse recalculate ParseResult",
+    "pipeline.project": "parse ParseResult",
     "results": "open Result Job Rank Device",
+    "results.recalculation": "recalculate",
     "results.sql": "query",
     "results.summary": "ProjectSummary ClusterSummary JobSummary",
     "scheduling.record": "BatchResult",
@@ -42,8 +43,8 @@ if TYPE_CHECKING:
     from msprof_py.exporters.formats import export as export
     from msprof_py.exporters.html import report as report
     from msprof_py.pipeline.project import parse as parse
-    from msprof_py.pipeline.project import recalculate as recalculate
     from msprof_py.results import open as open
+    from msprof_py.results.recalculation import recalculate as recalculate
     from msprof_py.results.sql import query as query
     from msprof_py.scheduling.run import batch as batch
 

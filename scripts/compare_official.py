@@ -13,6 +13,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tarfile
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -185,31 +186,48 @@ def _flattened(path: str, value: Any) -> Facts:
     return {inner: leaf for key, part in value.items() for inner, leaf in _flattened(f"{path}/{key}", part).items()}
 
 
-def both_sides(folder: Path) -> tuple[Facts, Facts]:
-    official, result = folder / "PROF_official", folder / "ours.db"
-    msprof_py.parse(folder / "PROF_ours", output=result, workers=1, force=True)
+def our_facts(dump: Path, scratch: Path) -> Facts:
+    result = msprof_py.parse(dump, output=scratch / "ours.db", workers=1, force=True).database
     for kind, output in (("csv", "csv"), ("msprof-db", "exported.db"), ("communication", "json")):
         try:
-            msprof_py.export(result, kind, folder / output)
+            msprof_py.export(result, kind, scratch / output)
         except msprof_py.ProfileError:
             if kind != "communication":  # which most cases have none of
                 raise
-    ours = exported(folder / "csv", folder / "json")
-    theirs = exported(official / "mindstudio_profiler_output", official / "analyze")
-    database = next(official.glob("msprof_*.db"), None)
-    if database is None:
-        return {"database": "written"}, {}
-    msprof_py.parse(database, output=folder / "read_back.db", workers=1, force=True)
-    for name, sql in _READ_BACK.items():
-        ours |= queried(name, result, sql)
-        theirs |= queried(name, folder / "read_back.db", sql)
+    facts = exported(scratch / "csv", scratch / "json")
+    for name, sql in (_READ_BACK | {name: sql for name, (sql, *_) in _SIDE_BY_SIDE.items()}).items():
+        facts |= queried(name, result, sql)
     for name, sql in _OFFICIAL_LAYOUT.items():
-        ours |= queried(name, folder / "exported.db", sql)
-        theirs |= queried(name, database, sql)
-    for name, (sql, pattern, official_sql) in _SIDE_BY_SIDE.items():
-        ours |= queried(name, result, sql)
-        theirs |= queried(name, next(official.glob(pattern), None), official_sql)
-    return ours, theirs
+        facts |= queried(name, scratch / "exported.db", sql)
+    return facts
+
+
+def official_facts(dump: Path, scratch: Path) -> Facts:
+    database = next(dump.glob("msprof_*.db"), None)
+    if database is None:
+        return {"database": "not written"}
+    facts = exported(dump / "mindstudio_profiler_output", dump / "analyze")
+    msprof_py.parse(database, output=scratch / "read_back.db", workers=1, force=True)
+    for name, sql in _READ_BACK.items():
+        facts |= queried(name, scratch / "read_back.db", sql)
+    for name, sql in _OFFICIAL_LAYOUT.items():
+        facts |= queried(name, database, sql)
+    for name, (_, pattern, sql) in _SIDE_BY_SIDE.items():
+        facts |= queried(name, next(dump.glob(pattern), None), sql)
+    return facts
+
+
+def freeze(case: Path, official: Facts, folder: Path) -> None:
+    """Keep a dump's bytes with the official values, so that tests need neither the official parser nor our writer."""
+    (case / "official.json").write_text(json.dumps(official))
+    with tarfile.open(folder / f"{case.name}.tar.xz", "w:xz") as archive:
+        for name in ("PROF_ours", "official.json"):
+            archive.add(case / name, name, filter=lambda member: member.replace(mtime=0, uname="", gname=""))
+
+
+def reason_for(case: str, path: str) -> str:
+    """Why this value may differ; empty if it may not."""
+    return next((why for pattern, why in ACCEPTED.items() if re.search(pattern, f"{case}: {path}")), "")
 
 
 def agree(path: str, ours: Any, theirs: Any) -> bool:
@@ -244,6 +262,7 @@ def main() -> int:
     parser.add_argument("--python", default=sys.executable, help="the interpreter that runs it")
     parser.add_argument("--only", default="", help="a regular expression for the cases to run")
     parser.add_argument("--keep", type=Path, help="keep the files here, and reuse the official results found here")
+    parser.add_argument("--freeze", type=Path, help="write each dump with its official values here, for the tests")
     options = parser.parse_args()
     program = options.official / "analysis" / "msprof" / "msprof.py"
     if not program.is_file():
@@ -259,11 +278,14 @@ def main() -> int:
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(lambda folder: run_official([options.python, str(program)], folder), fresh))
         for name in chosen:
-            ours, theirs = both_sides(root / name)
+            case = root / name
+            ours, theirs = our_facts(case / "PROF_ours", case), official_facts(case / "PROF_official", case)
+            if options.freeze:
+                freeze(case, theirs, options.freeze)
             print(f"{name}: {len(ours | theirs)} values")
             accepted: Counter[str] = Counter()
             for path, mine, official in differences(ours, theirs):
-                if reason := next((why for text, why in ACCEPTED.items() if re.search(text, f"{name}: {path}")), ""):
+                if reason := reason_for(name, path):
                     accepted[reason] += 1
                 else:
                     unexplained += 1

@@ -1,12 +1,12 @@
 """What a job's captures say about themselves: who wrote them, and what went wrong with them."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import msgspec
 
 from msprof_py.ranks import RankList
 from msprof_py.results.model import Job, Rank
-from msprof_py.results.work import readable
 from msprof_py.shown import Rows
 
 
@@ -54,33 +54,29 @@ def rank_diagnostics(rank: Rank) -> Rows[Diagnostic]:
 def job_diagnostics(job: Job) -> Rows[Diagnostic]:
     """The job's own notes and its ranks', warnings first. Of several ranks only the warnings count, each code once."""
     notes = job.select(Diagnostic, "SELECT severity, code, source, count, message FROM diagnostics WHERE job_id = :job")
-    ranks = readable(job)
-    if len(job.ranks_in) == 1:
+    missing = RankList.of(rank.rank_id for rank in job.ranks if not rank.database.is_file())
+    if len(job.ranks_in) == 1 and job.ranks and not missing:
         # Nobody chose the rank of a lone capture, and nobody needs telling.
-        notes = Rows(note for note in notes if note.code != "default_rank")
-        notes += [note for rank in ranks[:1] for note in rank_diagnostics(rank)]
+        notes = Rows([*(note for note in notes if note.code != "default_rank"), *rank_diagnostics(job.ranks[0])])
     else:
-        notes += _warnings_by_code([rank for rank in ranks if rank.row["warnings"]])
-    if missing := RankList.of({rank.rank_id for rank in job.ranks} - {rank.rank_id for rank in ranks}):
+        notes += _warnings_by_code(job)
+    if missing:
         message = "Their databases are not where cluster.db says, so only the job tables speak of them."
         notes.append(Diagnostic("warning", "rank_database_missing", missing.in_words(), len(missing), message))
     return Rows(sorted(notes, key=lambda note: (note.severity != "warning", note.code)))
 
 
-def _warnings_by_code(ranks: list[Rank]) -> list[Diagnostic]:
-    by_code: dict[str, list[tuple[int, Diagnostic]]] = defaultdict(list)
-    for rank in ranks:
-        for note in rank_diagnostics(rank) if rank is rank.housemates[0] else ():
-            if note.severity == "warning":
-                by_code[note.code].append((rank.rank_id, note))
-    return [
-        msgspec.structs.replace(
-            found[0][1],
-            source=f"{RankList.of(rank for rank, _ in found).in_words()}, {found[0][1].source}",
-            count=sum(note.count for _, note in found),
-        )
-        for found in by_code.values()
-    ]
+def _warnings_by_code(job: Job) -> Iterator[Diagnostic]:
+    ranks_of, by_code = defaultdict(list), defaultdict(list)
+    for rank in job.ranks:
+        ranks_of[rank.row["project"]].append(rank.rank_id)
+    for row in job.query("SELECT * FROM project_warnings WHERE job_id = :job"):
+        if row["project"] in ranks_of:
+            by_code[row["code"]].append(row)
+    for code, rows in by_code.items():
+        ranks = RankList.of(rank for row in rows for rank in ranks_of[row["project"]])
+        source, count = f"{ranks.in_words()}, {rows[0]['source']}", sum(row["count"] for row in rows)
+        yield Diagnostic("warning", code, source, count, rows[0]["message"])
 
 
 def environment(rank: Rank) -> dict[str, str]:

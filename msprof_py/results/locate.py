@@ -13,6 +13,7 @@ from msprof_py.pipeline.archives import given_path
 from msprof_py.pipeline.discovery import DATABASE_NAME, Project, default_database, identify, not_a_profile
 from msprof_py.pipeline.project import is_stale, parse_project
 from msprof_py.results.connections import open_database
+from msprof_py.scheduling.staleness import changes_since
 from msprof_py.stages import ParseOptions
 from msprof_py.store.database import is_of
 from msprof_py.store.schema import PROJECT
@@ -39,7 +40,7 @@ def locate(target: PathArgument) -> Location:
             return Location(database)
     for database in (path, path / CLUSTER_DATABASE_NAME):
         if is_of(CLUSTER, database):
-            return Location(database)
+            return Location(_checked(database))
     if path.is_file() and path.suffix == ".db" and not identify(path):
         raise NotAProfileError(f"{path}: is not a database of msprof-py.")
     found = resolver.locate(path)
@@ -62,7 +63,7 @@ def _within_a_batch(folder: Path) -> Location | None:
             relative = folder.relative_to(root).as_posix()
             with open_database(database) as view:
                 if any(Path(job["folder"]).is_relative_to(relative) for job in view.query("SELECT folder FROM jobs")):
-                    return Location(database, relative)
+                    return Location(_checked(database), relative)
     return None
 
 
@@ -71,6 +72,12 @@ def _warn_if_changed(path: Path, database: Path) -> None:
         if path != database and (project := resolver.locate(path).project) and is_stale(project, database):
             again = f"Run `msprof-py parse --project {shlex.quote(str(path))}`."
             log.warning("%s: its files changed after it was parsed, so this may be out of date. %s", path, again)
+
+
+def _checked(cluster_database: Path) -> Path:
+    if changes := changes_since(cluster_database):
+        log.warning("%s: may be out of date. %s Run `batch` again.", cluster_database, changes.in_words())
+    return cluster_database
 
 
 def _check_writable(path: Path, folder: Path) -> None:
@@ -93,7 +100,7 @@ def _batch_first(path: Path, found: resolver.Located) -> Path:
     from msprof_py.scheduling.run import batch
 
     _check_writable(path, found.folder)
-    for project in batch(found.folder, progress=True).projects:
-        if project.message:
-            log.warning("%s: %s", project.outcome, project.message)
+    if not is_of(CLUSTER, found.database) or changes_since(found.database):  # an archive's folder may be parsed already
+        for line in batch(found.folder, progress=True).complaints():
+            log.warning("%s", line.removeprefix("warning: "))
     return found.database

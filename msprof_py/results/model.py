@@ -16,6 +16,7 @@ from sqlalchemy import RowMapping, Table, literal_column
 from msprof_py.arrays import NULL, Frame
 from msprof_py.calculators.common.overlap import Lanes
 from msprof_py.cluster.database import write_lone_job
+from msprof_py.cluster.paths import rank_database
 from msprof_py.errors import ProfileError, UsageError
 from msprof_py.files import temporary_folder
 from msprof_py.pipeline.project import upgraded
@@ -143,11 +144,12 @@ class Result:
     @property
     def every_database(self) -> list[Path]:
         """Those of all its projects, chosen or not, and there or not."""
-        ranks = () if self.is_project else self.view.query("SELECT * FROM ranks WHERE database IS NOT NULL")
-        return list(dict.fromkeys(map(self.database_of, ranks))) if ranks else [self.database]
+        if self.is_project:
+            return [self.database]
+        return list(dict.fromkeys(map(self.database_of, self.view.query("SELECT * FROM ranks WHERE database NOTNULL"))))
 
     def database_of(self, rank: RowMapping) -> Path:
-        return self.database if self.is_project else self.database.parent / str(rank["database"])
+        return self.database if self.is_project else rank_database(self.database, rank)
 
     def _chosen(self, jobs: list[RowMapping]) -> list[RowMapping]:
         if self.chosen_job is None:

@@ -146,7 +146,14 @@ def worst_first(result: Result) -> Rows[JobLine]:
         for row in result.view.query("SELECT job_id, group_concat(rank_id) AS ranks FROM stragglers GROUP BY 1")
     }
     lines = (
-        JobLine(job.job_id, job.name, len(job.ranks), len(job.left_out), slow.get(job.job_id), *figures)
+        JobLine(
+            job.job_id,
+            job.name,
+            len(job.ranks),
+            sum(row["status"] != "ignored" for row in job.left_out),
+            slow.get(job.job_id),
+            *figures,
+        )
         for job in result.jobs
         for figures in [sums.get(job.job_id, (None, None, None))]
     )

@@ -161,8 +161,10 @@ def host_times(scope: Job | Rank, idle: Mapping[tuple[str, str], int] | None = N
 
 
 def readable(scope: Job | Rank) -> Sequence[Rank]:
-    """The ranks whose databases are there. People copy cluster.db without them."""
-    return [scope] if isinstance(scope, Rank) else [rank for rank in scope.ranks if rank.database.is_file()]
+    """The ranks that have more than step totals, and whose databases are there. People copy cluster.db alone."""
+    if isinstance(scope, Rank):
+        return [scope]
+    return [rank for rank in scope.ranks if rank.row["has_kernels"] != 0 and rank.database.is_file()]
 
 
 def _chosen(rank: Rank) -> str:
