@@ -5,7 +5,7 @@ import typer
 
 import msprof_py
 from msprof_py.cli import terminal
-from msprof_py.cli.arguments import StepsOption, Target
+from msprof_py.cli.arguments import JobOption, RanksOption, StepsOption, Target, WindowOption
 
 
 def command(
@@ -15,6 +15,9 @@ def command(
         typer.Option("--output", "-o", metavar="FILE", help="[default: the database's name, ending in .html]"),
     ] = None,
     steps: StepsOption = None,
+    ranks: RanksOption = None,
+    window: WindowOption = None,
+    job: JobOption = None,
 ) -> None:
     """Write one HTML file, with findings, charts and tables, that opens offline.
 
@@ -23,4 +26,5 @@ def command(
       msprof-py report ./PROF_xxx
       msprof-py report ./dumps --steps 2- --output job.html
     """
-    terminal.say(f"Wrote {msprof_py.report(target, output, steps=steps)}")
+    path = msprof_py.report(target, output, steps=steps, ranks=ranks, window=window, job=job)
+    terminal.say(f"Wrote {path}")

@@ -16,6 +16,8 @@ class Text:
     strong: bool = False
     quiet: bool = False
     """True for a remark on how to read what follows."""
+    command: bool = False
+    """True for a command line to copy."""
 
 
 @dataclass
@@ -24,6 +26,10 @@ class Table:
 
     columns: Mapping[str, Format]
     rows: Sequence[Sequence[Any]]
+    totals: int = 0
+    """How many of the last rows sum up the others, so that sorting leaves them where they are."""
+    links: Mapping[int, int] = field(default_factory=dict)
+    """For a row, by its position, the position of the chapter that it leads to."""
 
     @staticmethod
     def of(columns: Mapping[str, Format], rows: Iterable[Iterable[Any]]) -> "Table | None":
@@ -56,11 +62,53 @@ class Findings:
 
 
 @dataclass
-class Chart:
-    """Only HTML draws it. `kind` names the function that does, and `data` is what that takes."""
+class Axis:
+    title: str = ""
+    unit: str = ""
+    """`ns`, `bytes`, `share` (from 0 to 1), `date` (ns since 1970), or empty for plain numbers."""
+    log: bool = False
+    labels: Sequence[str] = ()
+    """Names for the positions 0, 1, 2 and so on. On a vertical axis the first is at the top."""
 
-    kind: str
-    data: Mapping[str, Any]
+
+@dataclass
+class View:
+    """What a chart shows at one time. A menu switches between several."""
+
+    marks: Mapping[str, Any]
+    """Columns of equal length: `left`, `right`, `low` and `high` for boxes, or `x` and `y` for dots.
+
+    Every mark has a `colour`, by name, and a `tip` that describes it. It may have a `strength` from 0 to 1, a `label`
+    to write in it, the `step` that a click on it chooses, and `more` text to show after that click.
+    """
+    name: str = ""
+    note: str = ""
+    legend: Sequence[tuple[str, str, float]] = ()
+    """A text, a colour and its strength."""
+    step: str = ""
+    """The step that it shows, if a click on a mark can choose it."""
+
+
+@dataclass
+class Line:
+    x: Sequence[float]
+    y: Sequence[float]
+    colour: str
+    dashed: bool = False
+
+
+@dataclass
+class Chart:
+    """Only HTML draws it. The functions of `present.charts` build the usual kinds."""
+
+    title: str
+    x: Axis
+    y: Axis
+    views: Sequence[View]
+    lines: Sequence[Line] = ()
+    height: int = 260
+    zoom: bool = False
+    """Whether dragging pans it along x, and tools zoom it."""
 
 
 Block = Text | Table | Shares | Findings | Chart

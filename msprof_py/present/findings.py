@@ -1,6 +1,6 @@
 """A list of findings as blocks, worded once for every renderer."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from msprof_py.findings import Finding
@@ -8,6 +8,14 @@ from msprof_py.present.document import Block, Format, Table, Text
 from msprof_py.units import counted, duration, percent, size, whole
 
 _UNITS: dict[str, Format] = {"ns": duration, "bytes": size, "share": percent, "gbps": "{:,.1f} GB/s".format}
+_NEXT_BEST = {
+    "breakdown": ("step",),
+    "idle": ("timeline",),
+    "ranks": ("timeline",),
+    "slow-links": ("links",),
+    "roofline": ("operators",),
+    "framework": ("operators",),
+}
 
 
 def gain(finding: Finding, step_ns: int | None) -> str:
@@ -22,6 +30,12 @@ def folded(findings: Sequence[Finding]) -> tuple[list[Finding], str]:
     minor = [finding.code for finding in findings if finding.severity == "minor"]
     line = f"{counted(len(minor), 'more finding')} would gain under 1%: {', '.join(dict.fromkeys(minor))}."
     return [finding for finding in findings if finding.severity != "minor"], line * bool(minor)
+
+
+def place(finding: Finding, sections: Container[str]) -> str | None:
+    """The section of the page that shows it best, of those that the page has."""
+    wanted = (finding.section, *_NEXT_BEST.get(finding.section or "", ()))
+    return next((name for name in wanted if name and name in sections), None)
 
 
 def evidence(finding: Finding) -> list[Block]:

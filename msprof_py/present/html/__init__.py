@@ -1,0 +1,68 @@
+"""A Document as an HTML page that opens offline, or as a notebook cell. Names from a profile stay text."""
+
+import base64
+import hashlib
+from functools import cache
+from importlib.resources import files
+
+import jinja2
+from markupsafe import Markup
+
+from msprof_py import __version__, units
+from msprof_py.present import charts, findings
+from msprof_py.present.document import Block, Chart, Document, Table
+from msprof_py.present.html import drawing, tables
+
+_TABLE_BYTES_IN_PAGE = 2_500_000
+_TABLE_BYTES_IN_CELL = 300_000
+
+
+def as_page(document: Document) -> str:
+    scripts = [*(drawing.library() if _has_chart(document) else ()), _file("page.js")]
+    digests = [base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts]
+    return _render("page.html", document, _TABLE_BYTES_IN_PAGE, scripts=scripts, digests=digests)
+
+
+def as_cell(document: Document) -> str:
+    """Without charts it is plain HTML, styled only within itself. With charts it is the page, in a frame."""
+    if _has_chart(document):
+        frame = '<iframe sandbox="allow-scripts" title="{}" srcdoc="{}" style="width: 100%; height: 720px; border: 0">'
+        return str(Markup(f"{frame}</iframe>").format(document.title, as_page(document)))
+    return _render("document.html", document, _TABLE_BYTES_IN_CELL, scripts=[])
+
+
+def _blocks(document: Document) -> list[Block]:
+    sections = (section for chapter in document.chapters for section in chapter.sections if section)
+    return [block for section in sections for block in section.blocks]
+
+
+def _has_chart(document: Document) -> bool:
+    return any(isinstance(block, Chart) for block in _blocks(document))
+
+
+def _render(template: str, document: Document, table_bytes: int, **more: object) -> str:
+    room = tables.room_for_each([block for block in _blocks(document) if isinstance(block, Table)], table_bytes)
+    page = _environment().get_template(template).render(document=document, room=room, style=_file("page.css"), **more)
+    # A file name that is not UTF-8 comes with surrogates, which can be neither written nor sent to a notebook.
+    return page.encode(errors="replace").decode()
+
+
+def _file(name: str) -> str:
+    return (files(__package__) / name).read_text("utf-8")
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    options = {"autoescape": True, "trim_blocks": True, "lstrip_blocks": True, "undefined": jinja2.StrictUndefined}
+    environment = jinja2.Environment(loader=jinja2.FunctionLoader(_file), **options)  # type: ignore[arg-type]
+    environment.globals |= {"version": __version__, "units": units, "colours": charts.colours}
+    environment.globals |= {
+        "findings": findings,
+        "tables": tables,
+        "drawing": drawing,
+        "enumerate": enumerate,
+        "zip": zip,
+    }
+    environment.policies["json.dumps_kwargs"] = {}  # Bokeh depends on the order of keys
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment

@@ -1,0 +1,111 @@
+"""The report's charts of all steps: their breakdown, and every rank in every step. A click chooses a step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from msprof_py.arrays import Array, Frame, Ints, run_starts
+from msprof_py.present.charts import AXIS_HEIGHT, bars
+from msprof_py.present.document import Axis, Chart, Section, Text, View, section
+from msprof_py.present.pages.report_timeline import Timeline
+from msprof_py.results import Job
+from msprof_py.results.step_time import periods
+from msprof_py.results.summary import JobSummary
+from msprof_py.units import counted, duration
+
+_MOST_BARS = 300
+_MOST_ROWS, _MOST_COLUMNS = 64, 100
+_SLOW_STEP = 1.5
+_VISIBLE_SHARE = 0.1
+"""Cells take the whole range of shades only if they differ by this share of a step, so that noise stays pale."""
+_PARTS = {"compute": "compute_ns", "exposed communication": "exposed_communication_ns", "idle": "free_ns"}
+_MEASURES = {
+    "delay_ns": ("Delayed peers", "bad", "kept its peers waiting through its own fault: it is the slow one"),
+    "compute_ns": ("Compute", "compute", "computed for longer: it is slower, or has more work"),
+    "wait_ns": ("Waited for peers", "communication", "waited for others: the slow ranks are the pale ones"),
+    "exposed_communication_ns": ("Exposed communication", "communication", "spent longer in communication, often waiting for others"),
+    "free_ns": ("Idle", "quiet", "stood idle for longer, often waiting for its host"),
+    "span_ns": ("Step time", "host", "took longer over the step. Ranks wait for each other, so this shows slow steps, not slow ranks"),
+}  # fmt: skip
+"""The name, the colour, and what a strong colour says of a rank."""
+
+
+class Bins(NamedTuple):
+    """The positions on an axis. Past the number that can be seen, neighbours share one."""
+
+    labels: list[str]
+    of_row: Ints
+    size: int
+
+    @staticmethod
+    def of(numbers: Array, most: int) -> "Bins":
+        distinct, of_row = np.unique(numbers, return_inverse=True)
+        size = -(-len(distinct) // most)
+        parts = (distinct[low : low + size] for low in range(0, len(distinct), size))
+        return Bins([f"{p[0]}-{p[-1]}" if len(p) > 1 else f"{p[0]}" for p in parts], of_row // size, size)
+
+
+def highest(values: Array, *bins: Ints) -> Ints:
+    """The row with the highest value in each bin, in the order of the bins."""
+    order = np.lexsort((-values, *reversed(bins)))
+    return order[run_starts(*(column[order] for column in bins))]
+
+
+def cells(rows: Array, columns: Array, gap: float) -> dict[str, Array]:
+    half = 0.5 - gap / 2
+    return {"left": columns - half, "right": columns + half, "low": rows - half, "high": rows + half}
+
+
+def grid_height(rows: int) -> int:
+    return AXIS_HEIGHT + min(26 * rows, 448)
+
+
+def breakdown(job: Job, timeline: Timeline) -> Section | None:
+    steps = periods(job)
+    if len(steps) < 2 or not job.step_ns:
+        return None
+    bins = Bins.of(np.array([step.index_id for step in steps]), _MOST_BARS)
+    shown = [steps[row] for row in highest(np.array([step.period_ns for step in steps]), bins.of_row)]
+    names = [str(step.index_id) for step in shown]
+    series = {name: [getattr(step, column) for step in shown] for name, column in _PARTS.items()}
+    extra = {"step": names, "more": [timeline.elsewhere(step.index_id) for step in shown]}
+    chart = bars("The time of each step", Axis("Step", labels=names), Axis("", "ns"), series, extra=extra)
+    slowest = max(steps, key=lambda step: step.period_ns)
+    others = sum(step.period_ns >= _SLOW_STEP * job.step_ns for step in steps) - 1
+    slow = f"Step {slowest.index_id} takes {duration(slowest.period_ns)}, "
+    slow += f"{slowest.period_ns / job.step_ns:,.1f} times as long as the typical step."
+    slow += f" {counted(others, 'more step')} took at least {_SLOW_STEP} times as long." * (others > 0)
+    note = "Click a bar to see that step in the timeline."
+    note += f" Each bar is the mean of {len(job.ranks):,} ranks." * (len(job.ranks) > 1)
+    note += f" Of every {bins.size:,} steps, the slowest is drawn." * (bins.size > 1)
+    return section("breakdown", "Step by step", Text(slow, strong=True) if others >= 0 else None, chart, note=note)
+
+
+def heat_map(steps: Frame, figures: JobSummary, timeline: Timeline) -> Section | None:
+    if len(np.unique(steps.rank_id)) < 2:
+        return None
+    rows, columns = Bins.of(steps.rank_id, _MOST_ROWS), Bins.of(steps.index_id, _MOST_COLUMNS)
+    measures = [name for name in _MEASURES if steps[name].any() and (name != "delay_ns" or figures.stragglers)]
+    views = [_heat(steps, name, rows, columns, timeline) for name in measures]
+    axes = Axis("Step", labels=columns.labels), Axis("Rank", labels=rows.labels)
+    chart = Chart("Every rank in every step", *axes, views, height=grid_height(len(rows.labels)))
+    note = "Click a cell to see that step in the timeline."
+    note += " Neighbours share a cell, which shows the highest of them." * (rows.size * columns.size > 1)
+    return section("heat-map", "Ranks by step", chart if views else None, note=note)
+
+
+def _heat(steps: Frame, measure: str, rows: Bins, columns: Bins, timeline: Timeline) -> View:
+    name, colour, meaning = _MEASURES[measure]
+    chosen = highest(steps[measure], rows.of_row, columns.of_row)
+    values, low = steps[measure][chosen], steps[measure].min()
+    extent = max(values.max() - low, _VISIBLE_SHARE * float(np.median(steps.span_ns)), 1)
+    places = list(zip(steps.rank_id[chosen].tolist(), steps.index_id[chosen].tolist(), values.tolist(), strict=True))
+    marks = cells(rows.of_row[chosen], columns.of_row[chosen], 0.06 * (len(rows.labels) <= 32)) | {
+        "colour": [colour] * len(chosen),
+        "strength": (0.08 + 0.92 * (values - low) / extent).round(2),
+        "tip": [f"Rank {rank}, step {step}, {name.lower()}: {duration(value)}" for rank, step, value in places],
+        "step": [str(step) for _, step, _ in places],
+        "more": [timeline.elsewhere(step, rank) for rank, step, _ in places],
+    }
+    legend = [(duration(low + extent * share), colour, 0.08 + 0.92 * share) for share in (0, 1 / 3, 2 / 3, 1)]
+    return View(marks, name, f"A strong colour means that the rank {meaning}.", legend)
