@@ -58,6 +58,8 @@ def hides_communication(kernel: str) -> bool:
     if not _MAY_COMMUNICATE.search(kernel.lower()):
         return False
     function = function_name(kernel).rpartition("/")[2]  # an Ascend graph prefixes the scopes around an operator
+    if _COLLECTIVE.fullmatch(function):  # a 910A collective does its sums in such kernels, within a communication op
+        return False
     return _is_named_collective(function) or _EXPERT_EXCHANGE.search(function) is not None
 
 

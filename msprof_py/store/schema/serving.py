@@ -23,3 +23,10 @@ serving_steps = PROJECT.table(
     integer("graph_launches", "Number of graphs that it replayed."),
     integer("span_id", "The engine's annotation, whose name may say more, such as the lengths of the keys."),
 )
+repetitions = PROJECT.table(
+    "repetitions",
+    "Devices that have no step marks and whose kernels repeat, so that `parse --find-steps` would find steps.",
+    integer("device_id", "The device."),
+    integer("count", "Number of steps that it would find."),
+    integer("step_ns", "Their usual length."),
+)

@@ -71,7 +71,7 @@ class Own(Dialect):
                 return Collective(device_id, texts | {key: form.number(key) for key in _OP_NUMBERS})
             case "step":
                 return Iteration(device_id, "framework", form.number("model_id", NO_MODEL), form.number("index_id", 0))
-            case "overlap" | "host_step":
+            case "overlap" | "host_step" | "critical_path":
                 return None
         return not_understood(form)
 

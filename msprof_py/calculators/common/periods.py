@@ -1,0 +1,43 @@
+"""Steps by a stopwatch."""
+
+import numpy as np
+
+from msprof_py.arrays import NULL, Frame, group_by
+from msprof_py.calculators.common.work import DeviceWork
+from msprof_py.store.schema import common
+from msprof_py.store.view_model import ViewModel
+
+_QUEUED_NS = 10**6
+"""An idle device starts a task far sooner than this after its launch."""
+
+
+def periods(work: DeviceWork, steps: Frame, view: ViewModel) -> Frame:
+    """A step is done when the host has left it and the device has finished its work. The next one begins there."""
+    if "host_start_ns" in steps:
+        order, done = np.argsort(steps.host_start_ns, kind="stable"), np.maximum(steps.end_ns, steps.host_end_ns)
+        first = _first_start(work, steps.take(order[:1]), view)
+    else:
+        order, done, first = np.argsort(steps.end_ns, kind="stable"), steps.end_ns, int(steps.start_ns.min())
+    edges = np.maximum.accumulate(np.append(first, done[order]))
+    place = np.argsort(order)
+    return Frame(period_start_ns=edges[place], period_ns=np.diff(edges)[place])
+
+
+def _first_start(work: DeviceWork, step: Frame, view: ViewModel) -> int:
+    """Where the host runs ahead, the device is still busy with earlier work when the host begins the first step."""
+    host_start_ns, start_ns, end_ns = (int(step[name][0]) for name in ("host_start_ns", "start_ns", "end_ns"))
+    tasks = work.tasks.take(work.tasks.bounds_run & (work.tasks.start_ns < end_ns))
+    is_own = tasks.request_ns >= host_start_ns
+    if work.device_id == common.HOST_DEVICE or not is_own.any():
+        return min(host_start_ns, start_ns)
+    # A task with no launch in the capture is earlier work if it ran before the step's own tasks on its stream.
+    streams = group_by(view.lookup(common.task_records, tasks.id, "stream_id").stream_id)
+    own_from = streams.min(np.where(is_own, tasks.start_ns, end_ns))[streams.of_row]
+    own_from[own_from == end_ns] = start_ns
+    is_earlier = ~is_own & ((tasks.request_ns != NULL) | (tasks.start_ns < own_from))
+    busy_until = int(tasks.end_ns[is_earlier].max(initial=0))
+    # That work may be missing from the capture. Then it shows in how long the step's first task was queued.
+    first = tasks.take(np.flatnonzero(is_own)[[tasks.start_ns[is_own].argmin()]])
+    if first.start_ns[0] - view.lookup(common.span_records, first.span_id, "end_ns").end_ns[0] > _QUEUED_NS:
+        busy_until = max(busy_until, start_ns)
+    return max(min(host_start_ns, start_ns), min(busy_until, end_ns))
