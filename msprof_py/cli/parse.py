@@ -3,14 +3,15 @@ from typing import Annotated
 
 import typer
 
-import msprof_py
 from msprof_py.cli import batch, terminal
 from msprof_py.cli.arguments import CommunicationOption, ForceOption, WorkersOption
+from msprof_py.errors import UsageError
 
 
 def command(
     project: Annotated[
-        Path, typer.Option("--project", "-p", metavar="P", help="A PROF_ folder, a trace or log file, or a recording.")
+        str,
+        typer.Option("--project", "-p", metavar="P", help="A profile: a folder, a trace or log file, or an archive."),
     ],
     output: Annotated[
         Path | None,
@@ -32,6 +33,15 @@ def command(
     step_span: Annotated[
         str | None, typer.Option(metavar="NAME", help="Take each host span of this name as the start of a step.")
     ] = None,
+    peak_tflops: Annotated[
+        float | None,
+        typer.Option(
+            metavar="X", help="Peak TFLOPS of one device, for the data type in which the job does most FLOPs."
+        ),
+    ] = None,
+    peak_bandwidth: Annotated[
+        float | None, typer.Option(metavar="GBPS", help="Peak memory bandwidth of one device, in GB/s.")
+    ] = None,
 ) -> None:
     """Parse a profile into one SQLite database.
 
@@ -41,24 +51,34 @@ def command(
     Examples:
       msprof-py parse --project ./PROF_xxx
       msprof-py parse --project trace.json.gz --output /tmp/trace.db
+      msprof-py parse --project ./worker_ascend_pt --find-steps
     """
-    from msprof_py.pipeline.discovery import identify
+    from msprof_py.pipeline.options import parse_options
+    from msprof_py.pipeline.project import parse_project
+    from msprof_py.pipeline.resolver import locate
 
-    if project.is_dir() and identify(project) is None:
-        if start_time is not None:
-            raise msprof_py.UsageError(f"{project}: is not one project, and --start-time applies to one.")
-        batch.command(root=project, output=output, workers=workers, force=force, communication=communication)
+    steps = find_steps if step_span is None else step_span
+    options = parse_options(start_time, communication or (), steps, peak_tflops, peak_bandwidth)
+    found = locate(project, output)
+    if found.project is None:
+        for flag, value in (
+            ("--start-time", start_time),
+            ("--peak-tflops", peak_tflops),
+            ("--peak-bandwidth", peak_bandwidth),
+        ):
+            if value is not None:
+                raise UsageError(f"{project}: is not one project, and {flag} applies to one.")
+        batch.command(
+            root=Path(project),
+            output=output,
+            workers=workers,
+            force=force,
+            communication=communication,
+            find_steps=find_steps,
+            step_span=step_span,
+        )
         return
-    result = msprof_py.parse(
-        project,
-        output,
-        workers=workers,
-        force=force,
-        start_time=start_time,
-        communication_patterns=communication or (),
-        find_steps=find_steps if step_span is None else step_span,
-        progress=True,
-    )
+    result = parse_project(found.project, found.database, options, workers=workers, force=force, progress=True)
     if not result.parsed:
         terminal.say(f"{result.database} is up to date: the project is unchanged. Use --force to parse it again.")
         return

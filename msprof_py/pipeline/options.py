@@ -1,11 +1,13 @@
 """Options as users type them."""
 
+import math
 import re
 from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
 
 from msprof_py.errors import UsageError
+from msprof_py.parsers.given_peaks import GivenPeaks
 from msprof_py.stages import ParseOptions, Parser
 from msprof_py.store.schema import serving
 from msprof_py.store.writer import Writer, storable
@@ -18,19 +20,28 @@ _LATEST_NS = 2**62
 class StoredOptions(Parser):
     """Puts the options that calculators need into the database, since they read nothing else."""
 
-    writes = (serving.step_search,)
+    writes = (serving.step_search, *GivenPeaks.writes)
 
     def __init__(self, options: ParseOptions) -> None:
-        self._find_steps = options.find_steps
+        self._find_steps, self._peaks = options.find_steps, (options.peak_tflops, options.peak_bandwidth)
 
     def parse(self, out: Writer) -> None:
         if self._find_steps:
             out.write(serving.step_search, span_name=None if self._find_steps is True else storable(self._find_steps))
+        if any(self._peaks):
+            GivenPeaks(*self._peaks).parse(out)
 
 
 def parse_options(
-    start_time: StartTime, communication_patterns: Sequence[str], find_steps: bool | str = False
+    start_time: StartTime,
+    communication_patterns: Sequence[str],
+    find_steps: bool | str = False,
+    peak_tflops: float | None = None,
+    peak_bandwidth: float | None = None,
 ) -> ParseOptions:
+    for flag, peak in (("--peak-tflops", peak_tflops), ("--peak-bandwidth", peak_bandwidth)):
+        if peak is not None and not 0 < peak < math.inf:
+            raise UsageError(f"{flag} {peak} is not a positive number.")
     if isinstance(find_steps, str) and not find_steps.strip():
         raise UsageError("--step-span is empty. Give the name of the host span that begins each step.")
     patterns = (communication_patterns,) if isinstance(communication_patterns, str) else tuple(communication_patterns)
@@ -39,7 +50,9 @@ def parse_options(
             re.compile(pattern)
         except re.error as error:
             raise UsageError(f"--communication {pattern!r} is not a regular expression: {error}.") from error
-    return ParseOptions(None if start_time is None else _start_ns(start_time), patterns, find_steps)
+    return ParseOptions(
+        None if start_time is None else _start_ns(start_time), patterns, find_steps, peak_tflops, peak_bandwidth
+    )
 
 
 def _start_ns(value: int | str | datetime) -> int:

@@ -58,6 +58,10 @@ class ParseOptions:
     """Regular expressions for further kernel names that are communication."""
     find_steps: bool | str = False
     """True to find the steps from the repetition of kernels, or the name of the host span that begins each step."""
+    peak_tflops: float | None = None
+    """What one device can do at best, in the data type in which the job does most FLOPs."""
+    peak_bandwidth: float | None = None
+    """The memory bandwidth of one device, in GB/s."""
 
 
 @dataclass(frozen=True)

@@ -18,17 +18,20 @@ _CONTROL = re.compile(
     re.IGNORECASE,
 )
 """Tasks that are known to be no work."""
+_DRIVER = "AicpuKernel"
 _NOTABLE_SHARE, _FUSED_SHARE = 0.05, 0.01
 
 
 class Classification(Calculator):
-    reads = (analysed.name_times, analysed.run_breakdown, common.operators, common.communication_ops)
+    reads = (analysed.name_times, analysed.run_breakdown, common.operators)
     writes = (checks.fused_communication,)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
         times = view.columns(analysed.name_times, "device_id", "operator_id", "count", "total_ns")
         operators = view.columns(common.operators, "id", "name", "op_type", "task_type", "category")
         described = operators.take(find(operators.id, times.operator_id))
+        # Where an AI CPU kernel of the same name drives the communication, that is an op by itself.
+        driven = {name.removesuffix(_DRIVER) for name in described.name.tolist() if name.endswith(_DRIVER)}
         described["name"] = np.where(described.op_type.astype(bool), described.op_type, described.name)
         hides = {name: hides_communication(name) for name in set(described.name[described.category == "compute"])}
         is_fused = (described.category == "compute") & np.array([hides.get(name) for name in described.name], bool)
@@ -39,7 +42,7 @@ class Classification(Calculator):
         times["name"] = described.name
         for run in view.columns(analysed.run_breakdown).rows():
             own = times.device_id == run.device_id
-            _note_fused(times.take(own & is_fused), run.device_id, run.compute_ns, view, out)
+            _note_fused(times.take(own & is_fused), run.device_id, run.compute_ns, driven, out)
             unknown = times.take(own & is_unknown)
             # Only what ran while nothing else did can have been counted as free time.
             missed_ns = min(int(unknown.total_ns.sum()), run.free_ns - run.memory_ns)
@@ -51,7 +54,7 @@ class Classification(Calculator):
                 out.warn("unclassified_time", "tasks", unknown["count"].sum(), message)
 
 
-def _note_fused(times: Frame, device_id: int, compute_ns: int, view: ViewModel, out: Writer) -> None:
+def _note_fused(times: Frame, device_id: int, compute_ns: int, driven: set[str], out: Writer) -> None:
     if not times.length:
         return
     total_ns = int(times.total_ns.sum())
@@ -59,9 +62,7 @@ def _note_fused(times: Frame, device_id: int, compute_ns: int, view: ViewModel, 
         f"On device {device_id}, {duration(total_ns)} of {duration(compute_ns)} of compute is in kernels that also "
         f"communicate ({_longest(times)}). That compute includes communication, and waiting for other ranks."
     )
-    # Where an AI CPU kernel of the same name drives the communication, that is an op by itself and no figure is off.
-    driven = {name.partition("AicpuKernel")[0] for name in view.column(common.communication_ops, "name").tolist()}
-    hidden_ns = times.total_ns[[name not in driven for name in times.name.tolist()]].sum()
+    hidden_ns = times.total_ns[[not any(base in name for base in driven) for name in times.name.tolist()]].sum()
     note = out.warn if hidden_ns > _FUSED_SHARE * compute_ns else out.inform
     note("fused_communication", "tasks", times["count"].sum(), message)
 
