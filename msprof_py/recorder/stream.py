@@ -92,14 +92,14 @@ class Stream:
         if self.is_child or len(self._steps) >= MOST_SPANS:
             self.flush()
 
-    def flush(self, is_last: bool = False) -> None:
+    def flush(self, is_last: bool = False, opens_file: bool = False) -> None:
         with self._lock:
             if self._is_flushing:  # entered again by a signal handler or a finaliser
                 return
             self._is_flushing = True
             try:
                 if not self._closed.is_set():
-                    self._write_buffered(is_last)
+                    self._write_buffered(is_last, opens_file)
             except Exception as error:  # nothing that goes wrong here may reach the program
                 self.give_up(error)
             finally:
@@ -133,9 +133,11 @@ class Stream:
     def _start(self, scope: Scope) -> None:
         if self.settings.shapes and scope.inputs:
             scope.shape = shapes_of(scope.inputs)
+        if self._file is None:  # a child's first scope, which must not count the set-up
+            self.flush(opens_file=True)
+            if scope.end_ns is None:
+                scope.start_ns = time.perf_counter_ns()
         self._started.append(scope)
-        if self._file is None:
-            self.flush()
 
     def _end(self, scope: Scope, _: object) -> None:
         self._ended.append(scope)
@@ -152,13 +154,13 @@ class Stream:
         while not self._closed.wait(FLUSH_SECONDS):
             self.flush()
 
-    def _write_buffered(self, is_last: bool) -> None:
+    def _write_buffered(self, is_last: bool, opens_file: bool) -> None:
         if self.is_child and not self._marker.exists():
             self._shut()
             return
         opened = [scope for scope in _drain(self._started) if scope.end_ns is None]
         ended, steps = _drain(self._ended), _drain(self._steps)
-        if self._file is None and (opened or ended or steps):
+        if self._file is None and (opens_file or opened or ended or steps):
             self.open()
         for scopes in (opened, ended):
             for low in range(0, len(scopes), MOST_SPANS):

@@ -214,6 +214,11 @@ def test_help_and_the_recorder_import_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
 
 
+def test_ctrl_c_while_the_command_loads_is_no_traceback(tmp_path):
+    (tmp_path / "typer.py").write_text("raise KeyboardInterrupt")  # stands in for a signal during that import
+    assert run("--help", status=130, cwd=tmp_path).stderr == ""
+
+
 def test_batch_names_the_files_that_it_skips(dump):
     (dump.parent / "logs").mkdir()
     (dump.parent / "logs/train.txt").write_text("loss 0.5\n")

@@ -247,6 +247,25 @@ if __name__ == "__main__":
 
 
 @posix
+def test_a_childs_first_scope_does_not_count_the_recorders_set_up(tmp_path):
+    _, database = program(
+        tmp_path,
+        """
+import platform
+name = platform.node()
+platform.node = lambda: time.sleep(0.3) or name  # part of the set-up, made slow enough to show
+with recorder.profile("run"):
+    if not os.fork():
+        with recorder.record_function("first"):
+            pass
+        os._exit(0)
+    os.wait()
+""",
+    )
+    assert rows(database, "SELECT name, duration_ns < 3e8 FROM spans") == [("first", 1)]
+
+
+@posix
 def test_a_child_that_records_into_the_same_folder_is_there_once(tmp_path):
     _, database = program(
         tmp_path,

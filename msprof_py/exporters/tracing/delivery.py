@@ -52,12 +52,19 @@ def send(
             dropped = len(batch)
             if responses and not 200 <= responses[-1].status_code < 300:
                 reason = f"HTTP {responses[-1].status_code} {responses[-1].text}"
+            elif responses and _is_web_page(responses[-1]):
+                reason = "the answer is a web page, so this is probably the user interface or a proxy, not a collector."
             elif responses and is_taken:
                 dropped, reason = rejections(responses[-1])
             sent += len(batch) - min(dropped, len(batch))
             if dropped:
                 reason = " ".join(reason.split())[:_MOST_REASON_CHARACTERS]
                 raise ProfileError(f"{url}: sent {sent} of {trace.size} spans, then a batch failed: {reason}")
+
+
+def _is_web_page(response: requests.Response) -> bool:
+    is_html = "html" in response.headers.get("Content-Type", "").lower()
+    return response.content.lstrip()[:1] == b"<" or (is_html and bool(response.content.strip()))
 
 
 @contextmanager

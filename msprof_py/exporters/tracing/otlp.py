@@ -58,6 +58,6 @@ def _resource_spans(batch: Sequence[ReadableSpan]) -> dict[str, Any]:
 def _rejections(response: requests.Response) -> tuple[int, str]:
     try:
         outcome = ExportTraceServiceResponse.FromString(response.content).partial_success
-    except DecodeError:
+    except DecodeError:  # some collectors answer with JSON or a word
         return 0, ""
     return max(outcome.rejected_spans, 0), f"{outcome.rejected_spans} spans were rejected. {outcome.error_message}"

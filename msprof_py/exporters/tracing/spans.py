@@ -1,7 +1,6 @@
 """A result's spans and tasks as the spans of one OpenTelemetry trace."""
 
 import hashlib
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -11,7 +10,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, TraceFlags
@@ -73,8 +72,8 @@ class Trace:
         # The same export has the same id, so sending it again after a failure does not make a second trace.
         self.id = int.from_bytes(hashlib.sha256(repr((*about.values(), self.level)).encode()).digest()[:16], "big")
         facts = {"host.name": about["hostname"], "rank": about["rank_id"], "project": about["project"]}
-        service = {"service.name": os.environ.get("OTEL_SERVICE_NAME") or "msprof-py"}
-        self.resource = Resource(service | {name: value for name, value in facts.items() if value is not None})
+        known = {name: value for name, value in facts.items() if value is not None}
+        self.resource = Resource({"service.name": "msprof-py", **known}).merge(OTELResourceDetector().detect())
 
     def batches(self) -> Iterator[list[ReadableSpan]]:
         with reading_result(self.database, PROJECT) as connection:

@@ -110,6 +110,29 @@ def test_a_refused_batch_says_how_much_was_sent(database, format, status):
     assert len(requests) == 2
 
 
+@pytest.mark.parametrize("format", ["otlp", "zipkin"])
+def test_a_web_page_is_no_receipt(database, format):
+    with (
+        receiver((200, b"\n<!doctype html><title>Jaeger UI")) as (url, _),
+        pytest.raises(ProfileError, match=r"0 of 6.*web page"),
+    ):
+        msprof_py.export(database, format, endpoint=url)
+
+
+def test_otlp_tries_again_when_the_collector_is_busy(database):
+    with receiver((429, b"")) as (url, requests):
+        msprof_py.export(database, "otlp", endpoint=url)
+    assert [span.name for span in decoded(b"".join(body for _, body in requests[1:]))] == CHAIN
+
+
+def test_the_resource_takes_attributes_from_the_environment(database, tmp_path, monkeypatch):
+    monkeypatch.setenv("OTEL_RESOURCE_ATTRIBUTES", "team=vision,service.name=nightly")
+    [path] = msprof_py.export(database, "otlp", tmp_path / "spans.json")
+    resource = json.loads(path.read_text())["resourceSpans"][0]["resource"]["attributes"]
+    found = {item["key"]: next(iter(item["value"].values())) for item in resource}
+    assert {"team": "vision", "service.name": "nightly", "rank": "2"}.items() <= found.items()
+
+
 def test_spans_that_otlp_accepts_and_drops_are_an_error(database):
     answer = ExportTraceServiceResponse(partial_success={"rejected_spans": 1, "error_message": "too old"})
     with receiver((200, answer.SerializeToString())) as (url, _), pytest.raises(ProfileError, match=r"3 of 6.*too old"):
