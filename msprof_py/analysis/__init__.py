@@ -1,1 +1,1 @@
-"""Reads a result and returns plain data."""
+"""Functions of a result that need a model of it: the replay, and why the device was idle."""

@@ -72,5 +72,5 @@ def _judged(job: results.Job, top: int, in_full: bool, detailed: bool) -> JobSum
     findings = examine(case)
     idle = idle_by_span(case.replay) if detailed and case.can_replay and not case.on_host else None
     found = job_summary(job, top, job_detail(job, top, idle) if detailed else None)
-    found.findings, found.advice = findings, advice_on_split(case, findings)
+    found.findings, found.advice, found.caveats = findings, advice_on_split(case, findings), case.caveats
     return found

@@ -69,6 +69,8 @@ class JobSummary(msgspec.Struct):
     detail: Detail | None
     findings: list[Finding] = []
     advice: list[Advice] = []
+    caveats: list[str] = []
+    """What limits the predictions, and what the rules could not look at."""
 
     def __repr__(self) -> str:
         return f"<JobSummary {self.job_id} ({self.name})>"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from msprof_py.present.document import Chapter, Document, Findings, Format, Section, Shares, Table, Text, section
 from msprof_py.present.pages import work
@@ -77,8 +78,8 @@ def heading(summary: ProjectSummary | ClusterSummary, job: JobSummary) -> tuple[
         facts += [
             capture.rank_id is not None and f"rank {capture.rank_id}{world}",
             hosts and f"on {hosts[0]}",
-            capture.task_count and counted(capture.task_count, "device task"),
-            capture.span_count and counted(capture.span_count, "host span"),
+            not summary.selection and capture.task_count and counted(capture.task_count, "device task"),
+            not summary.selection and capture.span_count and counted(capture.span_count, "host span"),
             capture.partial and "cut short",
         ]
     else:
@@ -162,7 +163,12 @@ def ranks(job: JobSummary, top: int | None) -> Section | None:
     verdict = "No rank that was captured is a straggler." if job.missing_ranks else "No rank is a straggler."
     if not has_waits:
         verdict = "No collectives match across ranks, so no straggler can be named."
-    blocks = Table.of(columns, rows), work.more(job.ranks, top, "rank"), None if job.stragglers else Text(verdict)
+    table = Table.of(columns, rows)
+    blocks = (
+        table and replace(table, totals=1),
+        work.more(job.ranks, top, "rank"),
+        None if job.stragglers else Text(verdict),
+    )
     return section("ranks", "Ranks", *blocks)
 
 
