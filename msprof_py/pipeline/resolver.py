@@ -177,7 +177,11 @@ def _is_part_of_dump(entry: os.DirEntry[str]) -> bool:
 
 def _is_ignored(name: str) -> bool:
     """Hidden names are scratch folders, snapshots and rsync's partial files."""
-    return name.startswith(".") or name.endswith((DATABASE_NAME, UNPACKED_SUFFIX)) or name == CLUSTER_DATABASE_NAME
+    return (
+        name.startswith(".")
+        or name.endswith((DATABASE_NAME, UNPACKED_SUFFIX))
+        or name in (CLUSTER_DATABASE_NAME, "history.db")
+    )
 
 
 def _note_unreadable(path: Path, relative: Path, error: Exception, tree: Tree) -> None:

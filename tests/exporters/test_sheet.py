@@ -1,4 +1,5 @@
 import csv
+import tracemalloc
 
 import numpy as np
 from hypothesis import given
@@ -26,3 +27,15 @@ def test_cells_read_back_as_python_would_print_them(tmp_path_factory, planted):
             ["N/A" if gone else str(a), f"{b / 1000:.3f}", "N/A" if gone else f"{b / 1000:.3f}", text]
             for a, b, text, gone in planted
         ]
+
+
+def test_one_long_name_does_not_widen_every_row(tmp_path):
+    names, chosen = ["short", "x" * 100_000 + ',"'], (np.arange(60_000) % 30_000 == 7).astype(int)
+    columns = {"n": sheet.integers(np.arange(len(chosen))), "name": sheet.choices(([name] for name in names), chosen)}
+    tracemalloc.start()
+    sheet.write_sheet(tmp_path / "a.csv", sheet.Sheet(len(chosen), columns))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 8 * 2**20
+    with (tmp_path / "a.csv").open(newline="") as file:
+        assert list(csv.reader(file))[1:] == [[str(row), names[name]] for row, name in enumerate(chosen)]

@@ -15,12 +15,12 @@ def export(database: Path, output: Path, options: ExportOptions) -> list[Path]:
         raise UsageError(f"{output}: is a file. For csv, --output names a folder.")
     written = []
     with open_database(database) as view:
-        runs = tasks.read_runs(view)
+        runs, ops = tasks.read_runs(view), tasks.listed_ops(view)
         sheets: dict[str, Callable[[], Sheet]] = {
-            "op_summary": lambda: tasks.op_summary(view, runs),
+            "op_summary": lambda: tasks.op_summary(view, runs, ops),
             "task_time": lambda: tasks.task_time(runs),
             "op_statistic": lambda: statistics.op_statistic(view, runs),
-            "communication_statistic": lambda: statistics.communication_statistic(view),
+            "communication_statistic": lambda: statistics.communication_statistic(view, ops),
             "api_statistic": lambda: statistics.api_statistic(view),
             "step_trace": lambda: step_trace.step_trace(view),
         }
@@ -30,4 +30,5 @@ def export(database: Path, output: Path, options: ExportOptions) -> list[Path]:
             if sheet.length or path.exists():
                 write_sheet(path, sheet)
                 written.append(path)
+            del sheet  # so that it is not held while the next is made
     return written

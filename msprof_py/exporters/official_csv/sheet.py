@@ -1,6 +1,11 @@
-"""CSV text from columns. A column of cells is a byte matrix, padded with zero bytes that are dropped on writing."""
+"""CSV text from columns, a block of rows at a time.
 
-from collections.abc import Callable, Iterable
+A cell begins with its comma and is laid out in words of four bytes, padded with zeros that are dropped on writing.
+Digits are looked up four at a time.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +16,30 @@ from msprof_py.exporters.spreadsheet import inert
 from msprof_py.files import replacing
 
 MISSING = "N/A"
-_ROWS_PER_BLOCK = 20_000
-_BYTES_PER_BLOCK = 32 * 2**20
-_THREE_DIGITS = np.frombuffer(b"".join(b"%03d" % number for number in range(1000)), np.uint8).reshape(-1, 3)
+_ROWS_PER_BLOCK = 16_000
+_WIDEST_CELLS = 256
+"""Longer text would widen every row of its block, so it is put in after the padding has been dropped."""
+_MARK = b"\x01"
+"""Stands on both sides of the number of such a text. No cell holds a control character."""
+_NEEDS_QUOTES = re.compile(r'[,"\n]')
 
-Cells = Callable[[slice], Array]
-"""Gives the cells of some rows of one column, or of several neighbouring ones."""
+
+def _words(texts: Iterable[bytes]) -> Array:
+    return np.array(list(texts), "S4").view(np.uint32)
+
+
+_COMMA, _COMMA_MINUS, _COMMA_MISSING, _TAB = _words([b",", b",-", b"," + MISSING.encode(), b"\t"])
+_FIRST = _words(b",%d" % number if number else b"," for number in range(1000))
+_ONLY = _words(b",%d" % number for number in range(1000))
+_FRACTION = _words(b".%03d" % number for number in range(1000))
+_LAST = _words(form % number for form in (b"%d", b"%04d") for number in range(10_000))
+_MIDDLE = np.append(np.uint32(0), _LAST[1:])
+"""A group of four digits, at its value if the number begins there, and 10,000 further on if not."""
+
+Words = list[Array]
+"""Arrays with a word for each row."""
+Cells = Callable[[slice, list[bytes]], Words]
+"""Gives the cells of some rows of one column, or of several neighbouring ones. Long texts are added to the list."""
 
 
 class Sheet(NamedTuple):
@@ -25,106 +48,119 @@ class Sheet(NamedTuple):
 
 
 def write_sheet(path: Path, sheet: Sheet) -> None:
+    cells = side_by_side(list(sheet.columns.values()))
     with replacing(path) as draft, draft.open("wb") as file:
-        file.write(",".join(sheet.columns).encode() + b"\n")
-        low, step = 0, 16
-        while low < sheet.length:
-            rows = slice(low, min(low + step, sheet.length))
-            block = side_by_side(list(sheet.columns.values()), end="\n")(rows)
-            file.write(block.tobytes().translate(None, b"\0"))
-            low, step = rows.stop, min(2 * step, _ROWS_PER_BLOCK, _BYTES_PER_BLOCK // block.shape[1] + 1)
+        file.write(",".join(sheet.columns).encode())
+        for low in range(0, sheet.length, _ROWS_PER_BLOCK):
+            long_texts: list[bytes] = []
+            words = cells(slice(low, min(low + _ROWS_PER_BLOCK, sheet.length)), long_texts)
+            words[0] = words[0].copy()
+            words[0].view(np.uint8)[::4] = ord("\n")  # in place of the first comma
+            text = np.stack(words).T.tobytes().translate(None, b"\0")
+            pieces = text.split(_MARK) if long_texts else [text]
+            pieces[1::2] = [long_texts[int(number)] for number in pieces[1::2]]
+            file.writelines(pieces)
+        file.write(b"\n")
 
 
-def side_by_side(columns: list[Cells], end: str = "\0") -> Cells:
-    def cells(rows: slice) -> Array:
-        comma = np.full((rows.stop - rows.start, 1), ord(","), np.uint8)
-        matrix = np.hstack([part for column in columns for part in (column(rows), comma)])
-        matrix[:, -1] = ord(end)
-        return matrix
-
-    return cells
+def side_by_side(columns: list[Cells]) -> Cells:
+    return lambda rows, long_texts: [word for column in columns for word in column(rows, long_texts)]
 
 
 def cell(value: object) -> str:
     """One value as CSV text."""
-    if value is None or (isinstance(value, int) and value == NULL):
-        return MISSING
-    text = inert(value) if isinstance(value, str) else str(value)
-    return '"' + text.replace('"', '""') + '"' if any(char in text for char in ',"\n') else text
+    if not isinstance(value, str):
+        return MISSING if value is None or value == NULL else str(value)
+    text = inert(value)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
 def choices(rows: Iterable[Iterable[object]], chosen: Ints) -> Cells:
     """Each cell, or run of cells, is one of `rows`."""
-    texts = np.array([",".join(map(cell, row)).encode() for row in rows], object)
+    table = list(rows)
+    return looked_up(lambda used: [table[row] for row in used.tolist()], chosen)
 
-    def cells(part: slice) -> Array:
-        used, position = np.unique(chosen[part], return_inverse=True)
-        table = texts[used].astype(bytes)
-        matrix: Array = table.view(np.uint8).reshape(len(used), -1)[position]
-        return matrix
+
+def looked_up(look_up: Callable[[Ints], Sequence[Iterable[object]]], keys: Array) -> Cells:
+    """As `choices`, for a table too large to hold: `look_up` gives the rows for some distinct, sorted keys."""
+
+    def cells(part: slice, long_texts: list[bytes]) -> Words:
+        used, position = np.unique(keys[part], return_inverse=True)
+        known = _Formatted()
+        texts = [",".join(map(known.__getitem__, row)).encode() for row in look_up(used)]
+        for index in [index for index, text in enumerate(texts) if len(text) > _WIDEST_CELLS]:
+            long_texts.append(texts[index])
+            texts[index] = b"%b%d%b" % (_MARK, len(long_texts) - 1, _MARK)
+        width = max(map(len, texts)) // 4 + 1
+        table = np.array([b"," + text for text in texts], f"S{4 * width}").view(np.uint32).reshape(-1, width)
+        return [column.take(position) for column in np.ascontiguousarray(table.T)]
 
     return cells
 
 
+class _Formatted(dict[object, str]):
+    def __missing__(self, value: object) -> str:
+        text = self[value] = cell(value)
+        return text
+
+
 def integers(values: Array, missing: Mask | None = None) -> Cells:
-    return _or_missing(lambda part: _digits(values[part]), missing)
+    return lambda part, _: or_missing(integer_words(values[part]), None if missing is None else missing[part])
 
 
 def microseconds(nanoseconds: Ints, missing: Mask | None = None) -> Cells:
-    return _or_missing(lambda part: _fixed_point(nanoseconds[part]), missing)
+    return lambda part, _: or_missing(thousandth_words(nanoseconds[part]), None if missing is None else missing[part])
 
 
 def moments(nanoseconds: Ints, missing: Mask | None = None) -> Cells:
     """The tab keeps a spreadsheet from rounding a time of 19 digits."""
-    return _or_missing(
-        lambda part: np.pad(_fixed_point(nanoseconds[part]), ((0, 0), (0, 1)), constant_values=9), missing
-    )
+
+    def cells(part: slice, _: list[bytes]) -> Words:
+        words = [*thousandth_words(nanoseconds[part]), np.full(part.stop - part.start, _TAB)]
+        return or_missing(words, None if missing is None else missing[part])
+
+    return cells
 
 
 def decimals(values: Array, missing: Mask | None = None) -> Cells:
-    def cells(part: slice) -> Array:
-        numbers = np.nan_to_num(values[part]).clip(-(2.0**62), 2.0**62)
-        whole = np.trunc(np.abs(numbers))
-        carry, thousandths = np.divmod(np.rint((np.abs(numbers) - whole) * 1000).astype(np.int64), 1000)
-        return _with_fraction(whole.astype(np.int64) + carry, thousandths, numbers <= -0.0005)
-
-    return _or_missing(cells, missing)
+    return lambda part, _: or_missing(decimal_words(values[part]), None if missing is None else missing[part])
 
 
-def _or_missing(cells: Cells, missing: Mask | None) -> Cells:
-    if missing is None:
-        return cells
-
-    def marked(part: slice) -> Array:
-        matrix = cells(part)
-        if not missing[part].any():
-            return matrix
-        matrix = np.pad(matrix, ((0, 0), (0, max(len(MISSING) - matrix.shape[1], 0))))
-        matrix[missing[part]] = np.frombuffer(MISSING.encode().ljust(matrix.shape[1], b"\0"), np.uint8)
-        return matrix
-
-    return marked
+def or_missing(words: Words, missing: Mask | None) -> Words:
+    if missing is None or not missing.any():
+        return words
+    present = ~missing
+    return [np.where(missing, _COMMA_MISSING, words[0]), *(word * present for word in words[1:])]
 
 
-def _fixed_point(thousandths: Ints) -> Array:
-    return _with_fraction(*np.divmod(np.abs(thousandths), 1000), thousandths < 0)
+def integer_words(values: Array) -> Words:
+    values = values.astype(np.int64, copy=False)
+    return _signed(np.abs(values), values < 0)
 
 
-def _with_fraction(whole: Ints, thousandths: Ints, is_negative: Mask) -> Array:
-    point = np.full((len(whole), 1), ord("."), np.uint8)
-    return np.hstack([_sign(is_negative), _digits(whole), point, _THREE_DIGITS.take(thousandths, axis=0)])
+def thousandth_words(thousandths: Array) -> Words:
+    size = np.abs(thousandths.astype(np.int64, copy=False))
+    whole = size // 1000
+    return [*_signed(whole, thousandths < 0), _FRACTION.take(size - whole * 1000)]
 
 
-def _sign(is_negative: Mask) -> Array:
-    return (is_negative * np.uint8(ord("-")))[:, None][:, : int(is_negative.any())]
+def decimal_words(values: Array) -> Words:
+    """With three decimals."""
+    if np.abs(values).max() < 2.0**40:  # also false for NaN
+        units = np.trunc(values)
+        return thousandth_words((units * 1000 + np.rint((values - units) * 1000)).astype(np.int64))
+    numbers = np.nan_to_num(values).clip(-(2.0**62), 2.0**62)
+    whole = np.trunc(np.abs(numbers))
+    carry, thousandths = np.divmod(np.rint((np.abs(numbers) - whole) * 1000).astype(np.int64), 1000)
+    return [*_signed(whole.astype(np.int64) + carry, numbers <= -0.0005), _FRACTION.take(thousandths)]
 
 
-def _digits(values: Ints) -> Array:
-    rest = np.abs(values)
-    width = len(str(rest.max()))
-    matrix = np.empty((len(values), width), np.uint8)
-    for place in reversed(range(width)):
-        higher = rest // 10
-        matrix[:, place] = (rest - higher * 10 + ord("0")) * ((rest > 0) | (place == width - 1))
-        rest = higher
-    return np.hstack([_sign(values < 0), matrix])
+def _signed(size: Ints, is_negative: Mask) -> Words:
+    """The first word holds the comma, and either the sign or up to three digits."""
+    has_sign, groups = bool(is_negative.any()), list[Array]()
+    while size.max() >= (1 if has_sign else 1000) or (has_sign and not groups):
+        higher = size // 10_000
+        groups.append((_MIDDLE if groups else _LAST).take(size - higher * 10_000 + (higher > 0) * 10_000))
+        size = higher
+    first = np.where(is_negative, _COMMA_MINUS, _COMMA) if has_sign else (_FIRST if groups else _ONLY).take(size)
+    return [first, *reversed(groups)]

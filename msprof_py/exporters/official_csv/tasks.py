@@ -1,37 +1,66 @@
 """op_summary.csv and task_time.csv."""
 
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, find, order_by
 from msprof_py.exporters.official_csv.pmu_columns import pmu_columns
-from msprof_py.exporters.official_csv.sheet import Sheet, choices, integers, microseconds, moments
+from msprof_py.exporters.official_csv.sheet import Cells, Sheet, choices, integers, looked_up, microseconds, moments
+from msprof_py.store.database import driver
+from msprof_py.store.page_reader import narrowed, scan
 from msprof_py.store.schema import common
 from msprof_py.store.schema.ascend import LAST_HWTS_PLATFORM
 from msprof_py.store.view_model import DatabaseView
 
 _HIDDEN_CORE_TYPES = ("WRITE_BACK", "INVALID", "HCCL_AI_CPU", "COMMUNICATION")
+_KIND_COLUMNS = (
+    *("name", "task_type", "category", "is_operator", "op_type", "core_type", "runtime_type", "kernel_name"),
+    "op_state",
+)
+_TASK_COLUMNS = ("id", "device_id", "stream_id", "task_id", "context_id", "model_id", "start_ns", "end_ns")
+_TENSOR_CELLS = """CASE hf32 WHEN 0 THEN 'NO' WHEN 1 THEN 'YES' END,
+    '"' || input_shapes || '"', input_data_types, input_formats,
+    '"' || output_shapes || '"', output_data_types, output_formats"""
+"""The quotes around shapes are part of the official value."""
 
 
 class Runs(NamedTuple):
-    """Every task, by device and start. `tasks.operator` is a position in `operators`."""
+    """Every task, by device and start. With dynamic shapes each has an operator of its own, but kinds are few."""
 
     tasks: Frame
-    operators: list[SimpleNamespace]
+    """`operator` is a position in `operator_ids`, and `kind` one in `kinds`."""
+    operator_ids: Ints
+    kinds: list[SimpleNamespace]
+    """What operators that differ only in their shapes and blocks have in common."""
 
-    def where(self, chosen: list[bool]) -> Mask:
-        """Spread a choice of operators over their tasks."""
-        mask: Mask = np.array(chosen, bool)[self.tasks.operator]
+    def where(self, test: Callable[[SimpleNamespace], object]) -> Mask:
+        mask: Mask = np.array([bool(test(kind)) for kind in self.kinds], bool)[self.tasks.kind]
         return mask
 
 
 def read_runs(view: DatabaseView) -> Runs:
-    names = ("id", "device_id", "stream_id", "task_id", "context_id", "model_id", "start_ns", "end_ns", "operator_id")
-    tasks, operators = view.columns(common.task_records, *names), view.columns(common.operators)
-    tasks["operator"] = find(operators.id, tasks.pop("operator_id"))
-    return Runs(tasks.take(order_by(tasks.device_id, then=tasks.start_ns)), list(operators.rows()))
+    codes: dict[tuple[Any, ...], int] = {}
+    rows = driver(view.connection).execute(f"SELECT id, {', '.join(_KIND_COLUMNS)} FROM operators ORDER BY id")
+    pairs = np.fromiter(((row[0], codes.setdefault(row[1:], len(codes))) for row in rows), np.dtype((np.int64, 2)))
+    operator_ids, kind_of_operator = np.ascontiguousarray(pairs.T)
+    blocks = []
+    for block in scan(view.connection, common.task_records, *_TASK_COLUMNS, "operator_id"):
+        block["operator"] = find(operator_ids, block.pop("operator_id"))
+        block["kind"] = kind_of_operator[block.operator]
+        blocks.append(Frame({name: values if "_ns" in name else narrowed(values) for name, values in block.items()}))
+    kinds = [SimpleNamespace(**dict(zip(_KIND_COLUMNS, cells, strict=True))) for cells in codes]
+    return Runs(_by_start(Frame.concatenate(blocks)), operator_ids, kinds)
+
+
+def _by_start(rows: Frame) -> Frame:
+    """Sorts in place, a column at a time, so that no second copy of the whole is made."""
+    order = order_by(rows.device_id, then=rows.start_ns)
+    for name in rows:
+        rows[name] = rows[name][order]
+    return rows
 
 
 def listed_ops(view: DatabaseView) -> Frame:
@@ -42,20 +71,16 @@ def listed_ops(view: DatabaseView) -> Frame:
 
 def task_time(runs: Runs) -> Sheet:
     """As in the official file, an FFTS+ collective has no rows, and a mix kernel has its subtask's."""
-    in_collective = runs.where(
-        [op.category == "communication" and op.runtime_type == "FFTS_PLUS" for op in runs.operators]
-    )
-    is_hidden = runs.where([op.category == "envelope" for op in runs.operators]) | (
-        in_collective & (runs.tasks.context_id != NULL)
-    )
-    tasks = runs.tasks.take(~is_hidden)
+    in_collective = runs.where(lambda kind: kind.category == "communication" and kind.runtime_type == "FFTS_PLUS")
+    is_hidden = runs.where(lambda kind: kind.category == "envelope") | (in_collective & (runs.tasks.context_id != NULL))
+    tasks = runs.tasks.only("device_id", "stream_id", "task_id", "start_ns", "end_ns", "kind").take(~is_hidden)
     kernels = (
-        (op.kernel_name or (op.name if op.is_operator and not op.runtime_type else None), op.task_type)
-        for op in runs.operators
+        (kind.kernel_name or (kind.name if kind.is_operator and not kind.runtime_type else None), kind.task_type)
+        for kind in runs.kinds
     )
     columns = {
         "Device_id": integers(tasks.device_id),
-        "kernel_name,kernel_type": choices(kernels, tasks.operator),
+        "kernel_name,kernel_type": choices(kernels, tasks.kind),
         "stream_id": integers(tasks.stream_id),
         "task_id": integers(tasks.task_id),
         "task_time(us)": microseconds(tasks.end_ns - tasks.start_ns),
@@ -65,58 +90,51 @@ def task_time(runs: Runs) -> Sheet:
     return Sheet(tasks.length, columns)
 
 
-def op_summary(view: DatabaseView, runs: Runs) -> Sheet:
-    shown = [
-        op.is_operator and (op.core_type not in _HIDDEN_CORE_TYPES or op.name.endswith("AivKernel"))
-        for op in runs.operators
+def op_summary(view: DatabaseView, runs: Runs, ops: Frame) -> Sheet:
+    """`ops` are the listed communication ops, which get rows among the kernels."""
+    shown = runs.where(
+        lambda kind: kind.is_operator and (kind.core_type not in _HIDDEN_CORE_TYPES or kind.name.endswith("AivKernel"))
+    )
+    identities = [
+        *((k.name, k.op_type, k.op_state, k.core_type if k.runtime_type else k.task_type) for k in runs.kinds),
+        *((name, op_type, None, "COMMUNICATION") for name, op_type in zip(ops.name, ops.op_type, strict=True)),
     ]
-    ops = listed_ops(view)
-    operators = [
-        *runs.operators,
-        *(_communication_row(op.name, op.op_type) for op in ops.only("name", "op_type").rows()),
-    ]
-    ops.update(dict.fromkeys(("id", "stream_id", "task_id", "context_id"), np.full(ops.length, NULL)))
-    ops["operator"] = len(runs.operators) + np.arange(ops.length)
-    rows = Frame.concatenate([runs.tasks.take(runs.where(shown)), ops])
-    rows = rows.take(order_by(rows.device_id, then=rows.start_ns))
+    op_rows = Frame(dict.fromkeys(runs.tasks, np.full(ops.length, NULL, np.int8)))
+    op_rows.update(ops.only("start_ns", "end_ns"), device_id=narrowed(ops.device_id), model_id=narrowed(ops.model_id))
+    op_rows["kind"] = narrowed(len(runs.kinds) + np.arange(ops.length))
+    rows = _by_start(Frame.concatenate([runs.tasks.take(shown), op_rows]))
     platforms = view.column(common.devices, "platform")
     has_ffts = not ((platforms != NULL) & (platforms <= LAST_HWTS_PLATFORM)).any()
-    duration = rows.end_ns - rows.start_ns
+    blocks = {"Block Num": "block_num"} | ({"Mix Block Num": "mix_block_num"} if has_ffts else {})
+    tensors = "HF32 Eligible,Input Shapes,Input Data Types,Input Formats,Output Shapes,Output Data Types,Output Formats"
     columns = {
         "Device_id": integers(rows.device_id),
-        "Model ID": integers(np.where(rows.model_id == NULL, common.NO_MODEL, rows.model_id)),
+        "Model ID": integers(np.where(rows.model_id == NULL, np.uint32(common.NO_MODEL), rows.model_id)),
         "Task ID": integers(rows.task_id, rows.id == NULL),
         "Stream ID": integers(rows.stream_id, rows.id == NULL),
-        "Op Name,OP Type,OP State,Task Type": choices(map(_identity, operators), rows.operator),
+        "Op Name,OP Type,OP State,Task Type": choices(identities, rows.kind),
         "Task Start Time(us)": moments(rows.start_ns),
-        "Task Duration(us)": microseconds(duration),
-        "Task Wait Time(us)": microseconds(_waits(rows)),
-        "Block Num": choices(([op.block_num] for op in operators), rows.operator),
-        "Mix Block Num": choices(([op.mix_block_num] for op in operators), rows.operator),
-        "HF32 Eligible,Input Shapes,Input Data Types,Input Formats,Output Shapes,Output Data Types,Output Formats": (
-            choices(map(_tensors, operators), rows.operator)
-        ),
-        "Context ID": integers(rows.context_id, rows.context_id == NULL),
+        "Task Duration(us)": microseconds(narrowed(rows.end_ns - rows.start_ns)),
+        "Task Wait Time(us)": microseconds(narrowed(_waits(rows))),
+        ",".join([*blocks, tensors]): _operator_cells(view, runs, rows, [*blocks.values(), _TENSOR_CELLS]),
     }
-    if not has_ffts:
-        del columns["Mix Block Num"], columns["Context ID"]
-    return Sheet(rows.length, columns | pmu_columns(view, rows.id, duration))
+    if has_ffts:
+        columns["Context ID"] = integers(rows.context_id, rows.context_id == NULL)
+    return Sheet(rows.length, columns | pmu_columns(view, rows))
 
 
-def _communication_row(name: str, op_type: str | None) -> SimpleNamespace:
-    unknown = dict.fromkeys(common.operators.c.keys())
-    return SimpleNamespace(**unknown | {"name": name, "op_type": op_type, "task_type": "COMMUNICATION", "block_num": 0})
+def _operator_cells(view: DatabaseView, runs: Runs, rows: Frame, expressions: list[str]) -> Cells:
+    sqlite, select = driver(view.connection), f"SELECT {', '.join(expressions)} FROM operators"
+    width = len(sqlite.execute(f"{select} LIMIT 0").description)
+    of_an_op = (0, *[None] * (width - 1))
 
+    def look_up(used: Ints) -> Sequence[tuple[Any, ...]]:
+        ids = ",".join(map(str, runs.operator_ids[used[used != NULL]].tolist()))
+        return [of_an_op] * int(used[0] == NULL) + sqlite.execute(
+            f"{select} WHERE id IN ({ids}) ORDER BY id"
+        ).fetchall()
 
-def _identity(op: SimpleNamespace) -> tuple[object, ...]:
-    return op.name, op.op_type, op.op_state, op.core_type if op.runtime_type else op.task_type
-
-
-def _tensors(op: SimpleNamespace) -> tuple[object, ...]:
-    """The quotes around shapes are part of the official value."""
-    inputs, outputs = (None if shapes is None else f'"{shapes}"' for shapes in (op.input_shapes, op.output_shapes))
-    hf32 = {0: "NO", 1: "YES"}.get(op.hf32)
-    return hf32, inputs, op.input_data_types, op.input_formats, outputs, op.output_data_types, op.output_formats
+    return looked_up(look_up, rows.operator)
 
 
 def _waits(rows: Frame) -> Ints:
