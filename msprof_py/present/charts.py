@@ -9,12 +9,13 @@ from typing import Any, Literal
 import numpy as np
 
 from msprof_py.present.document import Axis as Axis
-from msprof_py.present.document import Chart, Line, View
+from msprof_py.present.document import Chart, Key, Line, View
 from msprof_py.units import duration, percent, size
 
 ROW_HEIGHT = 22
 AXIS_HEIGHT = 56
 _PALETTE = ("compute", "communication", "good", "copy", "host", "bad", "quiet")
+_SHAPES = {"line": "dot", "points": "dot", "solid": "line", "stairs": "line", "dashed": "dashed"}
 _COLOUR_OF = {"compute": "compute", "exposed communication": "communication", "idle": "idle"}
 _COLOUR_OF |= {"slower": "bad", "faster": "good"}
 
@@ -27,10 +28,12 @@ class Series:
     """A point with None is left out."""
     tips: Sequence[str] = ()
     """What each dot says when it is pointed at. By default, its figures."""
-    style: Literal["line", "points", "dashed", "stairs"] = "line"
+    style: Literal["line", "points", "solid", "dashed", "stairs"] = "line"
     """Only `line` and `points` have dots."""
     colour: str = ""
     """`bad`, `good`, `quiet`, `compute`, `communication` or `idle`. By default the next that is free."""
+    sizes: Sequence[float] = ()
+    """The diameter of each dot, in pixels."""
 
 
 def colours(names: Sequence[str]) -> list[str]:
@@ -56,16 +59,16 @@ def lines(title: str, x: Axis, y: Axis, series: Sequence[Series], *, height: int
         known = np.flatnonzero(np.isfinite(across + up) & ((across > 0) | (not x.log)) & ((up > 0) | (not y.log)))
         if not len(known):
             continue
-        legend.append((one.name, colour, 1.0))
+        legend.append(Key(one.name, colour, shape=_SHAPES[one.style]))
         for at in known.tolist() if one.style in ("line", "points") else ():
             tip = one.tips[at] if len(one.tips) else f"{written(x, across[at])}, {one.name}: {written(y, up[at])}"
-            dots.append((across[at], up[at], colour, tip))
+            dots.append((across[at], up[at], colour, tip, one.sizes[at] if len(one.sizes) else 9))
         across, up = across[known], up[known]
         if one.style == "stairs":
             across, up = np.repeat(across, 2)[1:], np.repeat(up, 2)[:-1]
         if one.style != "points":
             drawn.append(Line(across.tolist(), up.tolist(), colour, one.style == "dashed"))
-    marks = {name: [dot[at] for dot in dots] for at, name in enumerate(("x", "y", "colour", "tip"))}
+    marks = {name: [dot[at] for dot in dots] for at, name in enumerate(("x", "y", "colour", "tip", "size"))}
     return Chart(title, x, y, [View(marks, legend=legend)], drawn, height) if legend else None
 
 
@@ -86,8 +89,6 @@ def bars(
         return None
     ends = np.where(parts < 0, parts.clip(max=0).cumsum(axis=0), parts.clip(min=0).cumsum(axis=0))
     layer, bar = np.nonzero(parts)
-    order = np.lexsort((bar, layer))
-    layer, bar = layer[order], bar[order]
     length, end = parts[layer, bar], ends[layer, bar]
     edges = (bar - 0.4, bar + 0.4, np.minimum(end - length, end), np.maximum(end - length, end))
     sides = ("low", "high", "left", "right") if horizontal else ("left", "right", "low", "high")
@@ -99,7 +100,7 @@ def bars(
     ]
     marks = {**dict(zip(sides, edges, strict=True)), "colour": np.array(shades)[layer], "tip": tips}
     marks |= {name: np.array(column, object)[bar] for name, column in extra.items()}
-    view = View(marks, legend=[(kinds[kind], shades[kind], 1) for kind in np.unique(layer).tolist()])
+    view = View(marks, legend=[Key(kinds[kind], shades[kind]) for kind in np.unique(layer).tolist()])
     if horizontal:
         return Chart(title, values, names, [view], height=AXIS_HEIGHT + (ROW_HEIGHT + 6) * len(names.labels))
-    return Chart(title, names, values, [view])
+    return Chart(title, names, values, [view], height=230)

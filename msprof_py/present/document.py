@@ -72,19 +72,29 @@ class Axis:
 
 
 @dataclass
+class Key:
+    """An entry of a legend."""
+
+    text: str
+    colour: str
+    strength: float = 1
+    shape: str = "box"
+    """`box`, `dot`, `line` or `dashed`."""
+
+
+@dataclass
 class View:
     """What a chart shows at one time. A menu switches between several."""
 
     marks: Mapping[str, Any]
-    """Columns of equal length: `left`, `right`, `low` and `high` for boxes, or `x` and `y` for dots.
+    """Columns of equal length: `left`, `right`, `low` and `high` for boxes, or `x`, `y` and `size` for dots.
 
     Every mark has a `colour`, by name, and a `tip` that describes it. It may have a `strength` from 0 to 1, a `label`
     to write in it, the `step` that a click on it chooses, and `more` text to show after that click.
     """
     name: str = ""
     note: str = ""
-    legend: Sequence[tuple[str, str, float]] = ()
-    """A text, a colour and its strength."""
+    legend: Sequence[Key] = ()
     step: str = ""
     """The step that it shows, if a click on a mark can choose it."""
 

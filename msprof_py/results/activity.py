@@ -43,8 +43,10 @@ def _spans(rank: Rank, where: str) -> Frame:
     names = np.array([f"thread {thread}" for thread in ids.tolist()], object)[of_row]
     frame = _frame(spans, HOST, spans.thread_id, names, kinds.name, np.full(spans.length, "host", object))
     # Python's own frames nest dozens deep, and would push the operators out of sight.
+    # A step's own span says nothing within that step.
     is_python = kinds.layer == "python"
-    return frame if is_python.all() else frame.take(~is_python)
+    is_step = np.array([name.startswith("ProfilerStep") for name in kinds.name], bool)
+    return frame.take(~is_step & (~is_python | is_python.all()))
 
 
 def _tasks(rank: Rank, where: str) -> Frame:
@@ -60,7 +62,7 @@ def _tasks(rank: Rank, where: str) -> Frame:
 
 def _ops(rank: Rank, where: str) -> Frame:
     ops = rank.columns(common.communication_ops, *_TIMES, "name", "op_type", "group_id", "group_name", where=where)
-    groups = np.array([f"group {row.group_name or row.group_id or 'unknown'}" for row in ops.rows()], object)
+    groups = np.array([f"group {row.group_name or row.group_id or 'unknown'}".replace("group group", "group") for row in ops.rows()], object)
     names = np.where(ops.op_type.astype(bool), ops.op_type, ops.name)
     return _frame(ops, GROUP, encode(groups), groups, names, np.full(ops.length, "communication", object))
 

@@ -2,11 +2,12 @@
 
 import base64
 import hashlib
+import re
 from functools import cache
 from importlib.resources import files
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from msprof_py import __version__, units
 from msprof_py.present import charts, findings
@@ -47,6 +48,11 @@ def _render(template: str, document: Document, table_bytes: int, **more: object)
     return page.encode(errors="replace").decode()
 
 
+def _prose(text: str) -> Markup:
+    """Sentences set a command or a name between backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<samp>\1</samp>", str(escape(units.printable(text)))))
+
+
 def _file(name: str) -> str:
     return (files(__package__) / name).read_text("utf-8")
 
@@ -64,5 +70,5 @@ def _environment() -> jinja2.Environment:
         "zip": zip,
     }
     environment.policies["json.dumps_kwargs"] = {}  # Bokeh depends on the order of keys
-    environment.filters["kind"] = lambda block: type(block).__name__
+    environment.filters |= {"kind": lambda block: type(block).__name__, "prose": _prose}
     return environment

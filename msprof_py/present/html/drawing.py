@@ -82,7 +82,7 @@ def _plot(chart: Chart, columns: list[str]) -> Any:
     marks = models.ColumnDataSource({name: [] for name in columns}, name="marks")
     paint = {"fill_color": "colour", "fill_alpha": "strength" if "strength" in columns else 1, "line_color": None}
     if "x" in columns:
-        drawn = plot.scatter("x", "y", size=9, source=marks, **paint)
+        drawn = plot.scatter("x", "y", size="size", source=marks, **paint | {"fill_alpha": 0.8})
     else:
         drawn = plot.quad("left", "right", "high", "low", source=marks, **paint)
     drawn.nonselection_glyph, drawn.selection_glyph = None, drawn.glyph.clone(line_color="#d01c8b", line_width=2)

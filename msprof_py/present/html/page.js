@@ -69,11 +69,11 @@ async function draw(figure) {
 
   function label() {
     if (!labels) return;
-    const data = { x: [], y: [], text: [] }, lettersPerUnit = plot.inner_width / (range.end - range.start) / 6.4;
+    const data = { x: [], y: [], text: [] }, lettersPerUnit = plot.inner_width / (range.end - range.start) / 6.6;
     marks.data.label.forEach((text, at) => {
       const left = Math.max(marks.data.left[at], range.start), right = Math.min(marks.data.right[at], range.end);
       const letters = Math.floor((right - left) * lettersPerUnit - 0.5);
-      if (letters < 4 || !text) return;
+      if (letters < 6 || !text) return;
       data.x.push(left);
       data.y.push(level(at));
       data.text.push(text.length > letters ? `${text.slice(0, letters - 1)}…` : text);
@@ -105,6 +105,7 @@ async function draw(figure) {
     if (next !== undefined) marks.selected.indices = [next];
   };
 
+  addEventListener("beforeprint", () => frame.style.setProperty("--width", view.bbox.width));
   await menu.onchange();
   await view.ready;
   figure.plot = plot;

@@ -14,6 +14,7 @@ ROWS_AT_FIRST = 12
 _MOST_BYTES = 600_000
 _BYTES_OF_A_CELL = 36
 _LONGEST_UNFOLDED = 80
+_LONGEST_SENTENCE = 400
 _LONGEST_NAME = 50_000
 _FOLDED = Markup('<td><details><summary>{}</summary><code>{}</code><button class="copy">Copy</button></details></td>')
 
@@ -64,11 +65,12 @@ def cells(table: Table, row: int, link: str = "") -> Markup:
 
 def _cell(value: Any, form: Format, link: str) -> str:
     text = "-" if value is None else printable(form(value) if form else str(value)[:_LONGEST_NAME])
-    if not form and not link and len(text) > _LONGEST_UNFOLDED:
-        return _FOLDED.format(shortened(text, _LONGEST_UNFOLDED), text)
+    is_sentence = text.endswith(".") and len(text) < _LONGEST_SENTENCE
+    if not (form or link or is_sentence) and len(text) > _LONGEST_UNFOLDED:
+        return _FOLDED.format(shortened(text, 70), text)
     content = Markup('<a href="{}">{}</a>').format(link, text) if link else escape(text)
     if not form:
-        return f'<td class="long">{content}</td>' if len(text) > 24 else f"<td>{content}</td>"
+        return f'<td class="long">{content}</td>' if len(text) > 32 else f"<td>{content}</td>"
     number = _number(value)
     return f'<td data-n="{"" if number is None else f"{number:.12g}"}">{content}</td>'
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from msprof_py.present.document import Block, Chapter, Document, Section, Table, Text, section
-from msprof_py.present.pages import report_resources, report_steps, summary, work
+from msprof_py.present.pages import report_resources, report_roofline, report_steps, summary, work
 from msprof_py.present.pages.report_timeline import Timeline
 from msprof_py.results import Job, Result
 from msprof_py.results.series import rank_steps
@@ -55,6 +55,7 @@ def _sections(job: Job, figures: JobSummary, share_of_page: float) -> list[Secti
         drawn,
         ranks,
         *tables,
+        _tried("roofline", "Roofline", lambda: report_roofline.roofline(job)),
         summary.slow_links(figures, None),
         _tried("links", "Links", lambda: report_resources.links(job)),
         summary.left_out(figures, None),

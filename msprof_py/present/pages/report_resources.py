@@ -3,7 +3,7 @@
 import numpy as np
 
 from msprof_py.present.charts import Series, lines
-from msprof_py.present.document import Axis, Chart, Format, Section, Table, Text, View, section
+from msprof_py.present.document import Axis, Chart, Format, Key, Section, Table, Text, View, section
 from msprof_py.present.pages.report_steps import Bins, cells, grid_height, highest
 from msprof_py.results import Job, series
 from msprof_py.results.series import Link
@@ -12,7 +12,7 @@ from msprof_py.units import duration, shortened, size, whole
 
 _MOST_RANKS = 64
 _MOST_LINES = 6
-_SMALL_TRANSFER = 32_768
+_SMALL_TRANSFER = 32_000
 """Below this many bytes, a transfer's time is mostly latency, and its bandwidth says nothing about the link."""
 _gbps = "{:,.1f} GB/s".format
 
@@ -51,16 +51,16 @@ def _link_map(found: list[Link]) -> Chart:
         + (f", where similar links reach {_gbps(link.typical_gbps)}" if link.slow else "")
         for link in shown
     ]
-    states = [("slow", "bad", 1.0), ("as fast as similar links", "good", 0.35), ("too small to tell", "quiet", 0.2)]
+    states = [Key("slow", "bad"), Key("not slow", "good", 0.35), Key("too small to tell", "quiet", 0.2)]
     state = [states[0 if link.slow else 1 if _is_measured(link) else 2] for link in shown]
-    health = boxes | {"colour": [one[1] for one in state], "strength": [one[2] for one in state], "tip": tips}
+    health = boxes | {"colour": [one.colour for one in state], "strength": [one.strength for one in state], "tip": tips}
     views = [View(health, "Slow links", legend=states)]
     speeds = [(link.bandwidth_gbps or 0) * _is_measured(link) for link in shown]
     for name, form, values in (("Bandwidth", _gbps, speeds), ("Size", size, [link.bytes for link in shown])):
         if most := max(values):
             paint = {"colour": ["compute" if value else "quiet" for value in values], "tip": tips}
             paint["strength"] = [0.1 + 0.9 * value / most for value in values]  # type: ignore[misc]
-            legend = [(form(most * share), "compute", 0.1 + 0.9 * share) for share in (0.25, 0.5, 0.75, 1)]
+            legend = [Key(form(most * share), "compute", 0.1 + 0.9 * share) for share in (0.25, 0.5, 0.75, 1)]
             views.append(View(boxes | paint, name, legend=legend))
     axes = Axis("To rank", labels=ends.labels), Axis("From rank", labels=ends.labels)
     return Chart("Links from rank to rank", *axes, views, height=grid_height(len(ends.labels)))

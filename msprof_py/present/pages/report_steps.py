@@ -6,7 +6,7 @@ import numpy as np
 
 from msprof_py.arrays import Array, Frame, Ints, run_starts
 from msprof_py.present.charts import AXIS_HEIGHT, bars
-from msprof_py.present.document import Axis, Chart, Section, Text, View, section
+from msprof_py.present.document import Axis, Chart, Key, Section, Text, View, section
 from msprof_py.present.pages.report_timeline import Timeline
 from msprof_py.results import Job
 from msprof_py.results.step_time import periods
@@ -23,10 +23,10 @@ _MEASURES = {
     "delay_ns": ("Delayed peers", "bad", "kept its peers waiting through its own fault: it is the slow one"),
     "compute_ns": ("Compute", "compute", "computed for longer: it is slower, or has more work"),
     "wait_ns": ("Waited for peers", "communication", "waited for others: the slow ranks are the pale ones"),
-    "exposed_communication_ns": ("Exposed communication", "communication", "spent longer in communication, often waiting for others"),
+    "exposed_communication_ns": ("Exposed communication", "communication", "spent longer in communication, which includes waiting for others"),
     "free_ns": ("Idle", "quiet", "stood idle for longer, often waiting for its host"),
-    "span_ns": ("Step time", "host", "took longer over the step. Ranks wait for each other, so this shows slow steps, not slow ranks"),
-}  # fmt: skip
+    "span_ns": ("Step time", "host", "took longer. Ranks wait for each other, so this shows slow steps, not slow ranks"),
+}
 """The name, the colour, and what a strong colour says of a rank."""
 
 
@@ -57,7 +57,7 @@ def cells(rows: Array, columns: Array, gap: float) -> dict[str, Array]:
 
 
 def grid_height(rows: int) -> int:
-    return AXIS_HEIGHT + min(26 * rows, 448)
+    return AXIS_HEIGHT + min(26 * rows, 120 + 12 * rows, 448)
 
 
 def breakdown(job: Job, timeline: Timeline) -> Section | None:
@@ -107,5 +107,5 @@ def _heat(steps: Frame, measure: str, rows: Bins, columns: Bins, timeline: Timel
         "step": [str(step) for _, step, _ in places],
         "more": [timeline.elsewhere(step, rank) for rank, step, _ in places],
     }
-    legend = [(duration(low + extent * share), colour, 0.08 + 0.92 * share) for share in (0, 1 / 3, 2 / 3, 1)]
+    legend = [Key(duration(low + extent * share), colour, 0.08 + 0.92 * share) for share in (0, 1 / 3, 2 / 3, 1)]
     return View(marks, name, f"A strong colour means that the rank {meaning}.", legend)

@@ -45,6 +45,9 @@ class Timeline:
 
     def command(self, step: int, rank: int | None = None) -> str:
         ranks = "" if rank is None else f" --ranks {rank}"
+        if self._job.step and not self._job.step.marked:
+            window = f" --window {self._job.selection.window}" * bool(self._job.window)
+            return f"{self._export}{window}{ranks} --output timeline.json.gz"
         return f"{self._export} --step {step}{ranks} --output step{step}.json.gz"
 
     def elsewhere(self, step: int, rank: int | None = None) -> str:
@@ -91,7 +94,7 @@ class Timeline:
             f"Of {len(job.ranks):,} ranks it has {RankList.of(work).in_words()}." * (len(work) < len(job.ranks)),
             f"Host spans under {duration(shortest_span_ns)} are left out." * bool(shortest_span_ns),
             tracks.left_out,
-            "To see any step in full, write it out and open the file at ui.perfetto.dev:",
+            f"To see {'any step' if job.step.marked else 'it'} in full, write it out and open it at ui.perfetto.dev:",
         ]
         rest = Text(" ".join(filter(None, left_out)), quiet=True), Text(self.command(slowest), command=True)
         title = "Inside a step" if job.step.marked else "Inside the run"

@@ -8,6 +8,7 @@ import numpy as np
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, group_by, match, pick
 from msprof_py.intervals import Intervals, merge
+from msprof_py.present.document import Key
 from msprof_py.results.activity import GROUP, HOST, STREAM
 from msprof_py.units import duration, percent, printable, shortened
 
@@ -21,10 +22,11 @@ class _Room(NamedTuple):
     groups: int
 
 
-_ROOM_UP_TO = {1: _Room(4, 6, 10, 6), 2: _Room(2, 4, 6, 4), 4: _Room(2, 2, 3, 3), 8: _Room(1, 1, 2, 2)}
+_ROOM_UP_TO = {1: _Room(4, 6, 10, 6), 2: _Room(2, 4, 6, 4), 4: _Room(2, 2, 3, 3), 8: _Room(1, 2, 2, 2)}
 """By the number of ranks."""
 _LEAST_ROOM = _Room(1, 1, 1, 1)
-_TOGETHER = {HOST: "host", STREAM: "streams", GROUP: "communication"}
+_TOGETHER = {HOST: "host", STREAM: "streams", GROUP: "comm."}
+_OTHERS = {STREAM: "other streams", GROUP: "other groups"}
 _COLOURS = {"host": "host", "compute": "compute", "communication": "communication", "memory": "copy"}
 _COLOURS |= {"transfer": "communication", "copy": "copy"}
 _LEGEND = {"host": "host", "compute": "compute", "communication": "communication", "copy": "copy"}
@@ -41,34 +43,35 @@ class Tracks:
         self._room = next((room for most, room in _ROOM_UP_TO.items() if len(work) <= most), _LEAST_ROOM)
         self._is_alone, self._work = len(work) == 1, {}
         for rank_id, rows in work.items():
-            self.labels += [""] * (bool(self._work) and self._room != _LEAST_ROOM)
+            has_heading = not self._is_alone and self._room != _LEAST_ROOM
+            self.labels += [f"RANK {rank_id}"] * has_heading
             rows["row"] = np.full(rows.length, NULL)
             for kind in _TOGETHER:
-                self._place(rank_id, rows, kind)
+                self._place(rows, kind, f"rank {rank_id} " * (self._room == _LEAST_ROOM))
             self._work[rank_id] = rows.take(rows.row != NULL)
-            if (rows.row == NULL).any():
-                self.left_out = "Only the busiest host threads and their outer spans are drawn."
+            if (rows.row[rows.kind == HOST] == NULL).any():
+                self.left_out = "Of the host, only the busiest threads and their outer spans are drawn."
 
-    def _place(self, rank_id: int, rows: Frame, kind: int) -> None:
+    def _place(self, rows: Frame, kind: int, prefix: str) -> None:
         """The busiest tracks get rows of their own. The other streams or groups share one."""
         own = np.flatnonzero(rows.kind == kind)
         tracks = group_by(rows.track[own])
         most = {HOST: self._room.threads, STREAM: self._room.streams, GROUP: self._room.groups}[kind]
-        weight = tracks.sizes() if kind == HOST else tracks.sum((rows.end_ns - rows.start_ns)[own])
-        is_shared = kind != HOST and len(weight) > most
-        prefix = "" if self._is_alone else f"rank {rank_id}: "
-        for track in np.argsort(-weight, kind="stable")[: most - is_shared]:
+        work_ns = (rows.end_ns - rows.start_ns + 1)[own] * (rows.category[own] != "other")
+        weight = tracks.sizes() if kind == HOST else tracks.sum(work_ns)
+        # A stream that only waits for events is not worth a row, unless no stream does more.
+        busiest = np.argsort(-weight, kind="stable")[: np.count_nonzero(weight) or len(weight)]
+        is_shared = kind != HOST and len(busiest) > most
+        for track in np.sort(busiest[: most - is_shared]):
             members = own[tracks.of_row == track]
             depth = _depths(rows.take(members)) if kind == HOST else np.zeros(len(members), int)
             rows.row[members] = np.where(depth < self._room.depth, len(self.labels) + depth, NULL)
-            is_only = (most == 1 or len(weight) == 1) and (kind == GROUP or not self._is_alone)
+            is_only = most == 1 or (len(busiest) == 1 and kind == GROUP)
             self.labels.append(prefix + (_TOGETHER[kind] if is_only else rows.track_name[members[0]]))
             self.labels += [""] * min(int(depth.max()), self._room.depth - 1)
         if is_shared:
-            rows.row[own[rows.row[own] == NULL]] = len(self.labels)
-            self.labels.append(
-                prefix + (_TOGETHER[kind] if most == 1 else f"other {'groups' if kind == GROUP else 'streams'}")
-            )
+            rows.row[own[(rows.row[own] == NULL) & (work_ns > 0)]] = len(self.labels)
+            self.labels.append(prefix + (_TOGETHER if most == 1 else _OTHERS)[kind])
 
     def marks(self, windows: Frame, path: Frame | None, most: int) -> tuple[dict[str, Any], str]:
         """The columns of one step's View, and a note on how to read them."""
@@ -87,8 +90,8 @@ class Tracks:
                 underlines += _underlines(path.take(path.rank == window.rank_id), rows, origin)
         if path is not None:
             origin = pick(origins, match([windows.rank_id], [path.rank]), min(origins, default=0))
-            owners = [f"rank {rank}: " * (not self._is_alone) for rank in path.rank.tolist()]
-            names = np.array(owners, object) + path.name
+            owners = [f" on rank {rank}" * (not self._is_alone) for rank in path.rank.tolist()]
+            names = path.name + np.array(owners, object)
             top = Frame(path, row=np.zeros(path.length, int), name=names, category=path.kind)
             parts.append(_shifted(top, origin).take(is_one_clock | np.isin(path.rank, windows.rank_id)))
         bars, pixel_ns = _thinned(_within(Frame.concatenate(parts), extent), most * 7 // 8)
@@ -98,9 +101,9 @@ class Tracks:
         return _columns(bars, lines, extent), " ".join(notes)
 
 
-def legend(marks: Mapping[str, Any]) -> list[tuple[str, str, float]]:
+def legend(marks: Mapping[str, Any]) -> list[Key]:
     used = set(marks["colour"])
-    return [(name, colour, 1) for colour, name in _LEGEND.items() if colour in used]
+    return [Key(name, colour, shape="line" if colour == "bad" else "box") for colour, name in _LEGEND.items() if colour in used]
 
 
 def _depths(spans: Frame) -> Ints:
