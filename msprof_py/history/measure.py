@@ -11,6 +11,7 @@ from msprof_py.history.record import Record, SlowRank
 from msprof_py.results import Job, Rank, per_step
 from msprof_py.results.across_ranks import stragglers
 from msprof_py.results.breakdown import rank_times
+from msprof_py.results.efficiency import Meter, utilisation
 from msprof_py.results.memory import memory_peaks
 from msprof_py.results.step_time import periods
 
@@ -59,6 +60,7 @@ def measure(job: Job, *, most_ranks: int, in_full: bool) -> Record | None:
             "memory": min(times["memory_ns"], free),
         },
         gap_ns=per_step.gap_ns(ranks),
+        mfu=used.mfu if (used := utilisation([Meter(rank) for rank in ranks])) else None,
         memory_peak_bytes=max((peak.bytes for peak in peaks), default=None),
         has_warnings=any(rank.row["warnings"] for rank in job.ranks),
         advised=not case.brief,

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import msprof_py
-from msprof_py.answers.diff import diff
+from msprof_py import diff
 from tests.cluster.traces import write_job
 from tests.planted_run import planted_run
 from tests.support import CORPUS, needs_corpus, plant_steps, plant_tasks, planted_database, run

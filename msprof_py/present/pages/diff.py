@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from msprof_py.history.causes import calls, signed
 from msprof_py.history.changes import Changes, TimeChange, WorkChange
+from msprof_py.present.charts import Axis, bars
 from msprof_py.present.document import Chapter, Document, Format, Section, Table, Text, section
 from msprof_py.units import counted, duration, percent, shortened, size
 
@@ -63,8 +64,10 @@ def _headline(changes: Changes) -> str:
     if changes.verdict == "unchanged":
         if not step.change_ns:
             return f"No change: a step takes {duration(step.a_ns)} in both runs."
-        limit = noise if abs(step.change_ns) <= (changes.noise_ns or 0) else "the 1% by which any two runs may differ"
-        return f"No {'clear ' * (abs(step.percent or 0) > 5)}change: {times} ({step.percent:+.1f}%). That is within {limit}."
+        is_noise = abs(step.change_ns) <= (changes.noise_ns or 0)
+        limit = noise if is_noise else "the 1% by which any two runs may differ"
+        clear = "clear " * (abs(step.percent or 0) > 5)
+        return f"No {clear}change: {times} ({step.percent:+.1f}%). That is within {limit}."
     reverse = f" A is {percent(-step.change_ns, step.b_ns)} slower than B." * (step.change_ns < -step.a_ns / 10)
     beyond = f" That exceeds {noise}." * bool(changes.noise_ns)
     return f"B is {abs(step.percent or 0):.1f}% {changes.verdict}: {times}.{reverse}{beyond}"
@@ -89,7 +92,9 @@ def breakdown(changes: Changes) -> Section | None:
         for label, figure, form in (("MFU", changes.mfu, percent), ("Memory peak", changes.memory_peak_bytes, size))
         if figure
     ]
-    return section("breakdown", "The median step", Table.of({"": None, **_TIMES}, rows), *figures)
+    times = {_LABELS[part.name].strip(): [part.a_ns, part.b_ns] for part in changes.breakdown[:3]}
+    chart = bars("A step in A and in B", Axis(labels=["A", "B"]), Axis("Time", "ns"), times, horizontal=True)
+    return section("breakdown", "The median step", chart, Table.of({"": None, **_TIMES}, rows), *figures)
 
 
 def details(changes: Changes) -> list[Section | None]:
