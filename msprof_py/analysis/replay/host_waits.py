@@ -13,11 +13,12 @@ from msprof_py.analysis.replay.threads import DRAINS_DEVICE, PROGRAM, SYNCHRONIZ
 from msprof_py.arrays import NULL, Frame, Ints, group_by, match, neighbours, pick
 from msprof_py.intervals import Intervals, covered, merge
 
-_SKEW_NS = 20_000
-"""By how much a task may seem to end after the call that waited for it, as host and device have different clocks."""
 _WAKE_UP_NS = 50_000
+"""How far the end of a wait may lie from the end of its task: later, or, as the two clocks differ, even sooner."""
+_SLOW_LAUNCH_NS = 20_000
 _LONG_NS = 200_000
 _DEEP_QUEUE = 250
+WAITING_OPERATORS = r"^aten::(?:_local_scalar_dense|copy_|nonzero|equal)$|[sS]ynchronize"
 
 
 def host_waits(recording: Recording) -> Frame:
@@ -25,7 +26,7 @@ def host_waits(recording: Recording) -> Frame:
     rules = (_synchronizations, _blocking_copies, _full_queues, _unnamed_waits)
     waits = Frame.concatenate([rule(recording) for rule in rules])
     task_end = pick(recording.tasks.end_ns, waits.task)
-    waits = waits.take((waits.task != NULL) & (waits.lane != NULL) & (task_end <= waits.end_ns + _SKEW_NS))
+    waits = waits.take((waits.task != NULL) & (waits.lane != NULL) & (task_end <= waits.end_ns + _WAKE_UP_NS))
     calls = group_by(waits.lane, waits.begin_ns)
     ready = calls.max(recording.tasks.end_ns[waits.task])[calls.of_row]
     # A synchronize call has no work of its own. If it lasts on, it is waiting for something that was not recorded.
@@ -82,7 +83,9 @@ def _full_queues(recording: Recording) -> Frame:
     backlog = own - np.searchsorted(tasks.start_ns, np.maximum(begin, recording.begin_ns))
     is_behind = (backlog >= _DEEP_QUEUE) | (begin < recording.begin_ns)
     usual = np.quantile(end - begin, 0.1) if len(calls) else 0
-    calls = calls[is_behind & (end - begin > 4 * usual + _SKEW_NS) & (np.bincount(tasks.span + 1)[calls + 1] == 1)]
+    calls = calls[
+        is_behind & (end - begin > 4 * usual + _SLOW_LAUNCH_NS) & (np.bincount(tasks.span + 1)[calls + 1] == 1)
+    ]
     freed = last_to_end(tasks, spans.end_ns[calls])
     is_timely = pick(tasks.end_ns, freed) > np.maximum(spans.start_ns[calls], spans.end_ns[calls] - _LONG_NS)
     return _of_calls(spans, calls[is_timely], freed[is_timely])
@@ -92,13 +95,22 @@ def _unnamed_waits(recording: Recording) -> Frame:
     """A host that records nothing for long, and goes on just as the device runs out of work, was waiting for it."""
     spans, tasks = recording.spans, recording.tasks
     quiet = stretches(spans, PROGRAM, np.array([recording.end_ns]))
-    quiet = quiet.take(quiet.end_ns - quiet.start_ns > _LONG_NS)
     named_waits = merge(Intervals(spans.start_ns[spans.blocks], spans.end_ns[spans.blocks]))
-    every = last_on_each_stream(tasks, quiet.start_ns)
-    drained = pick(tasks.end_ns, every).max(axis=1, initial=NULL)
-    length, lag = quiet.end_ns - quiet.start_ns, quiet.end_ns - drained
-    # If the capture has no synchronize calls at all, they were probably not recorded, so less evidence will do.
-    most_lag = np.where((quiet.span == NULL) & ~spans.blocks.any(), length // 4, np.minimum(_WAKE_UP_NS, length // 10))
-    rows = np.flatnonzero((lag >= 0) & (lag <= most_lag) & (covered(named_waits, quiet.start_ns, quiet.end_ns) == 0))
-    waits = quiet.take(np.repeat(rows, every.shape[1]))
-    return Frame(waits.only("lane", "span", "end_ns"), begin_ns=waits.start_ns, task=every[rows].ravel())
+    is_long = quiet.end_ns - quiet.start_ns > _LONG_NS
+    quiet = quiet.take(is_long & (covered(named_waits, quiet.start_ns, quiet.end_ns) == 0))
+    length = quiet.end_ns - quiet.start_ns
+    leeway = np.minimum(_WAKE_UP_NS, length // 10)
+    awaited = last_on_each_stream(tasks, quiet.start_ns)
+    lag = quiet.end_ns - pick(tasks.end_ns, awaited).max(axis=1, initial=NULL)
+    has_waited = (lag >= 0) & (lag <= leeway)
+
+    if not spans.blocks.any():
+        # The calls that wait were probably not recorded, so a looser fit will do: in an operator that is known to
+        # wait, and outside all spans if most such silences show it.
+        awaited[pick(tasks.end_ns, awaited) > (quiet.end_ns + leeway)[:, None]] = NULL
+        fits = quiet.end_ns - pick(tasks.end_ns, awaited).max(axis=1, initial=NULL) <= length // 4
+        is_silence = pick(spans.is_mark, quiet.span, True) & (lag < length // 2)
+        is_rule = length[fits & is_silence].sum() > 0.75 * length[is_silence].sum()
+        has_waited |= fits & (named(pick(spans.name, quiet.span, None), WAITING_OPERATORS) | (is_silence & is_rule))
+    waits = quiet.take(np.repeat(np.flatnonzero(has_waited), awaited.shape[1]))
+    return Frame(waits.only("lane", "span", "end_ns"), begin_ns=waits.start_ns, task=awaited[has_waited].ravel())

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msprof_py.analysis.replay.columns import named
-from msprof_py.analysis.replay.host_waits import host_waits
+from msprof_py.analysis.replay.host_waits import WAITING_OPERATORS, host_waits
 from msprof_py.analysis.replay.recording import Recording
 from msprof_py.analysis.replay.stream_waits import stream_waits
 from msprof_py.analysis.replay.threads import PROGRAM, SYNCHRONIZE, arrange, stretches
@@ -101,6 +101,7 @@ class _Builder:
         _charge_idle_time(self._recording, pieces)
         waiting = self._waits.take(group_by(self._waits.lane, self._waits.begin_ns).first)
         spans["blocked_ns"] = _sum_by_span(spans, waiting.span, waiting.ready_ns - waiting.begin_ns - 1)
+        spans["blocks"] |= (spans.blocked_ns > 0) & named(spans.name, WAITING_OPERATORS)
         return Model(moments, edges, pieces, tasks, spans, self._steps)
 
     def _add(self, times: Ints, lane: ArrayLike = NULL) -> Ints:

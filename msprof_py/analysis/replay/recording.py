@@ -7,6 +7,7 @@ from sqlalchemy import Table, literal_column
 
 from msprof_py.analysis.replay.columns import named
 from msprof_py.arrays import NULL, Frame, Ints, find, group_by, match, pick
+from msprof_py.intervals import Intervals, covered, merge
 from msprof_py.store.schema import analysed, common, traces
 from msprof_py.store.view_model import DatabaseView
 
@@ -79,7 +80,7 @@ def _read_tasks(view: DatabaseView, device_id: int, begin: int, end: int) -> Fra
     kinds = operators.take(find(operators.pop("id"), tasks.operator_id))
     tasks.update(kinds, peer_wait_ns=np.zeros(tasks.length, np.int64))
     _describe_ops(view, ops, tasks)
-    is_work = (tasks.pop("bounds_run") == 1) & (tasks.pop("op") == NULL)
+    is_work = (tasks.pop("bounds_run") == 1) & ~tasks.pop("is_part") & (tasks.end_ns > begin)
     tasks.update({name: np.full(tasks.length, NULL) for name in ("op_id", "group_size", "bytes")})
     tasks = Frame.concatenate([tasks.take(is_work), ops])
     # All that matters of a task that waits for another stream is when it let its own stream go on.
@@ -88,14 +89,18 @@ def _read_tasks(view: DatabaseView, device_id: int, begin: int, end: int) -> Fra
 
 
 def _describe_ops(view: DatabaseView, ops: Frame, tasks: Frame) -> None:
-    """Give the ops the columns of tasks, and the tasks the `op` that they are part of."""
+    """Give the ops the columns of tasks, and say of each task whether it `is_part` of one."""
     parts = _rows_among(view, common.communication_tasks, tasks.id, "op_id", "is_master")
     part = find(parts.id, tasks.id)
-    # On a GPU an op is one kernel, and only its times say which.
-    twin = pick(ops.id, match([ops.start_ns, ops.end_ns], [tasks.start_ns, tasks.end_ns]))
-    is_twin = (part == NULL) & (twin != NULL) & (tasks.category == "communication")
-    tasks["op"] = np.where(is_twin, twin, pick(parts.op_id, part))
-    masters = tasks.take((is_twin | (pick(parts.is_master, part) == 1)) & (find(ops.id, tasks.op) != NULL))
+    # On a GPU, and at Ascend's level 0, only the times say which tasks make up an op.
+    is_loose = (part == NULL) & (tasks.category == "communication")
+    twin = match([ops.start_ns, ops.end_ns], [tasks.start_ns, tasks.end_ns])
+    twin = np.where(is_loose, np.where(twin == NULL, match([ops.start_ns], [tasks.start_ns]), twin), NULL)
+    tasks["op"] = np.where(twin == NULL, pick(parts.op_id, part), pick(ops.id, twin))
+    in_any = covered(merge(Intervals(ops.start_ns, ops.end_ns + 1)), tasks.start_ns, tasks.start_ns + 1) > 0
+    tasks["is_part"] = (tasks.op != NULL) | (is_loose & in_any)
+    masters = tasks.take(((twin != NULL) | (pick(parts.is_master, part) == 1)) & (find(ops.id, tasks.op) != NULL))
+    del tasks["op"]
     masters = masters.only("op", "stream_id", "operator_id")
     groups = group_by(masters.op)
     group = find(masters.op[groups.first], ops.id)

@@ -9,6 +9,7 @@ from msprof_py.arrays import NULL, Array, Frame, Ints, group_by, pick
 
 KINDS = {"compute": "compute", "communication": "transfer", "memory": "copy", "other": "other"}
 """What a task of each category is called on the path."""
+_CATCHING_UP = 1.01
 
 
 def typical(steps: Frame, periods: Array) -> float:
@@ -43,23 +44,28 @@ class Run:
 
     @property
     def step_ns(self) -> float:
-        return max(typical(self._model.steps, self._periods(*self._pace())), self._scenario.shortest_step_ns)
+        return max(self._pace()[0], self._scenario.shortest_step_ns)
 
     def _periods(self, begun: Ints, done: Ints) -> Array:
         periods: Array = self._times[done] - self._times[begun]
         return periods
 
-    def _pace(self) -> tuple[Ints, Ints]:
-        """A device that is behind its host can catch up for a few steps, but in the long run cannot outpace it."""
+    def _pace(self) -> tuple[float, Ints, Ints]:
+        """The typical step, and the moments that bound each step.
+
+        A device that is behind its host and is made faster can catch up for a few steps. In the long run, though, it
+        cannot outpace the host.
+        """
         steps = self._model.steps
-        choices = (steps.begun, steps.done), (steps.host_begun, steps.host_done)
-        device, host = (typical(steps, self._periods(*choice)) for choice in choices)
-        is_behind = np.median(self._times[steps.begun] - self._times[steps.host_begun]) > 0.01 * host
-        return choices[bool(is_behind and host > 1.01 * device)]
+        device, host = self._periods(steps.begun, steps.done), self._periods(steps.host_begun, steps.host_done)
+        device_ns, host_ns = typical(steps, device), min(typical(steps, host), typical(steps, steps.period_ns))
+        if host.sum() > _CATCHING_UP * device.sum() and host_ns > _CATCHING_UP * device_ns:
+            return host_ns, steps.host_begun, steps.host_done
+        return device_ns, steps.begun, steps.done
 
     def path(self, step: int | None) -> Frame:
         """The parts of one step, in order. Their `ns` are not rounded."""
-        steps, (begun, done) = self._model.steps, self._pace()
+        steps, (_, begun, done) = self._model.steps, self._pace()
         periods = self._periods(begun, done)
         rows = np.flatnonzero((steps.index_id == step) | (step is None))
         row = rows[np.abs(periods[rows] - typical(steps.take(rows), periods[rows])).argmin()]

@@ -14,7 +14,7 @@ from msprof_py.intervals import Intervals, covered, merge
 
 PROGRAM = 0
 SYNCHRONIZE = (
-    r"^(?:cu|hip|acl|ze|ur|musa|mtia)\w*(?:Synchronize|QueueFinish|EventWait$)|^(?:Stream|Device|Event)Synchronize"
+    r"^(?:cu|hip|acl|ze|musa|mtia)\w*Synchronize|^ur(?:QueueFinish|EventWait)|^(?:Stream|Device|Event)Synchronize"
 )
 DRAINS_DEVICE = r"(?:Device|Ctx|Context|Thread)Synchronize|SynchronizeDevice|^(?:cuda|hip|cuMem|aclrt)Free(?:_v\d+)?$"
 BLOCKING_COPY = r"^(?:cuda|hip|cu|aclrt)Memcpy(?!\w*Async)"
@@ -28,6 +28,7 @@ def arrange(recording: Recording) -> None:
     is_pageable = named(tasks.name, "Pageable") & (tasks.start_ns < pick(spans.end_ns, tasks.span))
     blocks = named(spans.name, f"{SYNCHRONIZE}|{DRAINS_DEVICE}|{BLOCKING_COPY}")
     blocks[tasks.span[is_pageable]] = True
+    spans["is_mark"] = np.isin(spans.end_ns, recording.steps.host_end_ns) & (spans.layer == "model")
     spans["lane"] = _lanes(recording, blocks)
     key = np.where(spans.lane == NULL, NULL - group_by(spans.thread_id).of_row, spans.lane)
     spans["around"] = nest(key, spans.start_ns, spans.end_ns)[0] if spans.length else spans.lane
@@ -45,7 +46,7 @@ def _lanes(recording: Recording, blocks: Mask) -> Ints:
     queues = np.unique(spans.thread_id[spans.is_queued])
     asking = spans.thread_id[np.concatenate([launches[launches != NULL], spans.cause[spans.cause != NULL]])]
     asking = asking[~np.isin(asking, queues)]
-    is_mark = np.isin(spans.end_ns, recording.steps.host_end_ns) & (spans.layer == "model")
+    is_mark = spans.is_mark
     if not len(asking) and not is_mark.any() and recording.tasks.length and not len(queues):
         return lane
     threads, counts = np.unique(
@@ -83,7 +84,7 @@ def _time_launches(tasks: Frame, spans: Frame) -> None:
 def _choose_tasks(recording: Recording) -> None:
     """Keep the tasks of the sampled steps, and give each its `period`, a row of the steps."""
     tasks, steps = recording.tasks, recording.steps
-    period = np.searchsorted(steps.period_start_ns, tasks.start_ns, "right") - 1
+    period = np.searchsorted(steps.period_start_ns, np.minimum(tasks.start_ns, tasks.end_ns - 1), "right") - 1
     if recording.has_host_marks:
         by_request = np.searchsorted(steps.host_start_ns, tasks.request_ns, "right") - 1
         by_request[tasks.request_ns > steps.host_end_ns[-1]] = NULL

@@ -10,6 +10,7 @@ from msprof_py.exporters.timeline.events import EventFile, Track, slice_template
 from msprof_py.exporters.timeline.host import Host
 from msprof_py.intervals import Intervals, intersect, merge, subtract
 from msprof_py.results import Device
+from msprof_py.selection import Window
 
 _SLICES_PER_WRITE = 20_000
 _OP_FACTS = (
@@ -36,7 +37,8 @@ class DeviceWriter:
     def write_overlap(self) -> None:
         for run in self._view.query("SELECT start_ns, end_ns FROM run_breakdown WHERE device_id = :id", id=self._id):
             cut = self._cut.within(run["start_ns"], run["end_ns"])
-            window, lanes = merge(Intervals(np.array([cut.start_ns]), np.array([cut.end_ns]))), self._device.lanes()
+            window = merge(Intervals(np.array([cut.start_ns]), np.array([cut.end_ns])))
+            lanes = self._device.lanes(Window(cut.start_ns, cut.end_ns))
             by_official_name = {
                 "Computing": lanes.compute,
                 "Communication": lanes.communication,
