@@ -222,7 +222,9 @@ def freeze(case: Path, official: Facts, folder: Path) -> None:
     (case / "official.json").write_text(json.dumps(official))
     with tarfile.open(folder / f"{case.name}.tar.xz", "w:xz") as archive:
         for name in ("PROF_ours", "official.json"):
-            archive.add(case / name, name, filter=lambda member: member.replace(mtime=0, uname="", gname=""))
+            archive.add(
+                case / name, name, filter=lambda member: member.replace(mtime=0, uname="", gname="", deep=False)
+            )
 
 
 def reason_for(case: str, path: str) -> str:

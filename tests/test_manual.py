@@ -50,12 +50,13 @@ def test_the_python_example_runs(workplace, monkeypatch):
 
 
 def test_every_command_option_and_function_is_documented():
+    shared = page("docs/cli.md").partition("\n## ")[0]
     for name, command in typer.main.get_command(app).commands.items():
         [section] = re.findall(rf"\n## [^\n]*\b{name}\b.*?(?=\n## )", page("docs/cli.md"), re.DOTALL)
         assert [
             option.opts[0]
             for option in command.params
-            if option.opts[0].startswith("--") and option.opts[0] not in section
+            if option.opts[0].startswith("--") and option.opts[0] not in shared + section
         ] == []
     assert all(name in page("docs/cli.md") and callable(getattr(msprof_py, name)) for name in msprof_py.__all__)
 

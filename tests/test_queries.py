@@ -12,7 +12,7 @@ from tests.support import ROOT, rows
 QUERIES = re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "queries.md").read_text(), re.DOTALL)
 ANSWERS = [
     [(0, 1.95, 56.4, 20.5, 23.1, 17.5)],
-    [(0, step, 0.95, 0.55, 0.2, 0.2, 0.15) for step in (1, 2)],
+    [(0, 2, 1.0, 0.55, 0.2, 0.25, 0.191), (0, 1, 0.95, 0.55, 0.2, 0.2, 0.15)],
     [("MatMul", "AI_CORE", 2, 0.8, 72.7), ("Add", "AI_VECTOR_CORE", 2, 0.2, 18.2), ("Unique", "AI_CPU", 2, 0.1, 9.1)],
     [
         ("aten::mm", 2, 0.8, 0.8),

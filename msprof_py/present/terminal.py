@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import rich.table
 import rich.text
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 
@@ -14,7 +15,7 @@ from msprof_py.present.findings import evidence, folded, gain
 from msprof_py.units import duration, percent, printable, shortened
 
 _BAR_WIDTH = 20
-_WIDEST_PROSE = 120
+_WIDEST_PROSE, _SHORTEST_TEXT, _GAP = 120, 24, 2
 _COLOURS = {"problem": "bold red", "note": "bold"}
 
 
@@ -50,25 +51,33 @@ def _block(block: Block, indent: int, width: int) -> Iterator[tuple[RenderableTy
     if isinstance(block, Text):
         yield _text(block.text, "bold" if block.strong else "dim" if block.quiet else ""), indent
     elif isinstance(block, Table):
-        yield _table(block, width - indent), indent
+        yield from ((grid, indent) for grid in _tables(block, width - indent))
     elif isinstance(block, Shares):
         yield _shares(block), indent
     elif isinstance(block, Findings):
         yield from _findings(block, indent, width)
 
 
-def _table(table: Table, width: int) -> rich.table.Table:
-    """Where there is too little room, the columns of text give way and figures stay whole."""
-    grid, rows = rich.table.Table(box=None, pad_edge=False, header_style="dim"), table.texts()
-    lengths = [max(map(len, column)) for column in zip(table.columns, *rows, strict=True)]
-    room = max(width - sum(lengths) + max(lengths) - 2 * len(lengths), 24)
-    for title, form in table.columns.items():
-        grid.add_column(_text(title), justify="right" if form else "left", no_wrap=bool(form))
-    for row in rows:
-        grid.add_row(
-            *(rich.text.Text(printable(shortened(cell, room)), overflow="ellipsis", no_wrap=True) for cell in row)
-        )
-    return grid
+def _tables(table: Table, width: int) -> Iterator[rich.table.Table]:
+    """Long texts are cut to fit. Columns that still find no room follow in a further table, under the same names."""
+    titles, forms, rows = list(table.columns), list(table.columns.values()), table.texts()
+    widths = [max(map(cell_len, map(printable, column))) for column in zip(titles, *rows, strict=True)]
+    texts = sorted((at for at, form in enumerate(forms) if not form), key=lambda at: -widths[at])
+    for at in texts:
+        excess = max(sum(widths) + _GAP * (len(widths) - 1) - width, 0)
+        widths[at] = max(widths[at] - excess, min(widths[at], _SHORTEST_TEXT))
+    parts: list[list[int]] = [[0]]
+    for at in range(1, len(titles)):
+        if len(parts[-1]) > 1 and sum(widths[each] + _GAP for each in parts[-1]) + widths[at] > width:
+            parts.append([0])
+        parts[-1].append(at)
+    for part in parts:
+        grid = rich.table.Table(box=None, pad_edge=False, header_style="dim")
+        for at in part:
+            grid.add_column(_text(titles[at]), justify="right" if forms[at] else "left", no_wrap=True)
+        for row in rows:
+            grid.add_row(*(_text(shortened(row[at], widths[at])) for at in part))
+        yield grid
 
 
 def _shares(shares: Shares) -> rich.table.Table:

@@ -87,8 +87,10 @@ def launch_bound(case: Case) -> Iterator[Finding]:
     others = (finding.saving_ns or 0 for finding in case.findings if finding.section == "host-spans")
     after = ", once the other host findings are mended" * (max(others, default=0) >= MINOR_SHARE * case.step_ns)
     mean_ns = replay.tasks.work_ns[is_kernel].mean() if is_kernel.any() else 0
+    is_late = idle_ns > saving_ns / 4
+    cause = "The host does not keep the device fed. It" if is_late else "Short gaps follow the kernels. The host"
     text = (
-        f"The host does not keep the device fed. It launches {times(replay.per_step(is_kernel), 'kernel')} "
+        f"{cause} launches {times(replay.per_step(is_kernel), 'kernel')} "
         f"{case.a_step}, of {duration(mean_ns)} on average, and the device is idle for "
         f"{percent(step.free_ns, step.period_ns)} of the time. The saving is the most to expect: that of a host that "
         f"takes no time{after}."
@@ -96,7 +98,7 @@ def launch_bound(case: Case) -> Iterator[Finding]:
     remedy = _GRAPHS[case.platform]
     if replay.spans_named(r"GraphLaunch|^aclmdl(?:RI)?Execute").any():
         remedy = "Part of the work runs as a graph already. Move the rest into it, or do it while the graph runs."
-    elif replay.per_step(spans.idle_ns, in_program) > idle_ns / 2:
+    elif is_late and replay.per_step(spans.idle_ns, in_program) > idle_ns / 2:
         remedy = f"Most of the waiting is for Python code between the operators: shorten that first. {remedy}"
     rows = [
         {"host was in": "code with no span" if name == "ProfilerStep" else name, "device_idle_ns": time_ns}

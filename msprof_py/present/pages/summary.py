@@ -71,8 +71,8 @@ def listing(jobs: Sequence[JobLine], top: int | None) -> Section | None:
 def heading(summary: ProjectSummary | ClusterSummary, job: JobSummary) -> tuple[str, list[object]]:
     hosts = sorted({rank.hostname for rank in job.ranks if rank.hostname})
     capture = job.detail and job.detail.capture
-    facts: list[object] = [capture and capture.producer]
-    facts += dict.fromkeys(device.name for device in job.detail.devices) if job.detail else ()
+    names = [job.detail.capture.producer, *(device.name for device in job.detail.devices)] if job.detail else []
+    facts: list[object] = list(dict.fromkeys(names))
     world = f" of {job.world_size:,}" if job.world_size and job.world_size > job.rank_count else ""
     if capture and job.rank_count == 1:
         facts += [
