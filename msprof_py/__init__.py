@@ -11,11 +11,13 @@ __version__ = "0.2.0"
 
 # Loaded on first use, so that `--help` and the recorder do not pay for NumPy and SQLAlchemy.
 _NAMES = {
+    "answers.advice": "advise Advisory",
+    "answers.batch": "batch",
     "answers.diff": "diff Comparison",
     "answers.efficiency": "efficiency Efficiency",
     "answers.replay": "critical_path whatif CriticalPath Prediction",
-    "answers.advice": "advise Advisory",
     "answers.summary": "summary",
+    "answers.trend": "trend Trend",
     "demonstration": "demo",
     "exporters.formats": "export",
     "exporters.html": "report",
@@ -26,7 +28,6 @@ _NAMES = {
     "results.sql": "query",
     "results.summary": "ProjectSummary ClusterSummary JobSummary",
     "scheduling.record": "BatchResult",
-    "scheduling.run": "batch",
     "selection": "Selection",
     "shown": "Rows",
 }
@@ -37,8 +38,13 @@ __all__ += sorted(_HOMES.keys() - {"open"})
 
 if TYPE_CHECKING:
     from msprof_py.answers.advice import advise as advise
+    from msprof_py.answers.batch import batch as batch
     from msprof_py.answers.diff import diff as diff
+    from msprof_py.answers.efficiency import efficiency as efficiency
+    from msprof_py.answers.replay import critical_path as critical_path
+    from msprof_py.answers.replay import whatif as whatif
     from msprof_py.answers.summary import summary as summary
+    from msprof_py.answers.trend import trend as trend
     from msprof_py.demonstration import demo as demo
     from msprof_py.exporters.formats import export as export
     from msprof_py.exporters.html import report as report
@@ -46,7 +52,6 @@ if TYPE_CHECKING:
     from msprof_py.results import open as open
     from msprof_py.results.recalculation import recalculate as recalculate
     from msprof_py.results.sql import query as query
-    from msprof_py.scheduling.run import batch as batch
 
 
 def __dir__() -> list[str]:

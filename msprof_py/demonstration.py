@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from msprof_py.answers.batch import batch
 from msprof_py.errors import UsageError
-from msprof_py.scheduling.run import batch
 from msprof_py.store.schema.cluster import CLUSTER_DATABASE_NAME
 from msprof_py.synthetic.training import TrainingJob
 

@@ -11,9 +11,10 @@ from msprof_py.diagnostics import catalogue
 from msprof_py.store.declare import HELP, Schema
 from msprof_py.store.schema import PROJECT
 from msprof_py.store.schema.cluster import CLUSTER
+from msprof_py.store.schema.history import HISTORY
 
 ROOT = Path(__file__).parent.parent
-DATABASES = {"msprof-py.db": PROJECT, "cluster.db": CLUSTER}
+DATABASES = {"msprof-py.db": PROJECT, "cluster.db": CLUSTER, "history.db": HISTORY}
 JSON_OUTPUTS = {
     "summary": msprof_py.ProjectSummary | msprof_py.ClusterSummary,
     "advise": msprof_py.Advisory,
@@ -22,6 +23,7 @@ JSON_OUTPUTS = {
     "efficiency": msprof_py.Efficiency,
     "batch": msprof_py.BatchResult,
     "diff": msprof_py.Comparison,
+    "trend": msprof_py.Trend,
 }
 DIAGNOSTICS = """# Diagnostics
 

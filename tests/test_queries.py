@@ -22,7 +22,7 @@ ANSWERS = [
     ],
     [("allReduce", "18446744073709551615", 2, 0.6, 0.4, None, None)],
     [("Unique", None, None, 2, 0.1)],
-    [("net/Add", None, 0.2, 0.8, 0.2)],
+    [(name, None, 2, ms, None, None) for name, ms in (("MatMul", 0.8), ("Add", 0.2), ("Unique", 0.1))],
     [(0, 5.0, at(20), "aten::mm", 3.0)],
     [("torn", "a.data", 3, "Lost.")],
 ]

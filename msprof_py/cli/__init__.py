@@ -28,8 +28,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for name in _COMMANDS:
-    if find_spec(f"{__name__}.{name.replace('-', '_')}"):
-        app.command(name)(import_module(f"{__name__}.{name.replace('-', '_')}").command)
+    app.command(name)(import_module(f"{__name__}.{name.replace('-', '_')}").command)
 
 
 def _show_version(wanted: bool) -> None:

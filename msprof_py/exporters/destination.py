@@ -7,12 +7,16 @@ from msprof_py.pipeline.discovery import identify
 from msprof_py.results import Result
 from msprof_py.results.locate import PathArgument, project_of
 from msprof_py.selection import Selection
+from msprof_py.store.database import is_of
+from msprof_py.store.schema.history import HISTORY
 
 
 def check_destination(source: PathArgument, output: Path) -> None:
     """Refuse the database `source`, its ranks' databases, and the files of their projects."""
     if not output.is_file():
         return
+    if is_of(HISTORY, output):
+        raise UsageError(f"{output}: is the history of `batch`, which cannot be made again. Choose another --output.")
     with Result(Path(source), Selection()) as whole:
         inputs = [whole.database, *whole.every_database]
     for path in map(project_of, list(inputs)):

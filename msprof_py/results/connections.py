@@ -15,6 +15,7 @@ from msprof_py.errors import ProfileError
 from msprof_py.pipeline.project import upgraded
 from msprof_py.store.database import is_of, reading, reading_result
 from msprof_py.store.schema.cluster import CLUSTER
+from msprof_py.store.schema.history import HISTORY
 from msprof_py.store.view_model import DatabaseView
 
 _KEPT_OPEN = 16
@@ -33,9 +34,8 @@ class OpenDatabase(DatabaseView):
 
     def __init__(self, path: Path) -> None:
         self.path, stack = path, ExitStack()
-        super().__init__(
-            stack.enter_context(reading_result(path, CLUSTER) if is_of(CLUSTER, path) else reading(upgraded(path)))
-        )
+        schema = next((schema for schema in (CLUSTER, HISTORY) if is_of(schema, path)), None)
+        super().__init__(stack.enter_context(reading_result(path, schema) if schema else reading(upgraded(path))))
         self.close = weakref.finalize(self, stack.close)
 
     @property

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from msprof_py.errors import NotAProfileError, ProfileError
+from msprof_py.errors import NotAProfileError, ProfileError, UsageError
 from msprof_py.pipeline import resolver
 from msprof_py.pipeline.archives import given_path
 from msprof_py.pipeline.discovery import DATABASE_NAME, Project, default_database, identify, not_a_profile
@@ -18,6 +18,7 @@ from msprof_py.stages import ParseOptions
 from msprof_py.store.database import is_of
 from msprof_py.store.schema import PROJECT
 from msprof_py.store.schema.cluster import CLUSTER, CLUSTER_DATABASE_NAME
+from msprof_py.store.schema.history import HISTORY
 
 PathArgument = str | os.PathLike[str]
 log = logging.getLogger("msprof_py")
@@ -41,6 +42,8 @@ def locate(target: PathArgument) -> Location:
     for database in (path, path / CLUSTER_DATABASE_NAME):
         if is_of(CLUSTER, database):
             return Location(_checked(database))
+    if is_of(HISTORY, path):
+        raise UsageError(f"{path}: is the history of `batch`. Read it with `trend` or `query`.")
     if path.is_file() and path.suffix == ".db" and not identify(path):
         raise NotAProfileError(f"{path}: is not a database of msprof-py.")
     found = resolver.locate(path)

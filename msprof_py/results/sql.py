@@ -15,11 +15,13 @@ from msprof_py.results import model
 from msprof_py.results.aggregates import add_aggregates
 from msprof_py.results.locate import PathArgument
 from msprof_py.results.model import Result
+from msprof_py.selection import Selection
 from msprof_py.shown import Rows
-from msprof_py.store.database import driver, writing
+from msprof_py.store.database import driver, is_of, writing
 from msprof_py.store.declare import Schema
 from msprof_py.store.schema import PROJECT
 from msprof_py.store.schema.cluster import CLUSTER
+from msprof_py.store.schema.history import HISTORY
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 _MISTAKES = (sqlite3.OperationalError, sqlite3.ProgrammingError, sqlite3.InterfaceError, sqlite3.Warning)
@@ -54,11 +56,12 @@ def streaming_query(
 ) -> Iterator[tuple[list[str], Iterator[tuple[Any, ...]]]]:
     """The column names, and the rows one at a time."""
     with ExitStack() as stack:
-        result = model.open(target, ranks=ranks, job=job)
+        is_history = is_of(HISTORY, Path(target))
+        result = Result(Path(target), Selection()) if is_history else model.open(target, ranks=ranks, job=job)
         if not sql.strip():
             raise UsageError(f"the query is empty. {_HINTS['no such table']}")
         database, wanted = result.database, {} if result.is_project else _rank_tables_in(sql)
-        is_narrowed = ranks is not None or result.chosen_job is not None
+        is_narrowed = result.selection.ranks is not None or result.chosen_job is not None
         scratch = stack.enter_context(temporary_folder()) if wanted or is_narrowed else None
         stack.enter_context(result)
         if scratch and result.jobs and not result.is_project:

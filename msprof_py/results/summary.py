@@ -14,6 +14,7 @@ from msprof_py.results.capture import Capture, Diagnostic, capture, job_diagnost
 from msprof_py.results.efficiency import Utilisation, utilisation
 from msprof_py.results.memory import MemoryPeak, memory_peaks
 from msprof_py.results.model import Job, Result
+from msprof_py.results.serving import Phase, phases
 from msprof_py.results.step_time import StepTime
 from msprof_py.results.work import CollectiveTime, FrameworkTime, HostTime, OperatorTime
 from msprof_py.scheduling.record import Note
@@ -37,6 +38,7 @@ class Detail(msgspec.Struct):
     devices: list[DeviceTime]
     """Those of the first rank's project."""
     utilisation: Utilisation | None
+    serving: list[Phase]
     collectives: list[CollectiveTime]
     operators: list[OperatorTime]
     framework_operators: list[FrameworkTime]
@@ -117,6 +119,7 @@ class ProjectSummary(Summary, tag="project"):
     span_count: int
     devices: list[DeviceTime]
     utilisation: Utilisation | None
+    serving: list[Phase]
     collectives: list[CollectiveTime]
     operators: list[OperatorTime]
     framework_operators: list[FrameworkTime]
@@ -200,6 +203,7 @@ def job_detail(job: Job, top: int, idle: Mapping[tuple[str, str], int] | None) -
         capture=capture(ranks[0]),
         devices=Rows(time for rank in ranks if rank in ranks[0].housemates for time in device_times(rank)),
         utilisation=utilisation(job),
+        serving=phases(job),
         collectives=first(work.collective_times(job)),
         operators=first(work.operator_times(job)),
         framework_operators=first(work.framework_times(job, "operator")),

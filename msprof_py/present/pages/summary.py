@@ -112,6 +112,8 @@ def step(job: JobSummary) -> Section | None:
         parts = _parts(typical)
     on_host = bool(devices) and all(device.device_id < 0 for device in devices)
     note = "There is no device work, so the host's operators count as compute." * on_host
+    if job.detail and len(job.detail.serving) > 1:
+        note = "This mixes prefill and decode steps. The table under Serving has them apart."
     names = ("Host" if device.device_id < 0 else f"Device {device.device_id}" for device in devices)
     columns = {"whole run" if not typical.marked else "all steps": None, "time": duration} | _SHARES
     rows = ((name, device.span_ns, *_shares([device])) for name, device in zip(names, devices, strict=True))

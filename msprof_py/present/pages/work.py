@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-import msgspec
-
 from msprof_py.present.document import Format, Section, Table, Text, section
 from msprof_py.results.memory import MemoryPeak
+from msprof_py.results.serving import Phase
 from msprof_py.results.summary import JobSummary
 from msprof_py.results.work import UNATTRIBUTED, CollectiveTime, FrameworkTime, HostTime, Spread, Work
 from msprof_py.units import counted, duration, percent, size, whole
@@ -22,6 +21,7 @@ def sections(job: JobSummary, top: int | None) -> list[Section | None]:
         ("modules", "module", detail.modules) if detail.modules else ("annotations", "annotation", detail.annotations)
     )
     return [
+        serving(detail.serving),
         collectives(detail.collectives),
         operators(job),
         framework("framework", "framework operator", detail.framework_operators),
@@ -46,6 +46,20 @@ def _table(
     note = f"Sums over the ranks, then the least, the mean and the most {measure} time on one rank." * bool(measure)
     table = Table.of({**columns, **_SPREAD}, ((*cells(row), *spread(row.spread)) for row in rows))
     return section(name, title, table, note=note)
+
+
+def serving(phases: Sequence[Phase]) -> Section | None:
+    if not phases:
+        return None
+    columns = {"phase": None, "steps": whole, "step": duration, "longest": duration, "requests": whole}
+    rows = (
+        (p.phase, p.steps, p.step_ns, p.max_step_ns, p.requests, p.tokens_per_second, p.idle_share, p.mode)
+        for p in phases
+    )
+    table = Table.of(columns | {"tokens/s": whole, "idle": percent, "runs as": None}, rows)
+    waiting_ns = sum(phase.waiting_ns for phase in phases)
+    waiting = Text(f"The engine also waited {duration(waiting_ns)} for requests.") if waiting_ns else None
+    return section("serving", f"Serving ({phases[0].engine}, rank {phases[0].rank_id})", table, waiting)
 
 
 def collectives(rows: Sequence[CollectiveTime]) -> Section | None:
@@ -93,8 +107,9 @@ def host_calls(rows: Sequence[HostTime]) -> Section | None:
     columns = {"span": None, "kind": None, "device idle": duration, "count": whole, "total": duration}
     columns |= {"self": duration, "share": percent, "scaled up from": percent}
     by_idle = any(span.idle_ns is not None for span in rows)
-    title = "Host spans, by how long the device waits for them in a step" if by_idle else "Top host spans, by self time"
-    return _table("host-spans", title, [msgspec.structs.replace(row, spread=None) for row in rows], columns, cells)
+    title = "Host spans, by how long the device waits for them" if by_idle else "Top host spans, by self time"
+    note = "Device idle is for one step of one rank. The other columns are sums over all." * by_idle
+    return section("host-spans", title, Table.of(columns, map(cells, rows)), note=note)
 
 
 def memory(peaks: Sequence[MemoryPeak], top: int | None) -> Section | None:
