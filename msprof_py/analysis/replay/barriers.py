@@ -15,12 +15,13 @@ _COINCIDENCE = 0.05
 
 
 def add_hidden_barriers(model: Model, peer_set: Ints) -> None:
-    """The same point is the same task of a step on a peer or, for a collective, its other members."""
+    """The same point is the same task of a step on a peer or on any rank, or another member of a collective."""
     tasks = model.tasks
     if model.moments.gap_ns[tasks.started].max(initial=0) <= _LONG_NS:
         return
     turn = occurrence([tasks.rank, tasks.period, tasks.kind], tasks.start_ns)
-    _add(model, tasks.started, group_by(peer_set, tasks.period, tasks.kind, turn).of_row)
+    for circle in (peer_set, np.zeros_like(peer_set)):
+        _add(model, tasks.started, group_by(circle, tasks.period, tasks.kind, turn).of_row)
     is_matched = tasks.match_id != NULL
     _add(model, tasks.started[is_matched], group_by(tasks.match_id[is_matched]).of_row)
 

@@ -29,7 +29,7 @@ class Run:
         self._work = edges.work_ns * factor
         self._busy = self._model.stretches.busy_ns * scenario.stretches
         on_host = np.flatnonzero(edges.kind == Edge.HOST)
-        clock = np.append(0, np.cumsum(self._busy))[moments.stretch]
+        clock = self._host_clock = np.append(0, np.cumsum(self._busy))[moments.stretch]
         self._work[on_host] = clock[edges.target[on_host]] - clock[edges.source[on_host]]
 
         is_removed = (factor == 0) & (edges.kind == Edge.STREAM)
@@ -57,9 +57,10 @@ class Run:
         cannot outpace the host.
         """
         steps = self._model.steps
-        device, host = self._periods(steps.begun, steps.done), self._periods(steps.host_begun, steps.host_done)
-        device_ns, host_ns = typical(steps, device), min(typical(steps, host), typical(steps, steps.period_ns))
-        if host.sum() > _CATCHING_UP * device.sum() and host_ns > _CATCHING_UP * device_ns:
+        device_ns = typical(steps, self._periods(steps.begun, steps.done))
+        host_work = self._host_clock[steps.host_done] - self._host_clock[steps.host_begun]
+        host_ns = min(typical(steps, host_work), typical(steps, steps.period_ns))
+        if host_ns > _CATCHING_UP * device_ns:
             return host_ns, steps.host_begun, steps.host_done
         return device_ns, steps.begun, steps.done
 

@@ -15,6 +15,7 @@ from msprof_py.store.schema import checks
 
 MOST_STEPS = 8
 MOST_RANKS = 128
+"""A larger job is thinned to half as many."""
 RANK_ROWS = 100_000
 """No more steps of a rank are read than fit in this many rows."""
 STEP_ROWS = 400_000
@@ -100,7 +101,7 @@ def _choose_ranks(job: Job, ranks: list[Rank], most: int, wanted: tuple[int, ...
     for rank in ranks:
         stages[rank.row["stage"]].append(rank)
     place = {rank.rank_id: position for stage in stages.values() for position, rank in enumerate(stage)}
-    width, count = max(place.values()) + 1, max(most // len(stages), 2)
+    width, count = max(place.values()) + 1, max(min(most, MOST_RANKS // 2) // len(stages), 2)
     slowest = dict.fromkeys(place[rank] for rank in (*wanted, *_slowest_ranks(job)) if rank in place)
     # The rest are ordinary ones, from all over the job, for the slow ones to be compared with.
     spread = np.random.default_rng(0).permutation(width).tolist()
