@@ -13,6 +13,7 @@ Mask = NDArray[np.bool_]
 NULL = -1
 """What stands for SQL's NULL in an integer column."""
 _INT64_ROOM = 2**62
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _FEW, _IN_CACHE = 2**12, 2**15
 
 
@@ -141,6 +142,13 @@ def encode(texts: Array) -> Ints:
     return np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
 
 
+def scramble(values: Array) -> Array:
+    """Mixes the bits of 64-bit unsigned integers, as a step in hashing them."""
+    values = (values ^ values >> np.uint64(32)) * _MIXER
+    scrambled: Array = (values ^ values >> np.uint64(29)) * _MIXER
+    return scrambled
+
+
 def pack(columns: Sequence[Array], spare: int = 1) -> Ints:
     """One non-negative key a row that sorts as the columns do, and that can still be multiplied by `spare`."""
     key, size = np.zeros(len(columns[0]), np.int64), 1
@@ -222,6 +230,8 @@ def match(keys: Sequence[Array], query_keys: Sequence[Array]) -> Ints:
 def nearest(keys: Sequence[Array], start: Array, end: Array, query_keys: Sequence[Array], query_times: Array) -> Ints:
     """For each query, the closest in time of the intervals that have its keys."""
     before, after = neighbours(keys, start, query_keys, query_times)
+    if not len(start):
+        return before
     later_is_closer = pick(start, after) - query_times < query_times - pick(end, before)
     return np.where((before == NULL) | ((after != NULL) & later_is_closer), after, before)
 

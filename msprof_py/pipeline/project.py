@@ -17,6 +17,7 @@ from msprof_py.errors import NotAProfileError, ProfileError, ProjectChangedError
 from msprof_py.files import replacing, sweep, temporary_folder
 from msprof_py.pipeline.discovery import DATABASE_NAME, Project, default_database, identify, not_a_profile
 from msprof_py.pipeline.options import StartTime, StoredOptions, parse_options
+from msprof_py.pipeline.resolver import locate
 from msprof_py.pipeline.runner import run_stages
 from msprof_py.pipeline.sources import calculators_for
 from msprof_py.pipeline.workers import usable_cores
@@ -54,12 +55,14 @@ def parse(
     start_time: StartTime = None,
     communication_patterns: Sequence[str] = (),
     find_steps: bool | str = False,
+    peak_tflops: float | None = None,
+    peak_bandwidth: float | None = None,
     progress: bool = False,
 ) -> ParseResult:
     """Parse a dump, trace, log or recording into one SQLite database, unless that is already up to date.
 
     Args:
-        project: The file or folder of one capture. For a folder of several, call `batch`.
+        project: The file, folder or archive of one capture. For a folder of several, call `batch`.
         output: The database to write. By default it is `msprof-py.db` in the folder, or lies beside the file.
         workers: How many processes to use. The default suits the size of the project and the machine.
         force: Parse even if the database is up to date, and replace a file at `output` that is not ours.
@@ -67,15 +70,17 @@ def parse(
         communication_patterns: Regular expressions for further kernel names that are communication.
         find_steps: For a capture with no step marks. True finds steps from the repetition of kernels. A name takes
             each host span of that name as the start of a step.
+        peak_tflops: What one device can do at best, in the data type in which the job does most FLOPs.
+        peak_bandwidth: The memory bandwidth of one device, in GB/s.
         progress: Show a progress bar, if stderr is a terminal.
     """
-    found = identify(Path(project))
-    if found is None:
-        hint = "\nFor a folder of several projects, call msprof_py.batch." * Path(project).is_dir()
-        raise NotAProfileError(f"{not_a_profile(Path(project))}{hint}")
-    database = Path(output) if output else default_database(Path(project))
-    options = parse_options(start_time, communication_patterns, find_steps)
-    return parse_project(found, database, options, workers=workers, force=force, progress=progress)
+    options = parse_options(start_time, communication_patterns, find_steps, peak_tflops, peak_bandwidth)
+    found = locate(project, output)
+    if found.project is None:
+        raise NotAProfileError(
+            f"{not_a_profile(found.folder)}\nFor a folder of several projects, call msprof_py.batch."
+        )
+    return parse_project(found.project, found.database, options, workers=workers, force=force, progress=progress)
 
 
 def parse_project(

@@ -36,13 +36,17 @@ class ViewModel(ABC):
         return len(self.column(table, table.c[0].name))
 
     def narrowed(self, table: Table, rows: Array | slice) -> "ViewModel":
-        """A view in which `table` has only these rows: a mask, or a slice with both of its ends given."""
+        """A view in which `table` has only these rows: a mask, rising positions, or a slice with both ends given."""
         return _NarrowedView(self, table, rows)
 
     def between(self, table: Table, low: int, high: int, start: str, end: str | None = None) -> "ViewModel":
         """A view in which `table` has only the rows that reach into [low, high], by one column or by a pair."""
         edges = self.columns(table, start, end or start)
         return self.narrowed(table, (edges[start] <= high) & (edges[end or start] >= low))
+
+    def among(self, table: Table, name: str, values: Ints) -> "ViewModel":
+        """As `between`, from the lowest of `values` to the highest."""
+        return self.between(table, int(values.min(initial=2**63 - 1)), int(values.max(initial=-(2**63))), name)
 
     def blocks(self, table: Table, *names: str) -> Iterator[Frame]:
         """The named columns, a window of rows at a time."""
@@ -58,6 +62,8 @@ class ViewModel(ABC):
 
     def lookup(self, table: Table, ids: Array, *names: str) -> Frame:
         """The named columns of the rows with these ids; NULL where there is no such row."""
+        if not len(ids):
+            return Frame({name: as_array(table.c[name], []) for name in names or table.c.keys()})
         rows = find(self.column(table, "id"), ids)
         found = self.columns(table, *names)
         return Frame({name: pick(values, rows, as_array(table.c[name], None)[()]) for name, values in found.items()})
@@ -87,7 +93,8 @@ class DatabaseView(ViewModel):
         return frame if mask is None else frame.take(mask)
 
     def blocks(self, table: Table, *names: str) -> Iterator[Frame]:
-        yield self.columns(table, *names)
+        whole = self.columns(table, *names)
+        return (whole.take(rows) for rows in windows(whole.length))
 
     def query(self, sql: str, **parameters: Any) -> list[RowMapping]:
         """Rows by column name, for results small enough to show."""
@@ -186,6 +193,9 @@ class CachedView(ViewModel):
             high = low + chunk.length
             if isinstance(rows, slice):
                 kept.append(chunk.narrowed(slice(max(rows.start - low, 0), max(rows.stop - low, 0))))
+            elif rows.dtype != bool:
+                own = rows[slice(*np.searchsorted(rows, (low, high)))]
+                kept.append(chunk if len(own) == chunk.length else chunk.narrowed(own - low))
             else:
                 kept.append(chunk if rows[low:high].all() else chunk.narrowed(rows[low:high]))
             low = high

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlalchemy import Table
 
-from msprof_py.arrays import Array, Ints, group_by
+from msprof_py.arrays import NULL, Array, Frame, Ints, group_by, scramble
 from msprof_py.store.columns import as_array
 
 ID_RANGE = 10**9
@@ -60,13 +60,33 @@ class Writer:
             raise KeyError(f"{table.name} has no column {next(iter(values))}")
         known = self._interned[table]
         if row not in known:
-            known[row] = int.from_bytes(hashlib.blake2b(repr(row).encode(), digest_size=8).digest(), "big") >> 1
+            known[row] = _digest(row)
         return known[row]
 
     def intern_each(self, table: Table, keys: Sequence[Array], describe: Callable[[int], Mapping[str, Any]]) -> Ints:
         """An id for every row of `keys`. `describe` is called with the position of one row for each distinct key."""
         groups = group_by(*keys)
         return np.array([self.intern(table, **describe(row)) for row in groups.first.tolist()], np.int64)[groups.of_row]
+
+    def intern_variants(self, table: Table, bases: Frame, changes: Sequence[Mapping[str, Any]], which: Ints) -> Ints:
+        """Ids for rows that are each a row of `bases` with the columns of `changes[which]` set.
+
+        `bases` has a hash as its `id`, and some of the table's columns. Python runs once for each change, not for each
+        row, which matters when every launch has new shapes. An empty change keeps the id of its base.
+        """
+        names = _content_columns(table)
+        digests = np.array([_digest(sorted((k, _plain(v)) for k, v in c.items())) for c in changes], np.uint64)
+        ids = (scramble(scramble(bases.id.view(np.uint64)) + digests[which]) >> np.uint64(1)).view(np.int64)
+        whole = [self.intern(table, **change) if len(change) == len(names) else NULL for change in changes]
+        is_empty = np.array([not change for change in changes], bool)[which]
+        known = np.where(is_empty, bases.id, np.array(whole, np.int64)[which])
+        rows, columns = np.flatnonzero(known == NULL), {}
+        for name in names:
+            values = as_array(table.c[name], [_plain(change.get(name)) for change in changes])[which[rows]]
+            is_set = np.array([name in change for change in changes], bool)[which[rows]]
+            columns[name] = np.where(is_set, values, bases[name][rows]) if name in bases else values
+        self.write(table, id=ids[rows], **columns)
+        return np.where(known == NULL, ids, known)
 
     def warn(self, code: str, source: object, count: int | np.integer[Any], message: str) -> None:
         """Note a loss or repair that may affect a figure. A count of 0 notes nothing; equal notes add up."""
@@ -86,6 +106,10 @@ class Writer:
                 rows = sorted((row_id, *row) for row, row_id in known.items())
                 self.write(table, **dict(zip(table.c.keys(), map(list, zip(*rows, strict=True)), strict=True)))
         return [Diagnostic(*key[:3], count, key[3]) for key, count in self._diagnostics.items()]
+
+
+def _digest(row: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(row).encode(), digest_size=8).digest(), "big") >> 1
 
 
 def storable(text: str) -> str:

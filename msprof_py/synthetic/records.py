@@ -12,7 +12,7 @@ from msprof_py.arrays import Array, Ints, occurrence
 from msprof_py.parsers.ascend import enums, layouts
 from msprof_py.parsers.ascend.chips import CHIPS
 from msprof_py.parsers.ascend.slices import select
-from msprof_py.parsers.msprof_db.communication import name_hash
+from msprof_py.parsers.hccl_names import name_hash
 
 EPOCH_NS = 1_780_000_000 * 10**9
 """The wall clock at time 0."""

@@ -7,7 +7,6 @@ from collections import Counter
 import pytest
 
 import msprof_py
-from msprof_py.cli import project_text
 from msprof_py.store.schema import common
 from tests.support import CORPUS, ROOT, copy_of, diagnostics, needs_corpus, plant_tasks, planted_database, rows
 
@@ -80,7 +79,7 @@ def test_a_planted_training_step(tmp_path):
         ("triton_fused", 9 / 79),
     ]
     assert rows(ours, "SELECT index_id, compute_ns FROM step_breakdown") == [(1, 79), (2, 30)]
-    text = [line.split() for line in project_text.full(msprof_py.summary(ours))]
+    text = [line.split() for line in str(msprof_py.summary(ours)).splitlines()]
     assert ["Linear_0", "2", "100", "ns", "16.3%", "-", "30", "ns", "100", "ns"] in text
 
 

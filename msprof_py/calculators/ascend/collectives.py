@@ -1,5 +1,7 @@
 """Communication ops. HCCL's calls say which tasks make up an op; on the 910A, step trace tags bound it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from msprof_py.arrays import (
@@ -8,6 +10,7 @@ from msprof_py.arrays import (
     Frame,
     Ints,
     Mask,
+    distinct,
     encode,
     find,
     group_by,
@@ -22,7 +25,7 @@ from msprof_py.calculators.ascend.hccl_launches import HCCL_LAUNCH_TABLES, descr
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import ascend, common, hardware
 from msprof_py.store.schema.ascend import LAST_HWTS_PLATFORM
-from msprof_py.store.view_model import ViewModel
+from msprof_py.store.view_model import ViewModel, windows
 from msprof_py.store.writer import Writer
 
 _DESCRIPTION = (
@@ -36,26 +39,46 @@ class Collectives(Calculator):
     writes = (common.communication_ops, common.communication_tasks, common.unfinished_ops, common.primitives)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
-        launches = hccl_launches(view, out)
-        tasks, ran = _tasks_of(launches, view)
-        tasks["run"] = _number_runs(tasks)
-        from_calls, tagged = _bound_by_masters(tasks, out), _tagged_ops(view)
-        ops = _choose(from_calls, tagged, view)
-        nodes = describe_nodes(np.union1d(ops.span_id, launches.span_id), view)
+        launches, tagged = hccl_launches(view, out), _tagged_ops(view)
+        ran, bounded, parts = np.zeros(launches.length, bool), [], []
+        for rows in _whole_ops(launches.span_id):
+            tasks, ran[rows] = _tasks_of(launches.take(rows), view)
+            tasks["run"] = _number_runs(tasks)
+            bounded.append(_bound_by_masters(tasks, out))
+            times = ("start_ns", "end_ns") if tagged.length else ()
+            parts.append(tasks.only("id", "primitive_id", "is_master", "device_id", "span_id", "run", *times))
+        ops = _choose(Frame.concatenate(bounded), tagged, view)
+        for index, tasks in enumerate(parts):
+            op = _op_of_tasks(tasks, ops)
+            parts[index] = Frame(tasks.only("id", "primitive_id", "is_master"), op=op).take(op != NULL)
+        members = Frame.concatenate(parts)
+        nodes = describe_nodes(distinct(np.append(ops.span_id, launches.span_id)), launches, view)
         node = find(nodes.id, ops.span_id)
         ops.update(nodes.only(*_DESCRIPTION).take(node))
         ops["name"] = _names(ops, nodes.take(node))
-        members = Frame(tasks.only("id", "primitive_id", "is_master"), op=_op_of_tasks(tasks, ops))
-        ops, members = add_driven_work(ops, members.take(members.op != NULL), view, out)
+        ops, members = add_driven_work(ops, members, view, out)
         ops["sequence"] = occurrence([ops.device_id, encode(ops.group_id)], ops.start_ns)
         op_id = out.write(common.communication_ops, **ops.only(*(ops.keys() - {"run", "is_tagged"})))
 
-        out.write(common.communication_tasks, op_id=op_id[members.pop("op")], **members)
+        members["op_id"] = op_id[members.pop("op")]
+        order = np.argsort(members.id, kind="stable")
+        for rows in windows(members.length):
+            out.write(common.communication_tasks, **members.take(order[rows]))
         _write_unfinished(launches, ran, nodes, Frame(ops, id=op_id), out)
+
+
+def _whole_ops(span_id: Ints) -> Iterator[Ints]:
+    """Windows of the launches that cut no op in two."""
+    ops = distinct(span_id)
+    count = len(windows(len(span_id)))
+    for own in np.array_split(ops, count):
+        yield np.flatnonzero((span_id >= own.min(initial=2**62)) & (span_id <= own.max(initial=NULL)))
 
 
 def _tasks_of(launches: Frame, view: ViewModel) -> tuple[Frame, Mask]:
     """The runs of HCCL's tasks, and for each launch whether it ran to its end."""
+    view = view.among(common.task_records, "launch_id", launches.id)
+    view = view.among(ascend.announced_tasks, "span_id", launches.hccl_span_id)
     launch = find(launches.id, view.column(common.task_records, "launch_id"))
     names = ("id", "device_id", "context_id", "model_id", "start_ns", "end_ns", "operator_id")
     tasks = view.columns(common.task_records, *names, mask=launch != NULL)

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from msprof_py.arrays import NULL
-from msprof_py.store.schema.ascend import TENSOR_COLUMNS
 
 Row = SimpleNamespace
 CORE_OF_KERNEL = {
@@ -33,7 +32,6 @@ class Evidence(NamedTuple):
     hccl: Row | None
     """The kind of the HCCL call around it."""
     info: Row | None
-    tensors: Row | None
     attributes: Row | None
     context_name: Row | None
 
@@ -50,7 +48,10 @@ def is_operator_launch(evidence: Evidence) -> bool:
 
 
 def describe_launch(evidence: Evidence, has_details: bool) -> dict[str, Any]:
-    """`has_details` is false at profiling level 0, where the official tables show names alone."""
+    """The columns of the task's row, but for the tensors: `has_tensors` says whether those of its launch apply.
+
+    `has_details` is false at profiling level 0, where the official tables show names alone.
+    """
     task, info = evidence.task, evidence.info
     row = undescribed(task.runtime_type) | {"runtime_type": task.runtime_type, "kernel_name": task.kernel_name}
     if is_operator_launch(evidence):
@@ -88,7 +89,7 @@ def _details(evidence: Evidence, name: str) -> dict[str, Any]:
     is_plain_ai_cpu = info.task_type == "COMMUNICATION" and runtime_type == "KERNEL_AICPU"
     return {
         **{column: getattr(info, column) for column in ("op_type", "op_state", "block_num", "mix_block_num", "hf32")},
-        **{column: getattr(evidence.tensors, column, None) for column in TENSOR_COLUMNS},
+        "has_tensors": True,
         "core_type": "AI_CPU" if is_plain_ai_cpu else info.task_type,
         "attributes": evidence.attributes and evidence.attributes.text,
     }

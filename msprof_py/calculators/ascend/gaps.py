@@ -1,6 +1,9 @@
-import numpy as np
+from functools import partial
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, find, group_by, pick
+import numpy as np
+from sqlalchemy import Table
+
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, distinct, find
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import analysed, common, hardware
 from msprof_py.store.view_model import ViewModel
@@ -27,7 +30,7 @@ class Gaps(Calculator):
         operators = view.columns(
             common.operators, "id", "category", "task_type", "op_type", "input_shapes", "output_shapes"
         )
-        operator = find(operators.id, view.column(common.task_records, "operator_id"))
+        operator = view.mapped(common.task_records, "operator_id", lambda ids: find(operators.id, ids).astype(np.int32))
         runs = np.bincount(operator, minlength=operators.length)
 
         lost_marks = runs[operators.task_type == "PROFILER_TRACE_EX"].sum() - len(
@@ -38,8 +41,7 @@ class Gaps(Calculator):
         _note_early_ends((operators.category == "compute")[operator], view, out)
 
         is_kernel = np.isin(operators.task_type, _COUNTED_TYPES) & (operators.category == "compute")
-        is_measured = np.zeros(len(operator), bool)
-        is_measured[find(view.column(common.task_records, "id"), view.column(hardware.task_pmu, "task"))] = True
+        is_measured = view.mapped(common.task_records, "id", partial(_is_measured, view))
         unmeasured = np.count_nonzero(is_kernel[operator] & ~is_measured)
         note = out.warn if is_measured.any() else out.inform  # a part of the counts could be taken for the whole
         note("missing_records", "pmu_records", unmeasured, "These kernels have no PMU counters.")
@@ -51,10 +53,14 @@ class Gaps(Calculator):
 
         unsized = np.count_nonzero(view.column(common.communication_ops, "element_count") == NULL)
         out.inform("missing_records", "hccl_op_records", unsized, "These communication ops have no size or algorithm.")
-        unknown = view.column(common.communication_tasks, "primitive_id") == NULL
+        unknown = view.mapped(common.communication_tasks, "primitive_id", lambda ids: ids == NULL)
         note = out.inform if unknown.all() else out.warn  # a part of the traffic could be taken for the whole
         message = "These HCCL tasks have no hccl_info record, so they count for no link and no wait or transit time."
         note("missing_records", "hccl_task_records", np.count_nonzero(unknown), message)
+
+
+def _is_measured(view: ViewModel, task_ids: Ints) -> Mask:
+    return np.isin(task_ids, view.among(hardware.task_pmu, "task", task_ids).column(hardware.task_pmu, "task"))
 
 
 def _note_early_ends(is_compute: Mask, view: ViewModel, out: Writer) -> None:
@@ -63,24 +69,26 @@ def _note_early_ends(is_compute: Mask, view: ViewModel, out: Writer) -> None:
     if not iterations.length:
         return
     marked = Frame.concatenate([iterations.only("device_id", "start_ns"), tagged.take(tagged.kind == "communication")])
-    logged = view.columns(hardware.device_tasks, "device_id", "end_ns")
-    late = marked.start_ns > _last(logged.device_id, logged.end_ns, marked.device_id)
+    late = marked.start_ns > _last(view, hardware.device_tasks, "end_ns", marked.device_id)
     message = "These steps or communication ops begin after the task log ends, so their compute counts as free time."
     out.warn("missing_records", "device_tasks", np.count_nonzero(late), message)
 
-    in_graph = np.isin(view.column(common.task_records, "model_id"), iterations.model_id[iterations.kind == "model"])
+    graphs = iterations.model_id[iterations.kind == "model"]
+    in_graph = view.mapped(common.task_records, "model_id", lambda ids: np.isin(ids, graphs))
     kernels = view.columns(common.task_records, "device_id", "start_ns", mask=in_graph & is_compute)
-    marks = view.columns(hardware.step_marks, "device_id", "time_ns")
-    late = kernels.start_ns > _last(marks.device_id, marks.time_ns, kernels.device_id)
+    late = kernels.start_ns > _last(view, hardware.step_marks, "time_ns", kernels.device_id)
     message = "These kernels of a graph run after the last mark in ts_track, so steps and their work may be missing."
     out.warn("missing_records", "step_marks", np.count_nonzero(late), message)
 
 
-def _last(device_id: Ints, time_ns: Ints, wanted: Ints) -> Ints:
-    """The latest time of each wanted device."""
-    devices = group_by(device_id)
-    return pick(devices.max(time_ns), find(device_id[devices.first], wanted))
+def _last(view: ViewModel, table: Table, time: str, wanted: Ints) -> Ints:
+    """The latest time in the table of each wanted device."""
+    devices = distinct(wanted)
+    latest = np.full(len(devices) + 1, NULL)
+    for block in view.blocks(table, "device_id", time):
+        np.maximum.at(latest, find(devices, block.device_id), block[time])
+    return latest[find(devices, wanted)]
 
 
 def _is_null(texts: Array) -> Mask:
-    return np.array([text is None for text in texts], bool)
+    return np.array([text is None for text in texts.tolist()], bool)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, find, group_by, match, pick
+from msprof_py.arrays import NULL, Frame, Ints, find, group_by, pick
 from msprof_py.calculators.ascend.calls import Calls, last_record
+from msprof_py.calculators.common.transfers import is_point_to_point
 from msprof_py.store.schema import ascend, common
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
@@ -12,7 +13,6 @@ HCCL_LAUNCH_TABLES = (
     *(ascend.launches, ascend.host_tasks, ascend.announced_tasks, ascend.hccl_op_records, ascend.node_records),
     *(ascend.node_infos, common.span_records, common.span_kinds, common.primitives, common.operators),
 )
-_POINT_TO_POINT = ("send", "receive")
 
 
 def full_name(base: str, group_id: str | None, index: int, run: int) -> str:
@@ -21,7 +21,7 @@ def full_name(base: str, group_id: str | None, index: int, run: int) -> str:
 
 def hccl_launches(view: ViewModel, out: Writer) -> Frame:
     """The host tasks within HCCL calls: id, device_id, time_ns, hccl_span_id, is_master, and their op's span_id."""
-    in_call = view.column(ascend.launches, "hccl_span_id") != NULL
+    in_call = view.mapped(ascend.launches, "hccl_span_id", lambda ids: ids != NULL)
     launches = view.columns(ascend.launches, "id", "span_id", "hccl_span_id", mask=in_call)
     launches.update(view.columns(ascend.host_tasks, "device_id", "time_ns", mask=in_call))
     kinds = view.columns(common.span_kinds, "id", "item")
@@ -33,7 +33,7 @@ def hccl_launches(view: ViewModel, out: Writer) -> Frame:
     return launches.take(has_op)
 
 
-def describe_nodes(span_ids: Ints, view: ViewModel) -> Frame:
+def describe_nodes(span_ids: Ints, launches: Frame, view: ViewModel) -> Frame:
     """For the launch calls of ops: id, name, start_ns, and the descriptive columns of `communication_ops`."""
     nodes = Frame(view.lookup(common.span_records, span_ids, "thread_id", "start_ns", "end_ns", "kind_id"), id=span_ids)
     calls = Calls(nodes)
@@ -44,7 +44,7 @@ def describe_nodes(span_ids: Ints, view: ViewModel) -> Frame:
             calls.around(Frame(nodes, time_ns=nodes.end_ns))
         ]
 
-    records = view.columns(ascend.node_records)
+    records = Frame.concatenate([block.take(calls.around(block) != NULL) for block in view.blocks(ascend.node_records)])
     info_id = pick(records.info_id, first_within(records))
     op_type = view.lookup(ascend.node_infos, info_id, "op_type").op_type
     name = view.lookup(common.span_kinds, nodes.kind_id, "item").item
@@ -56,8 +56,7 @@ def describe_nodes(span_ids: Ints, view: ViewModel) -> Frame:
     described = Frame(
         {key: pick(column, record, None if column.dtype == object else NULL) for key, column in records.items()}
     )
-    group = _group_from_tasks(span_ids, view)
-    is_point_to_point = np.array([any(word in text.lower() for word in _POINT_TO_POINT) for text in name], bool)
+    group = _group_from_tasks(span_ids, launches, view)
     return Frame(
         described,
         id=span_ids,
@@ -67,22 +66,28 @@ def describe_nodes(span_ids: Ints, view: ViewModel) -> Frame:
         group_id=np.array([a or b for a, b in zip(group.group_id, described.group_id, strict=True)], object),
         group_size=group.group_size,
         group_rank=group.local_rank,
-        peer_rank=np.where(is_point_to_point, group.peer_rank, NULL),
+        peer_rank=np.where(is_point_to_point(name), group.peer_rank, NULL),
     )
 
 
-def _group_from_tasks(span_ids: Ints, view: ViewModel) -> Frame:
+def _group_from_tasks(span_ids: Ints, launches: Frame, view: ViewModel) -> Frame:
     """The group as the op's first task gives it, and the other rank if its tasks name just one."""
-    in_call = view.column(ascend.launches, "hccl_span_id") != NULL
-    launches = view.columns(ascend.launches, "span_id", "hccl_span_id", mask=in_call)
-    announced = view.columns(ascend.announced_tasks, mask=view.column(ascend.announced_tasks, "primitive_id") != NULL)
-    op = pick(launches.span_id, match([launches.hccl_span_id], [announced.span_id]))
-    ops = group_by(op)
-    ranks = view.lookup(common.primitives, announced.primitive_id, "local_rank", "remote_rank")
-    is_remote = (ranks.remote_rank != NULL) & (ranks.remote_rank != ranks.local_rank)
-    highest = ops.max(np.where(is_remote, ranks.remote_rank, NULL))
-    peer = np.where(ops.min(np.where(is_remote, ranks.remote_rank, 2**32)) == highest, highest, NULL)
-    found = find(op[ops.first], span_ids)
-    primitive_id = pick(announced.primitive_id[ops.first], found)
-    group = view.lookup(common.primitives, primitive_id, "group_id", "group_size", "local_rank")
-    return Frame(group, peer_rank=pick(peer, found))
+    by_call = launches.only("span_id", "hccl_span_id").take(np.argsort(launches.hccl_span_id, kind="stable"))
+    parts = []
+    for announced in view.blocks(ascend.announced_tasks, "span_id", "primitive_id"):
+        announced = announced.take(announced.primitive_id != NULL)
+        ranks = view.lookup(common.primitives, announced.primitive_id, "local_rank", "remote_rank")
+        is_remote = (ranks.remote_rank != NULL) & (ranks.remote_rank != ranks.local_rank)
+        announced["span_id"] = pick(by_call.span_id, find(by_call.hccl_span_id, announced.span_id))
+        lowest, highest = (np.where(is_remote, ranks.remote_rank, otherwise) for otherwise in (2**32, NULL))
+        parts.append(_peers_by_op(Frame(announced, lowest=lowest, highest=highest)))
+    ops = _peers_by_op(Frame.concatenate(parts))
+    ops = ops.take(ops.span_id != NULL)
+    found = find(ops.span_id, span_ids)
+    group = view.lookup(common.primitives, pick(ops.primitive_id, found), "group_id", "group_size", "local_rank")
+    return Frame(group, peer_rank=pick(np.where(ops.lowest == ops.highest, ops.highest, NULL), found))
+
+
+def _peers_by_op(tasks: Frame) -> Frame:
+    ops = group_by(tasks.span_id)
+    return Frame(tasks.take(ops.first), lowest=ops.min(tasks.lowest), highest=ops.max(tasks.highest))

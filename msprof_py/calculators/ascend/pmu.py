@@ -1,16 +1,19 @@
+from collections import defaultdict
 from types import SimpleNamespace
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, find, group_by, match, nearest, occurrence, pick
+from msprof_py.arrays import NULL, Array, Frame, Ints, distinct, find, group_by, match, nearest, occurrence, pick
 from msprof_py.calculators.ascend.pmu_events import WIDE_PLATFORMS, formulas
 from msprof_py.calculators.ascend.pmu_metrics import divide, evaluate
+from msprof_py.calculators.ascend.shares import shares
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import common, hardware
-from msprof_py.store.view_model import ViewModel
+from msprof_py.store.view_model import ViewModel, windows
 from msprof_py.store.writer import Writer
 
 _KEY = ("device_id", "stream_id", "task_id", "context_id")
+_COUNTS = ("cycles", *hardware.COUNTERS)
 _SLACK_NS = 1_000_000
 """A record that ended further than this from a task's run belongs to another run."""
 _IMPLAUSIBLE_FACTOR = 10
@@ -34,50 +37,69 @@ class TaskPmu(Calculator):
     writes = (hardware.task_pmu, hardware.pmu_formulas, hardware.operator_metrics)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
-        records = view.columns(hardware.pmu_records, "id", *_KEY, "end_ns", "is_vector", "is_leading")
-        if not records.length:
+        if not view.length(hardware.pmu_records):
             return
-        operators = view.columns(common.operators, "id", "category", "block_num", "mix_block_num")
-        operator = find(operators.id, view.column(common.task_records, "operator_id"))
-        may_count = ~np.isin(operators.category, ("envelope", "memory"))[operator]
-        tasks = view.columns(common.task_records, "id", *_KEY, "start_ns", "end_ns", mask=may_count)
-        if (records.end_ns == NULL).any():
-            task = _count_off(records, tasks, _cores(view)[operator[may_count]])
-        else:
-            task = _find_tasks(records, tasks)
+        task_id = _measured_tasks(view)
         message = "These PMU records belong to no task with a complete run, and were left out."
-        out.warn("pmu_unmatched", "pmu_records", np.count_nonzero(task == NULL), message)
+        out.warn("pmu_unmatched", "pmu_records", np.count_nonzero(task_id == NULL), message)
+        operators = view.columns(common.operators, "id", "block_num", "mix_block_num")
+        devices = {device.device_id: device for device in view.columns(common.devices).rows()}
+        totals: dict[int, list[Frame]] = defaultdict(list)
+        for rows in windows(len(task_id)):
+            records = _with_tasks(view.narrowed(hardware.pmu_records, rows), task_id[rows], operators, out)
+            for device_id in devices.keys() & distinct(records.device_id).tolist():
+                is_own = records.is_usable & (records.device_id == device_id)
+                own = records if is_own.all() else records.take(is_own)
+                records.core_ns[is_own] = own["core_ns"] = _core_times(devices[device_id], own, view, out)
+                totals[device_id].append(_added_up(own))
+            out.write(hardware.task_pmu, **records.only("id", "task", "core_ns").take(records.is_usable))
+        for device_id in sorted(totals):
+            _write_metrics(devices[device_id], _added_up(Frame.concatenate(totals[device_id])), out)
 
-        operator = pick(operator[may_count], task)
-        blocks = np.where(
-            records.is_leading, pick(operators.block_num, operator), pick(operators.mix_block_num, operator)
-        )
-        records.update(task=pick(tasks.id, task), duration=pick(tasks.end_ns - tasks.start_ns, task), blocks=blocks)
-        records["operator_id"] = pick(operators.id, operator)
-        measured_ns = view.column(hardware.pmu_durations, "duration_ns")  # of every record, or of none
-        uncounted = (task != NULL) & (records.is_leading == 0) & (blocks <= 0) & (not len(measured_ns))
-        message = "The other core of these mix kernels has no block count, so it is in pmu_records alone."
-        out.inform("pmu_without_blocks", "pmu_records", np.count_nonzero(uncounted), message)
-        usable = (task != NULL) & ~uncounted
-        del tasks, task, operator, records["stream_id"], records["task_id"], records["context_id"]
-        records["core_ns"] = measured_ns.astype(float) if len(measured_ns) else np.zeros(records.length)
-        for device in view.columns(common.devices).rows():
-            for is_vector in (False, True):
-                chosen = usable & (records.device_id == device.device_id) & (records.is_vector == is_vector)
-                if (records.device_id == device.device_id).any():
-                    _write_core(device, is_vector, records, chosen, view, out)
-        out.write(hardware.task_pmu, **records.only("id", "task", "core_ns").take(usable))
+
+def _measured_tasks(view: ViewModel) -> Ints:
+    """For each PMU record, the `id` of its task."""
+    operators = view.columns(common.operators, "id", "category")
+    may_count = (operators.category != "envelope") & (operators.category != "memory")
+    has_times = not view.mapped(hardware.pmu_records, "end_ns", lambda times: times == NULL).any()
+    cores = None if has_times else _cores(view)
+    task_id = np.empty(view.length(hardware.pmu_records), np.int64)
+    for share, rows in shares(view, hardware.pmu_records, common.task_records):
+        records = share.columns(hardware.pmu_records, "id", *_KEY, "end_ns", "is_vector", "is_leading")
+        operator = find(operators.id, share.column(common.task_records, "operator_id"))
+        tasks = share.columns(common.task_records, "id", *_KEY, "start_ns", "end_ns", mask=may_count[operator])
+        if cores is None:
+            task = _find_tasks(records, tasks)
+        else:
+            task = _count_off(records, tasks, cores[operator[may_count[operator]]])
+        task_id[rows[hardware.pmu_records]] = pick(tasks.id, task)
+    return task_id
+
+
+def _with_tasks(view: ViewModel, task_id: Ints, operators: Frame, out: Writer) -> Frame:
+    """The records with their tasks' figures. Only the Ascend 950 measures `core_ns` itself; elsewhere it is -1."""
+    records = view.columns(hardware.pmu_records, "id", "device_id", "end_ns", "is_vector", "is_leading", *_COUNTS)
+    tasks = view.lookup(common.task_records, task_id, "start_ns", "end_ns", "operator_id")
+    operator = find(operators.id, tasks.operator_id)
+    blocks = np.where(records.is_leading, pick(operators.block_num, operator), pick(operators.mix_block_num, operator))
+    core_ns = view.lookup(hardware.pmu_durations, records.id, "duration_ns").duration_ns.astype(float)
+    uncounted = (task_id != NULL) & (records.is_leading == 0) & (blocks <= 0) & (core_ns == NULL)
+    message = "The other core of these mix kernels has no block count, so it is in pmu_records alone."
+    out.inform("pmu_without_blocks", "pmu_records", np.count_nonzero(uncounted), message)
+    records.update(task=task_id, operator_id=tasks.operator_id, duration=tasks.end_ns - tasks.start_ns)
+    return Frame(records, blocks=np.maximum(blocks, 0), core_ns=core_ns, is_usable=(task_id != NULL) & ~uncounted)
 
 
 def _cores(view: ViewModel) -> Ints:
     """For each operator, 0 if it runs on the AI Cores, 1 on the vector cores, and else -1."""
     types = view.columns(common.operators, "runtime_type", "task_type")
-    return np.array([_IS_VECTOR.get(a or b, NULL) for a, b in zip(*types.values(), strict=True)], np.int64)
+    cores = np.array([_IS_VECTOR.get(a or b, NULL) for a, b in zip(*types.values(), strict=True)], np.int64)
+    has_vector_cores = view.mapped(hardware.pmu_records, "is_vector", lambda flags: flags == 1).any()
+    return cores if has_vector_cores else np.minimum(cores, 0)  # the 910A runs every kernel on its AI Cores
 
 
 def _count_off(records: Frame, tasks: Frame, core: Ints) -> Ints:
     """With no times, the n-th record with some ids is of the n-th kernel with them. Other tasks take the ids too."""
-    core = core if records.is_vector.any() else np.minimum(core, 0)  # the 910A runs every kernel on its AI Cores
     task_keys, record_keys = [*(tasks[key] for key in _KEY), core], [records[key] for key in (*_KEY, "is_vector")]
     nth = occurrence(record_keys, records.id)
     return match([*task_keys, occurrence(task_keys, tasks.start_ns)], [*record_keys, nth])
@@ -92,40 +114,33 @@ def _find_tasks(records: Frame, tasks: Frame) -> Ints:
     return np.where((distance <= 0) | (claims == 1) | ((distance < _SLACK_NS) & (claims == 0)), task, NULL)
 
 
-def _write_core(
-    device: SimpleNamespace, is_vector: bool, records: Frame, chosen: Array, view: ViewModel, out: Writer
-) -> None:
-    own = records.only("end_ns", "blocks", "duration", "operator_id").take(chosen)
-    cycles = view.columns(hardware.pmu_records, "cycles", mask=chosen).cycles
-    cores = max(device.vector_cores if is_vector else device.cube_cores, 0)
-    blocks = np.maximum(own.blocks, 0)
-    rounds = np.ceil(divide(blocks, np.full(own.length, cores)))
-    if device.platform not in WIDE_PLATFORMS:
-        records.core_ns[chosen] = divide(cycles * 1000.0 * rounds, _frequency(device, own.end_ns, view, out) * blocks)
-    core_ns = records.core_ns[chosen]
-    most_cycles = (own.duration + _SLACK_NS / 100) * device.core_mhz / 1000 * np.maximum(cores, blocks)
+def _core_times(device: SimpleNamespace, records: Frame, view: ViewModel, out: Writer) -> Array:
+    cores = np.maximum(np.where(records.is_vector, device.vector_cores, device.cube_cores), 0)
+    most_cycles = (records.duration + _SLACK_NS / 100) * device.core_mhz / 1000 * np.maximum(cores, records.blocks)
+    is_implausible = (records.cycles > _IMPLAUSIBLE_FACTOR * most_cycles) & (cores > 0)
     message = "These kernels report far more cycles than their run had room for. Do not trust their PMU figures."
-    out.warn(
-        "implausible_counter",
-        "pmu_records",
-        np.count_nonzero(cycles > _IMPLAUSIBLE_FACTOR * most_cycles) * (cores > 0),
-        message,
-    )
+    out.warn("implausible_counter", "pmu_records", np.count_nonzero(is_implausible), message)
+    if device.platform in WIDE_PLATFORMS:
+        return records.core_ns
+    rounds = np.ceil(divide(records.blocks, cores))
+    return divide(records.cycles * 1000.0 * rounds, _frequency(device, records.end_ns, view, out) * records.blocks)
 
-    rows = list(formulas(device, is_vector))
-    out.write_rows(hardware.pmu_formulas, rows)
-    operators = group_by(own.operator_id)
-    totals = Frame(cycles=operators.sum(cycles.astype(float)), core_ns=operators.sum(core_ns))
-    for name in hardware.COUNTERS:
-        totals[name] = operators.sum(view.columns(hardware.pmu_records, name, mask=chosen)[name].astype(float))
-    for row in rows:
-        out.write(
-            hardware.operator_metrics,
-            device_id=device.device_id,
-            operator_id=own.operator_id[operators.first],
-            metric=row["metric"],
-            value=evaluate(SimpleNamespace(**row), totals),
-        )
+
+def _added_up(records: Frame) -> Frame:
+    groups = group_by(records.is_vector, records.operator_id)
+    sums = {name: groups.sum(records[name].astype(float)) for name in (*_COUNTS, "core_ns")}
+    return Frame(records.only("is_vector", "operator_id").take(groups.first), **sums)
+
+
+def _write_metrics(device: SimpleNamespace, totals: Frame, out: Writer) -> None:
+    for is_vector in (False, True):
+        own, rows = totals.take(totals.is_vector == is_vector), list(formulas(device, is_vector))
+        out.write_rows(hardware.pmu_formulas, rows)
+        for row in rows:
+            ids = {"device_id": device.device_id, "operator_id": own.operator_id}
+            out.write(
+                hardware.operator_metrics, **ids, metric=row["metric"], value=evaluate(SimpleNamespace(**row), own)
+            )
 
 
 def _frequency(device: SimpleNamespace, times: Ints, view: ViewModel, out: Writer) -> Array:

@@ -1,91 +1,134 @@
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, Mask, find, group_by, match, nearest, neighbours, pick
-from msprof_py.calculators.ascend.ai_cpu_streams import IDS, queued_by_kernels
+from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, match, neighbours, pick
+from msprof_py.calculators.ascend.ai_cpu_streams import IDS
 from msprof_py.calculators.ascend.batches import number_batches
-from msprof_py.calculators.ascend.descriptions import CORE_ENTRIES, undescribed
+from msprof_py.calculators.ascend.runs import FROM_STATES, describe_runs, overlapping
+from msprof_py.calculators.ascend.shares import shares
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import ascend, common, hardware
-from msprof_py.store.view_model import ViewModel
+from msprof_py.store.view_model import ViewModel, windows
 from msprof_py.store.writer import Writer
 
 _CLOCK_SLACK_NS = 1_000_000
 """How far the host's and a device's clocks may plausibly disagree."""
 _LONG_AFTER_END_NS = 60 * 10**9
-_FROM_STATES = NULL
-"""The type id of an AI CPU task that was logged as states."""
-_WHOLE, _ENVELOPE, _UNANNOUNCED = range(3)
+_RUN_TABLES = (hardware.device_tasks, hardware.ai_cpu_tasks)
+"""A run's `row` counts through the first and then the second."""
+_WITH_TASK_IDS = (*_RUN_TABLES, ascend.host_tasks, hardware.block_dims, hardware.ai_cpu_task_records)
 
 
 class TaskJoin(Calculator):
     """Joins each run on a device to the host task that queued it. One host task may run many times, as in a graph."""
 
     reads = (
-        *(hardware.device_tasks, hardware.ai_cpu_tasks, hardware.block_dims, ascend.task_flips, ascend.names),
-        *(ascend.host_tasks, ascend.launches, ascend.announced_tasks, common.operators, common.devices, common.capture),
-        *(ascend.ai_cpu_streams, hardware.ai_cpu_task_records, common.primitives),
+        *(*_WITH_TASK_IDS, ascend.batch_starts, ascend.names, ascend.launches, ascend.announced_tasks),
+        *(ascend.ai_cpu_streams, common.operators, common.devices, common.capture, common.primitives),
     )
     writes = (common.task_records, common.operators)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
-        runs = _runs_in_capture(view, out)
-        launch = _find_launches(runs, view, out)
-        runs["span_id"] = pick(view.column(ascend.launches, "span_id"), launch)
-        runs["operator_id"] = _describe(runs, launch, view, out)
-        del runs["type_id"]
-        runs["model_id"] = pick(view.column(ascend.launches, "model_id"), launch)
-        out.write(common.task_records, **runs, launch_id=pick(view.column(ascend.launches, "id"), launch))
+        logged, from_states = map(view.length, _RUN_TABLES)
+        joined = Frame({name: np.full(logged + from_states, NULL) for name in ("launch_id", "operator_id")})
+        miscounted, early = _miscounted_streams(view), 0
+        is_of_operator = view.mapped(ascend.announced_tasks, "primitive_id", lambda ids: ids == NULL)
+        view = view.narrowed(ascend.announced_tasks, is_of_operator)
+        for share, rows in shares(view, *_WITH_TASK_IDS):
+            share = share.narrowed(ascend.launches, rows[ascend.host_tasks])
+            runs = _runs(share, np.append(rows[hardware.device_tasks], logged + rows[hardware.ai_cpu_tasks]))
+            began = _began_in_capture(runs, share, out)
+            early += np.count_nonzero(~began)
+            runs = runs if began.all() else runs.take(began)
+            launch = _find_launches(runs, miscounted, share, out)
+            joined.launch_id[runs.row] = pick(share.column(ascend.launches, "id"), launch)
+            joined.operator_id[runs.row] = describe_runs(runs, launch, share, out)
+        note = out.inform if (joined.operator_id != NULL).any() else out.warn
+        message = "These tasks ended before collection began. They are in device_tasks alone."
+        note("task_before_start", "device_tasks", early, message)
+        for runs in _by_start(view, joined.operator_id != NULL):
+            runs.update(joined.take(runs.pop("row")))
+            launches = view.lookup(ascend.launches, runs.launch_id, "span_id", "model_id")
+            out.write(common.task_records, **runs, **launches)
 
 
-def _runs_in_capture(view: ViewModel, out: Writer) -> Frame:
-    """The task log and the AI CPU tasks, by start."""
-    runs = view.columns(hardware.device_tasks, *IDS, "context_id", "type_id", "start_ns", "end_ns")
+def _both_logs(view: ViewModel, *names: str) -> tuple[Frame, Frame]:
+    """The task log, and the AI CPU tasks that were logged as states. `names` are columns that only the first has."""
+    logged = view.columns(hardware.device_tasks, *IDS, "start_ns", "end_ns", *names)
     from_states = view.columns(hardware.ai_cpu_tasks)
-    if from_states.length:
-        from_states = from_states.take(overlapping(runs, from_states) == NULL)
-        from_states.update(
-            context_id=np.full(from_states.length, NULL), type_id=np.full(from_states.length, _FROM_STATES)
-        )
-        runs = Frame.concatenate([runs, from_states])
-    devices = view.columns(common.devices, "device_id", "start_ns")
+    absent = {"context_id": NULL, "type_id": FROM_STATES}
+    return logged, Frame(from_states, **{name: np.full(from_states.length, absent[name]) for name in names})
+
+
+def _runs(view: ViewModel, rows: Ints) -> Frame:
+    """An AI CPU task may be in both logs, and then counts once."""
+    logged, from_states = _both_logs(view, "context_id", "type_id")
+    logged["row"], from_states["row"] = np.split(rows, [logged.length])
+    if not from_states.length:
+        return logged
+    return Frame.concatenate([logged, from_states.take(overlapping(logged, from_states) == NULL)])
+
+
+def _by_start(view: ViewModel, is_kept: Mask) -> Iterator[Frame]:
+    order = np.argsort(np.concatenate([view.column(table, "start_ns") for table in _RUN_TABLES]), kind="stable")
+    logged = view.length(hardware.device_tasks)
+    for window in windows(len(order)):
+        rows = np.sort(order[window][is_kept[order[window]]])
+        part = view.narrowed(hardware.device_tasks, rows[rows < logged])
+        part = part.narrowed(hardware.ai_cpu_tasks, rows[rows >= logged] - logged)
+        runs = Frame(Frame.concatenate(_both_logs(part, "context_id")), row=rows)
+        yield runs.take(np.argsort(runs.start_ns, kind="stable"))
+
+
+def _began_in_capture(runs: Frame, view: ViewModel, out: Writer) -> Mask:
     began = np.zeros(runs.length, bool)
-    for device in devices.rows():
+    for device in view.columns(common.devices, "device_id", "start_ns").rows():
         began |= (runs.device_id == device.device_id) & (runs.end_ns >= device.start_ns)
-    note = out.inform if began.any() else out.warn
-    message = "These tasks ended before collection began. They are in device_tasks alone."
-    note("task_before_start", "device_tasks", np.count_nonzero(~began), message)
     if (end_ns := view.column(common.capture, "end_ns")[0]) != NULL:
         message = (
             "These tasks end over a minute after collection did. Their records or the clock's anchor may be damaged."
         )
         out.warn("task_after_end", "device_tasks", np.count_nonzero(runs.end_ns - _LONG_AFTER_END_NS > end_ns), message)
-    if began.all() and (runs.start_ns[1:] >= runs.start_ns[:-1]).all():
-        return runs
-    rows = np.flatnonzero(began)
-    return runs.take(rows[np.argsort(runs.start_ns[rows], kind="stable")])
+    return began
 
 
-def overlapping(runs: Frame, others: Frame) -> Ints:
-    """For each of `others`, the one of `runs` with the same ids that overlaps or touches it."""
-    found = nearest(
-        [runs[key] for key in IDS], runs.start_ns, runs.end_ns, [others[key] for key in IDS], others.start_ns
-    )
-    meets = (pick(runs.start_ns, found) <= others.end_ns) & (others.start_ns <= pick(runs.end_ns, found))
-    return np.where(meets, found, NULL)
+def _miscounted_streams(view: ViewModel) -> Frame:
+    """The streams on which host and device do not reach the same batch, as when a flip record is lost."""
+
+    def highest(rows: Frame) -> Frame:
+        streams = group_by(rows.device_id, rows.stream_id)
+        return Frame({name: streams.max(column) for name, column in rows.items()})
+
+    parts = []
+    host_blocks = view.blocks(ascend.host_tasks, "device_id", "stream_id")
+    for queued, launches in zip(host_blocks, view.blocks(ascend.launches, "batch_id"), strict=False):
+        if launches.batch_id.any():
+            last = highest(Frame(queued, host=launches.batch_id))
+            parts.append(Frame(last, device=np.zeros_like(last.host)))
+    flipped = (view.column(ascend.batch_starts, "side") == "device").any()
+    for table in _RUN_TABLES if flipped else ():
+        for runs in view.blocks(table, "device_id", "stream_id", "start_ns"):
+            last = highest(runs)
+            batch = number_batches(last, last.pop("start_ns"), view, "device")
+            parts.append(Frame(last, host=np.zeros_like(batch), device=batch))
+    if not parts:
+        return Frame(device_id=np.empty(0, np.int64), stream_id=np.empty(0, np.int64))
+    streams = highest(Frame.concatenate(parts))
+    return streams.take(streams.host != streams.device)
 
 
-def _find_launches(runs: Frame, view: ViewModel, out: Writer) -> Ints:
+def _find_launches(runs: Frame, miscounted: Frame, view: ViewModel, out: Writer) -> Ints:
     """Batch ids tell apart the uses of a task id. Where they cannot, a run belongs to the last launch before it."""
     queued = view.columns(ascend.host_tasks, *IDS, "time_ns")
-    queued["batch_id"] = view.column(ascend.launches, "batch_id")
-    batch = number_batches(runs, runs.start_ns, view.columns(ascend.task_flips), "device")
-    host_agrees, device_agrees = _sides_agree_on_flips(queued, runs, batch)
+    host_agrees, device_agrees = (
+        match([miscounted.device_id, miscounted.stream_id], [side.device_id, side.stream_id]) == NULL
+        for side in (queued, runs)
+    )
     before, after = neighbours(
-        [*(queued[key] for key in IDS), queued.batch_id * host_agrees],
+        [*(queued[key] for key in IDS), view.column(ascend.launches, "batch_id") * host_agrees],
         queued.time_ns,
-        [*(runs[key] for key in IDS), batch * device_agrees],
+        [*(runs[key] for key in IDS), number_batches(runs, runs.start_ns, view, "device") * device_agrees],
         runs.start_ns,
     )
     early_by = pick(queued.time_ns, after) - runs.start_ns
@@ -105,101 +148,11 @@ def _find_launches(runs: Frame, view: ViewModel, out: Writer) -> Ints:
     return launch
 
 
-def _sides_agree_on_flips(queued: Frame, runs: Frame, batch: Ints) -> tuple[Mask, Mask]:
-    """For each host task and each run, whether both sides reach the same batch on its stream."""
-    streams = group_by(np.append(queued.device_id, runs.device_id), np.append(queued.stream_id, runs.stream_id))
-    on_host, on_device = np.split(streams.of_row, [queued.length])
-    last = np.zeros((2, len(streams.first)), np.int64)
-    np.maximum.at(last[0], on_host, queued.batch_id)
-    np.maximum.at(last[1], on_device, batch)
-    agrees = last[0] == last[1]
-    return agrees[on_host], agrees[on_device]
-
-
 def _note_launches_without_run(launch: Ints, view: ViewModel, out: Writer) -> None:
-    never_ran = np.bincount(launch + 1, minlength=len(view.column(ascend.launches, "id")) + 1)[1:] == 0
+    never_ran = np.bincount(launch + 1, minlength=view.length(ascend.launches) + 1)[1:] == 0
     operator_id = view.columns(ascend.launches, "operator_id", mask=never_ran).operator_id
     is_work = np.isin(view.lookup(common.operators, operator_id, "category").category, ("compute", "communication"))
     message = "These kernels or communication tasks were queued and have no complete run in the device's log."
     out.warn("launch_without_run", "host_tasks", np.count_nonzero(is_work), message)
     message = "These events, marks or other control tasks were queued and have no run in the device's log."
     out.inform("launch_without_run", "host_tasks", np.count_nonzero(~is_work), message)
-
-
-def _roles(runs: Frame, view: ViewModel) -> Ints:
-    role = np.full(runs.length, _WHOLE)
-    is_subtask = runs.context_id != NULL
-    whole, subtasks = np.flatnonzero(~is_subtask), np.flatnonzero(is_subtask)
-    where = runs.only(*IDS, "start_ns", "end_ns")
-    envelope = overlapping(where.take(whole), where.take(subtasks))
-    role[whole[envelope[envelope != NULL]]] = _ENVELOPE
-    announced = view.columns(ascend.announced_tasks, mask=view.column(ascend.announced_tasks, "primitive_id") == NULL)
-    span_id = runs.span_id[subtasks]
-    is_listed = match([announced.span_id, announced.context_id], [span_id, runs.context_id[subtasks]]) != NULL
-    role[subtasks[~is_listed & (find(np.sort(announced.span_id), span_id) != NULL)]] = _UNANNOUNCED
-    return role
-
-
-def _describe(runs: Frame, launch: Ints, view: ViewModel, out: Writer) -> Ints:
-    """The host's description stands, but for what only the device knows: subtasks, block counts, unlaunched tasks."""
-    launched, names = view.columns(common.operators), view.by_id(ascend.names)
-    operator_id, role = pick(view.column(ascend.launches, "operator_id"), launch), _roles(runs, view)
-    dims = view.columns(hardware.block_dims)
-    # Task ids wrap, so a count serves only the runs of the launch that it was logged for.
-    owner = nearest([runs[key] for key in IDS], runs.start_ns, runs.end_ns, [dims[key] for key in IDS], dims.time_ns)
-    dim = nearest([pick(launch, owner)], dims.time_ns, dims.time_ns, [launch], runs.start_ns)
-    counts = pick(group_by(dims.block_num, dims.mix_block_num).of_row, dim)
-    known_row = find(launched.id, operator_id)
-    is_vague = pick(launched.task_type == "FFTS_PLUS", known_row, True) | (runs.type_id == _FROM_STATES)
-    changing = np.flatnonzero(is_vague | (role != _WHOLE) | (dim != NULL))
-
-    def describe(position: int) -> dict[str, Any]:
-        row = changing[position]
-        type_id = runs.type_id[row]
-        device_type = "AI_CPU" if type_id == _FROM_STATES else names[type_id].text
-        known = known_row[row] != NULL
-        operator = {name: column[known_row[row]] for name, column in launched.items() if known and name != "id"}
-        if not known or (role[row] == _UNANNOUNCED and operator["category"] == "compute"):
-            operator = undescribed(device_type) | {"runtime_type": operator.get("runtime_type")}
-        if not known and device_type in CORE_ENTRIES:
-            operator["category"] = "compute"
-        if operator["task_type"] == "FFTS_PLUS":
-            operator["task_type"] = device_type
-            if operator["name"] == "Launch_Ffts":
-                operator["name"] = device_type
-        if type_id == _FROM_STATES and operator["category"] == "other":
-            operator["category"] = "compute"
-        if dim[row] != NULL and operator["is_operator"]:
-            operator |= {"block_num": dims.block_num[dim[row]], "mix_block_num": dims.mix_block_num[dim[row]]}
-        if role[row] == _ENVELOPE:
-            operator |= {"category": "envelope", "is_operator": 0, "bounds_run": 0}
-        return operator
-
-    keys = [key[changing] for key in (known_row, runs.type_id, role, counts)]
-    operator_id[changing] = out.intern_each(common.operators, keys, describe)
-    unlaunched = np.flatnonzero(launch == NULL)
-    operator_id[unlaunched] = _describe_unlaunched(runs.take(unlaunched), operator_id[unlaunched], view, out)
-    return operator_id
-
-
-def _describe_unlaunched(runs: Frame, operator_id: Ints, view: ViewModel, out: Writer) -> Ints:
-    names = view.by_id(ascend.names)
-    is_driven, primitive_id = queued_by_kernels(runs, view)
-    type_id, primitive_id = runs.type_id[is_driven], primitive_id[is_driven]
-    reported = view.lookup(common.primitives, primitive_id, "name").name
-
-    def describe(row: int) -> dict[str, Any]:
-        device_type = "AI_CPU" if type_id[row] == _FROM_STATES else names[type_id[row]].text
-        return undescribed(device_type) | {"name": reported[row] or device_type, "category": "communication"}
-
-    operator_id[is_driven] = out.intern_each(common.operators, [type_id, primitive_id], describe)
-    # The runtime puts place holders on a stream when it creates or destroys it.
-    is_place_holder = np.isin(runs.type_id, [key for key, name in names.items() if name.text == "PLACE_HOLDER_SQE"])
-    message = "These place holders have no host record."
-    out.inform("task_without_launch", "device_tasks", np.count_nonzero(~is_driven & is_place_holder), message)
-    message = (
-        "These tasks have no host record, so they have no name. Those that ran on the AI Cores or vector cores count "
-        "as compute, and none counts as communication."
-    )
-    out.warn("task_without_launch", "device_tasks", np.count_nonzero(~is_driven & ~is_place_holder), message)
-    return operator_id

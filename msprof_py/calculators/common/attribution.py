@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Mask, encode, find, group_by, neighbours, pick
+from msprof_py.arrays import NULL, Array, Frame, Mask, distinct, encode, find, group_by, neighbours, pick
 from msprof_py.calculators.common.work import CATEGORIES, WORK_TABLES, step_of, work_by_device
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import analysed, common, framework
@@ -46,7 +46,7 @@ class Attribution(Calculator):
         launches = find(
             ids, np.append(*(view.column(t, "span_id") for t in (common.task_records, common.communication_ops)))
         )
-        launches = np.unique(launches[launches != NULL])
+        launches = distinct(launches[launches != NULL])
         origins = {f"{name}_span": pick(ids, role.credited[launches]) for name, role in roles.items()}
         out.write(framework.span_origins, id=ids[launches], is_backward=in_backward[launches], **origins)
 

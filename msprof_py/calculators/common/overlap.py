@@ -1,13 +1,14 @@
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, pick
+from msprof_py.arrays import NULL, Frame, Ints, distinct, find, pick
 from msprof_py.calculators.common.work import WORK_TABLES, DeviceWork, step_of, work_by_device
-from msprof_py.intervals import Intervals, covered, intersect, margins, merge, subtract
+from msprof_py.intervals import Intervals, covered, margins, merge, subtract
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import analysed, common
-from msprof_py.store.view_model import ViewModel
+from msprof_py.store.view_model import ViewModel, windows
 from msprof_py.store.writer import Writer
 
 
@@ -56,20 +57,32 @@ class ParallelOverlap(Calculator):
     def calculate(self, view: ViewModel, out: Writer) -> None:
         all_steps = view.columns(analysed.steps)
         has_communication = False
-        for work in work_by_device(view):
-            lanes, bounds = Lanes.of(work), work.bounding()
-            if not bounds.length or (work.device_id == common.HOST_DEVICE and not len(lanes.busy.start)):
+        for work in work_by_device(view, _needed_tasks):
+            lanes = Lanes.of(work)
+            bounds = [(work.tasks, work.tasks.bounds_run), (work.ops, np.ones(work.ops.length, bool))]
+            is_idle_host = work.device_id == common.HOST_DEVICE and not len(lanes.busy.start)
+            if is_idle_host or not any(counts.any() for _, counts in bounds):
                 continue
             has_communication |= work.ops.length > 0
             steps = all_steps.take(all_steps.device_id == work.device_id)
             if work.device_id == common.HOST_DEVICE:  # there a step is itself time that the program ran
-                bounds = Frame.concatenate([bounds.only("start_ns", "end_ns"), steps.only("start_ns", "end_ns")])
-            run = lanes.breakdown(bounds.start_ns.min(keepdims=True), bounds.end_ns.max(keepdims=True))
+                bounds.append((steps, np.ones(steps.length, bool)))
+            start = min(rows.start_ns[counts].min() for rows, counts in bounds if counts.any())
+            end = max(rows.end_ns[counts].max() for rows, counts in bounds if counts.any())
+            run = lanes.breakdown(np.array([start]), np.array([end]))
             out.write(analysed.run_breakdown, device_id=work.device_id, **run)
             _write_steps(lanes, steps, out)
             _write_ops(work, lanes, steps, out)
         message = "The capture holds no communication, so HcclOperatorOverlap is empty."
         out.inform("no_communication", "communication_ops", not has_communication, message)
+
+
+def _needed_tasks(work: DeviceWork) -> Frame:
+    """Compute and copies, and the first and the last of the tasks that bound the run."""
+    tasks, is_needed = work.tasks, work.is_of("compute") | work.is_of("memory")
+    if len(bounding := np.flatnonzero(tasks.bounds_run)):
+        is_needed[bounding[[tasks.start_ns[bounding].argmin(), tasks.end_ns[bounding].argmax()]]] = True
+    return tasks.only("start_ns", "end_ns", "launch_ns", "category", "bounds_run").take(is_needed)
 
 
 def _write_steps(lanes: Lanes, steps: Frame, out: Writer) -> None:
@@ -87,7 +100,7 @@ def _write_steps(lanes: Lanes, steps: Frame, out: Writer) -> None:
 def _write_ops(work: DeviceWork, lanes: Lanes, steps: Frame, out: Writer) -> None:
     ops = work.ops.take(np.argsort(work.ops.start_ns, kind="stable"))
     step = step_of(steps, ops)
-    for model_id in np.intersect1d(ops.model_id, steps.model_id):  # graphs may run at the same time
+    for model_id in {*distinct(ops.model_id)} & {*steps.model_id}:  # graphs may run at the same time
         own_steps, own_ops = np.flatnonzero(steps.model_id == model_id), ops.model_id == model_id
         step[own_ops] = pick(own_steps, step_of(steps.take(own_steps), ops.take(own_ops)))
     model_id = np.where(step != NULL, pick(steps.model_id, step), ops.model_id)
@@ -111,9 +124,9 @@ def _waiting_for_launch(work: DeviceWork, busy: Intervals) -> Intervals:
     """The part of each gap that passed before the host began to launch the work that ended the gap."""
     if work.device_id == common.HOST_DEVICE:
         return Intervals(busy.start[:0], busy.end[:0])
-    names = ("start_ns", "launch_ns")
-    enders = Frame.concatenate([work.tasks.only(*names).take(work.is_of("compute")), work.ops.only(*names)])
-    order = np.argsort(enders.start_ns, kind="stable")
-    gaps = Intervals(busy.end[:-1], busy.start[1:])
-    launch_ns = enders.launch_ns[order[np.searchsorted(enders.start_ns[order], gaps.end)]]
-    return intersect(gaps, merge(Intervals(gaps.start, np.minimum(launch_ns, gaps.end))))
+    launch_ns, is_compute = np.full(len(busy.start) + 1, NULL), work.is_of("compute")
+    enders = (work.tasks.take(rows).take(is_compute[rows]) for rows in reversed(windows(len(is_compute))))
+    for rows in chain([work.ops], enders):  # backwards, so that the first of those that start together has the say
+        launch_ns[find(busy.start, rows.start_ns)[::-1]] = rows.launch_ns[::-1]
+    gaps = np.flatnonzero(launch_ns[1:-1] > busy.end[:-1])
+    return Intervals(busy.end[gaps], np.minimum(launch_ns[gaps + 1], busy.start[gaps + 1]))

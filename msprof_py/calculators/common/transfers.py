@@ -1,8 +1,8 @@
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, find, group_by, order_by, pick, run_starts
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, distinct, find, group_by, order_by, pick, run_starts
 from msprof_py.intervals import Intervals, covered, merge, subtract
-from msprof_py.stages import Calculator
+from msprof_py.stages.windowed import WindowedCalculator
 from msprof_py.store.schema import analysed, common
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
@@ -12,16 +12,22 @@ _TRANSPORT_OF_LINK = {"ON_CHIP": "LOCAL", "HCCS": "HCCS", "HCCS_SW": "HCCS", "PC
 _HANDSHAKE_TASKS, _POINT_TO_POINT_HANDSHAKE_TASKS = 4, 2
 
 
-class Transfers(Calculator):
+class Transfers(WindowedCalculator):
     """Finds the data moved by each communication op, and splits the op's time into transit and waiting."""
 
     reads = (common.communication_tasks, common.communication_ops, common.primitives, common.task_records)
     writes = (analysed.transfers, analysed.communication_times)
+    windowed = common.communication_tasks
 
-    def calculate(self, view: ViewModel, out: Writer) -> None:
-        tasks = view.columns(common.communication_tasks)
-        kinds = view.columns(common.primitives)
+    def calculate_window(self, view: ViewModel, rows: slice, out: Writer) -> None:
+        if not (task_count := view.length(common.communication_tasks)):
+            return
+        op_count = view.length(common.communication_ops)  # an op must stay whole, so take the same share of the ops
+        share = slice(op_count * rows.start // task_count, op_count * rows.stop // task_count)
+        view = view.narrowed(common.communication_ops, share)
         ops = view.columns(common.communication_ops, "id", "name", "start_ns", "end_ns")
+        tasks = view.among(common.communication_tasks, "op_id", ops.id).columns(common.communication_tasks)
+        kinds = view.columns(common.primitives)
         tasks = tasks.take(tasks.primitive_id != NULL)
         tasks.update(view.lookup(common.task_records, tasks.id, "start_ns", "end_ns"))
         tasks.update(kind=find(kinds.id, tasks.primitive_id), op=find(ops.id, tasks.op_id))
@@ -55,6 +61,10 @@ class Transfers(Calculator):
         _write_times(ops, tasks, (first[is_remote], last[is_remote]), waits, out)
 
 
+def is_point_to_point(op_names: Array) -> Mask:
+    return np.array(["send" in name or "receive" in name for name in map(str.lower, op_names)], bool)
+
+
 def _rdma_runs(tasks: Frame, kinds: Frame, ops: Frame, out: Writer) -> tuple[Ints, Ints, Array]:
     """The first payload, the closing task and the size of each run. A payload task only rings the NIC's doorbell."""
     is_payload: Mask = (kinds.rdma_type == "RDMA_SEND_PAYLOAD")[tasks.kind]
@@ -62,8 +72,9 @@ def _rdma_runs(tasks: Frame, kinds: Frame, ops: Frame, out: Writer) -> tuple[Int
     payloads = np.flatnonzero(is_payload)
     runs = group_by(np.cumsum(run_starts(is_payload) | new_lane)[payloads])
     first, after = payloads[runs.first], payloads[runs.first] + runs.sizes()
-    is_point_to_point = np.array(["send" in name.lower() or "receive" in name.lower() for name in ops.name], bool)
-    handshake = np.where(is_point_to_point[tasks.op[first]], _POINT_TO_POINT_HANDSHAKE_TASKS, _HANDSHAKE_TASKS)
+    handshake = np.where(
+        is_point_to_point(ops.name[tasks.op[first]]), _POINT_TO_POINT_HANDSHAKE_TASKS, _HANDSHAKE_TASKS
+    )
     last = after + handshake - 1
     lane = np.cumsum(new_lane)
     closed = lane[first] == pick(lane, np.where(last < tasks.length, last, NULL))
@@ -103,7 +114,7 @@ def _write_times(ops: Frame, tasks: Frame, transfers: tuple[Ints, Ints], waits: 
 
     transit = union(*transfers)
     waiting = subtract(union(waits, waits), transit)
-    known = np.unique(tasks.op)
+    known = distinct(tasks.op)
     out.write(
         analysed.communication_times,
         id=ops.id[known],

@@ -9,7 +9,7 @@ from msprof_py.parsers.ascend import enums, layouts
 from msprof_py.parsers.ascend.base import StreamParser, or_null
 from msprof_py.parsers.ascend.dictionary import Dictionary
 from msprof_py.parsers.ascend.slices import Stream
-from msprof_py.parsers.ascend.tensors import describe_tensors
+from msprof_py.parsers.ascend.tensors import write_lists
 from msprof_py.store.schema import ascend
 from msprof_py.store.writer import Writer
 
@@ -79,7 +79,8 @@ class CapturedOpParser(StreamParser):
                 self._write(records, tensors, stream, out)
 
     def _write(self, records: Array, tensors: list[bytes], stream: Stream, out: Writer) -> None:
-        lists = {words: out.intern(ascend.tensor_lists, **describe_tensors(words)) for words in set(tensors)}
+        words = np.frombuffer(b"".join(tensors), "<u4").reshape(-1, layouts.TENSOR_WORDS)
+        owner = np.repeat(np.arange(len(tensors)), [len(own) // (4 * layouts.TENSOR_WORDS) for own in tensors])
         out.write(
             ascend.captured_ops,
             device_id=records["device"],
@@ -88,7 +89,7 @@ class CapturedOpParser(StreamParser):
             time_ns=self.clock.ns(records["time"]),
             model_id=or_null(records["model"]),
             info_id=_info_ids(records, stream, self.names, out),
-            list_id=[lists[words] for words in tensors],
+            list_id=write_lists(words, owner, len(tensors), out),
             text_id=_text_ids(records["text"], self.names, out),
         )
 

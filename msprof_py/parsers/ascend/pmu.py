@@ -1,8 +1,10 @@
 """Task-based performance counters, and the core frequencies that turn their cycles into time."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, nearest
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, nearest, run_starts
 from msprof_py.parsers.ascend import layouts
 from msprof_py.parsers.ascend.base import StreamParser
 from msprof_py.parsers.ascend.dump import Side
@@ -10,6 +12,7 @@ from msprof_py.parsers.ascend.sampling import is_sample_based, write_counter
 from msprof_py.parsers.ascend.slices import select
 from msprof_py.parsers.ascend.stars_ids import TaskIds, decode_ids, has_expanded_streams
 from msprof_py.store.schema import hardware, resources
+from msprof_py.store.view_model import windows
 from msprof_py.store.writer import Writer
 
 _CONTEXT, _BLOCK, _WIDE_CONTEXT = 40, 41, 42
@@ -71,13 +74,14 @@ class FftsPmuParser(TaskBasedParser):
         for records in self.records(layouts.FFTS_PMU, out):
             function = records["head"] & 0x3F
             block_count += int(np.count_nonzero(function == _BLOCK))
-            overflowed = (function == _CONTEXT) & (records["subtask"] & _OVERFLOW != 0)
+            contexts = select(records, function == _CONTEXT)
+            overflowed = contexts["subtask"] & _OVERFLOW != 0
             self.note_skipped(overflowed, (function != _CONTEXT) & (function != _BLOCK), out)
-            contexts = select(records, (function == _CONTEXT) & ~overflowed)
-            columns = self._identify(contexts, expanded)
-            columns.update(is_vector=~_is_cube(contexts), is_leading=np.ones(len(contexts), bool))
+            contexts = select(contexts, ~overflowed) if overflowed.any() else contexts
+            columns, mode = self._identify(contexts, expanded), _Mode.of(contexts)
+            columns.update(is_vector=~mode.is_cube, is_leading=np.ones(len(contexts), bool))
             self.write(columns, _counts(contexts), out)
-            mixes.append(Frame(columns, start_ns=self.clock.ns(contexts["start"])).take(_is_mix(contexts)))
+            mixes.append(Frame(columns, start_ns=self.clock.ns(contexts["start"])).take(mode.is_mix))
         if block_count:
             self._fold_blocks(Frame.concatenate(mixes), expanded, out)
 
@@ -91,8 +95,7 @@ class FftsPmuParser(TaskBasedParser):
     def _fold_blocks(self, mixes: Frame, expanded: bool, out: Writer) -> None:
         sums, blocks_seen = np.zeros((mixes.length, 9), np.int64), np.zeros(mixes.length, bool)
         for records in self.records(layouts.FFTS_PMU, None):
-            blocks = select(records, (records["head"] & 0x3F == _BLOCK) & _is_mix(records))
-            blocks = select(blocks, (blocks["ffts"] & 1 == 1) == _is_cube(blocks))  # of the core that does not lead
+            blocks, counts, sizes = _fold_neighbours(records)
             ids = self._identify(blocks, expanded)
             near = _around(mixes, ids.end_ns)
             found = nearest(
@@ -103,13 +106,15 @@ class FftsPmuParser(TaskBasedParser):
                 ids.end_ns,
             )
             message = "These blocks of mix kernels have no record of their kernel, and were skipped."
-            out.warn("pmu_unmatched", self.streams[0].label, np.count_nonzero(found == NULL), message)
+            out.warn("pmu_unmatched", self.streams[0].label, sizes[found == NULL].sum(), message)
             owner = near[found[found != NULL]]
-            for total, counts in zip(sums.T, _counts(blocks)[found != NULL].T, strict=True):
-                np.add.at(total, owner, counts)
+            for total, own in zip(sums.T, counts[found != NULL].T, strict=True):
+                np.add.at(total, owner, own)
             blocks_seen[owner] = True
-        mixes = mixes.only(*_KEY, "end_ns", "is_vector", "is_leading").take(blocks_seen)
-        self.write(Frame(mixes, is_vector=~mixes.is_vector, is_leading=~mixes.is_leading), sums[blocks_seen], out)
+        for rows in windows(mixes.length):
+            seen = rows.start + np.flatnonzero(blocks_seen[rows])
+            own = mixes.only(*_KEY, "end_ns", "is_vector", "is_leading").take(seen)
+            self.write(Frame(own, is_vector=~own.is_vector, is_leading=~own.is_leading), sums[seen], out)
 
 
 class WidePmuParser(TaskBasedParser):
@@ -142,23 +147,44 @@ def _around(mixes: Frame, times: Array) -> Array:
     return np.flatnonzero((mixes.end_ns >= low) & (mixes.start_ns <= high))
 
 
-def _counts(records: Array) -> Array:
-    return np.column_stack([records["cycles"], records["counters"]]).view(np.int64)
+def _counts(records: Array, rows: Array | slice = slice(None)) -> Array:
+    return np.column_stack([records["cycles"][rows], records["counters"][rows]]).view(np.int64)
 
 
-def _is_mix(records: Array) -> Mask:
-    subtask = records["subtask"] & 0xFF
-    is_mix: Mask = (records["ffts"] >> 13 == _FFTS_PLUS) & ((subtask == _MIX_AIC) | (subtask == _MIX_AIV))
-    return is_mix
+def _fold_neighbours(records: Array) -> tuple[Array, Array, Ints]:
+    """Add up the blocks of one run that follow each other in the file: a record, the sums and the count of each group.
 
-
-def _is_cube(records: Array) -> Mask:
-    """Whether the AI Core leads the kernel."""
-    mode, subtask = records["ffts"] >> 13, records["subtask"] & 0xFF
-    leads: Mask = (
-        (mode == _CUBE_ONLY) | (mode == _SINGLE_CORE) | ((mode == _FFTS_PLUS) & np.isin(subtask, (_AIC, _MIX_AIC)))
+    Only the blocks of the core that does not lead a mix kernel count. Blocks that overlap in time are of the same run.
+    """
+    mode = _Mode.of(records)
+    rows = np.flatnonzero((records["head"] & 0x3F == _BLOCK) & mode.is_mix & (mode.is_vector_block == mode.is_cube))
+    opens = run_starts(*(records[field][rows] for field in ("stream", "task", "context")))
+    start, end = records["start"][rows], records["end"][rows]
+    opens[1:] |= (start[1:] >= end[:-1]) | (end[1:] <= start[:-1])
+    first = np.flatnonzero(opens)
+    return (
+        select(records, rows[first]),
+        np.add.reduceat(_counts(records, rows), first),
+        np.diff(first, append=len(rows)),
     )
-    return leads
+
+
+class _Mode(NamedTuple):
+    is_mix: Mask
+    is_cube: Mask
+    """Whether the AI Core leads the kernel."""
+    is_vector_block: Mask
+
+    @staticmethod
+    def of(records: Array) -> "_Mode":
+        ffts, subtask = records["ffts"].copy(), records["subtask"] & 0xFF
+        mode = ffts >> 13
+        is_plus = mode == _FFTS_PLUS
+        return _Mode(
+            is_plus & ((subtask == _MIX_AIC) | (subtask == _MIX_AIV)),
+            (mode == _CUBE_ONLY) | (mode == _SINGLE_CORE) | (is_plus & ((subtask == _AIC) | (subtask == _MIX_AIC))),
+            ffts & 1 == 1,
+        )
 
 
 class FrequencyParser(StreamParser):

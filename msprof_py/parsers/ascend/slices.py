@@ -161,12 +161,13 @@ def _find_phase(piece: Slice, layout: Layout, expected: int) -> int:
 
 
 def _read(run: _Run, low: int, length: int) -> Array:
-    buffer, position = np.zeros(length, np.uint8), 0
+    buffer, position = np.empty(length, np.uint8), 0
     for piece in run.slices:
         first, last = max(low, position), min(low + length, position + piece.size)
         if first < last:
             with piece.path.open("rb", buffering=0) as file:
                 file.seek(first - position)
-                file.readinto(buffer[first - low : last - low].data)
+                size = file.readinto(buffer[first - low : last - low].data)
+            buffer[first - low + size : last - low] = 0  # if the file has shrunk
         position += piece.size
     return buffer

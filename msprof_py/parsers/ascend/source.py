@@ -55,14 +55,9 @@ PARSERS: tuple[type[StreamParser], ...] = (
 def _inputs(project: Path) -> list[Path]:
     sides = [side for dump in raw_folders(project) for side in side_folders(dump)]
     data = [path for side in sides for path in data_files(side)]
-    if not sides or (not data and _has_official_output(project)):
+    if not sides:
         return []
     return [*data, *(path for side in sides for path in metadata_files(side)), *profiler_info_files(project)]
-
-
-def _has_official_output(project: Path) -> bool:
-    """Where the raw data was deleted after the official tool ran, another source reads what that tool wrote."""
-    return any(any(project.glob(pattern)) for pattern in ("msprof_*.db", "*/msprof_*.db", "ASCEND_PROFILER_OUTPUT/*"))
 
 
 def _parsers(project: Path, _: ParseOptions) -> list[Parser]:

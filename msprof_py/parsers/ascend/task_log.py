@@ -1,18 +1,20 @@
 """The devices' task logs: a record when a task starts, and one when it ends."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, group_by, pair_edges
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, group_by, neighbours, pair_edges
 from msprof_py.parsers.ascend import enums, layouts
 from msprof_py.parsers.ascend.base import StreamParser
 from msprof_py.parsers.ascend.dump import Side
 from msprof_py.parsers.ascend.slices import Stream
 from msprof_py.parsers.ascend.stars_ids import TaskIds
 from msprof_py.store.schema import ascend, hardware
+from msprof_py.store.view_model import windows
 from msprof_py.store.writer import Writer
 
 _KEY = ("stream_id", "task_id", "context_id", "thread")
@@ -31,32 +33,34 @@ class TaskLogParser(StreamParser):
 
     def decode(self, out: Writer) -> None:
         for stream in self.streams:
-            if parts := self._read(stream, out):
-                self._write(Frame.concatenate(parts), stream.label, out)
+            parts: list[Frame] = []
+            is_whole, fresh = True, 0
+            for edges in self._read(stream, out):
+                if len(windows(fresh)) > 1:
+                    parts, is_whole, fresh = [self._write(Frame.concatenate(parts), stream.label, out, False)], False, 0
+                parts.append(edges)
+                fresh += edges.length
+            if parts:
+                _note_unpaired(self._write(Frame.concatenate(parts), stream.label, out, is_whole), stream.label, out)
 
-    def _read(self, stream: Stream, out: Writer) -> list[Frame]:
-        parts = []
+    def _read(self, stream: Stream, out: Writer) -> Iterator[Frame]:
         for records, lost in stream.windows(self.layout, out):
             edges, known = self.edges(records)
             edges.update(time_ns=self.clock.ns(records["time"]), lost=lost.astype(np.int32))
-            parts.append(edges if known.all() else edges.take(known))
+            yield edges if known.all() else edges.take(known)
             message = "These records are neither the start nor the end of a task, and were skipped."
             out.inform("not_parsed", stream.label, np.count_nonzero(~known), message)
-        return parts
 
-    def _write(self, edges: Frame, label: str, out: Writer) -> None:
+    def _write(self, edges: Frame, label: str, out: Writer, is_whole_log: bool) -> Frame:
+        """Write the pairs, and return the edges whose partners may still come."""
         starts, ends = pair_edges([edges[name] for name in _KEY], edges.time_ns, edges.is_end)
-        certain = ~_may_be_two_runs(edges, starts, ends)
-        starts, ends = starts[certain], ends[certain]
-        end_count = np.count_nonzero(edges.is_end)
-        message = "These tasks started and have no end, so they are left out."
-        out.warn("start_without_end", label, edges.length - end_count - len(starts), message)
-        out.warn(
-            "end_without_start",
-            label,
-            end_count - len(ends),
-            "These tasks ended and have no start, so they are left out.",
-        )
+        is_open = np.ones(edges.length, bool)
+        is_open[starts] = is_open[ends] = False
+        is_lost = _is_overtaken(edges, is_open)
+        doubtful = _may_be_two_runs(edges, starts, ends, is_whole_log)
+        is_lost[starts[doubtful]] = is_lost[ends[doubtful]] = True
+        _note_unpaired(edges.take(is_lost), label, out)
+        starts, ends = starts[~doubtful], ends[~doubtful]
         types = edges.type[starts]
         out.write(
             hardware.device_tasks,
@@ -66,12 +70,30 @@ class TaskLogParser(StreamParser):
             start_ns=edges.time_ns[starts],
             end_ns=edges.time_ns[ends],
         )
+        return edges.take(is_open & ~is_lost)
 
 
-def _may_be_two_runs(edges: Frame, starts: Ints, ends: Ints) -> Mask:
+def _note_unpaired(edges: Frame, label: str, out: Writer) -> None:
+    message = "These tasks started and have no end, so they are left out."
+    out.warn("start_without_end", label, np.count_nonzero(~edges.is_end), message)
+    message = "These tasks ended and have no start, so they are left out."
+    out.warn("end_without_start", label, np.count_nonzero(edges.is_end), message)
+
+
+def _is_overtaken(edges: Frame, is_open: Mask) -> Mask:
+    """The open edges that a later edge of the same task follows. Their partners are lost."""
+    waiting = edges.take(is_open)
+    others = edges.take(np.isin(edges.task_id, waiting.task_id))
+    keys = [[frame[name] for name in _KEY] for frame in (others, waiting)]
+    overtaken = is_open.copy()
+    overtaken[is_open] = neighbours(keys[0], others.time_ns, keys[1], waiting.time_ns)[1] != NULL
+    return overtaken
+
+
+def _may_be_two_runs(edges: Frame, starts: Ints, ends: Ints, is_whole_log: bool) -> Mask:
     """Across a hole in the log, the start of one run of a task could meet the end of a later one."""
     spans_hole: Mask = np.abs(edges.lost[ends] - edges.lost[starts]) >= 2
-    if spans_hole.any():
+    if spans_hole.any() and is_whole_log:  # a log of several windows is long enough to use every id again
         tasks = group_by(*(edges[name] for name in _KEY))
         spans_hole &= tasks.sizes()[tasks.of_row[starts]] > 2
     return spans_hole

@@ -54,6 +54,14 @@ task_flips = PROJECT.table(
     integer("flip_num", "Count of wraps; 65535 for a destroyed stream."),
     integer("time_ns", "When."),
 )
+batch_starts = PROJECT.table(
+    "batch_starts",
+    "When a stream's task ids began again. A task's batch is the number of these on its stream up to its time.",
+    text("side", "`host` or `device`: whose tasks it applies to."),
+    integer("device_id", "The device."),
+    integer("stream_id", "The stream."),
+    integer("time_ns", "From when."),
+)
 node_infos = PROJECT.table(
     "node_infos",
     "Operator descriptions, stored once.",
