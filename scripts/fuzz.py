@@ -18,7 +18,7 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["msprof_py.parsers", "msprof_py.calculators"]):
+with atheris.instrument_imports(include=["msprof_py.parsers", "msprof_py.calculators", "msprof_py.pipeline"]):
     import msprof_py.pipeline.project
 
 from msprof_py import recorder
@@ -43,7 +43,16 @@ def made_up_projects(folder: Path) -> list[Path]:
     (folder / "onednn.log").write_text("onednn_verbose,v1,1.5,primitive,exec,cpu,matmul,jit,undef,,,,2x2:2x2,0.1\n" * 3)
     with recorder.profile(folder / "recording"), recorder.record_function("scope"):
         recorder.step()
-    return [*projects, folder / "trace.json", folder / "onednn.log", folder / "recording"]
+    tables = folder / "mindstudio_profiler_output"
+    msprof_py.export(msprof_py.parse(projects[0], folder / "tables.db"), "csv", tables)
+    archives = [shutil.make_archive(str(folder / kind), kind, folder, tables.name) for kind in ("zip", "tar", "gztar")]
+    return [*projects, folder / "trace.json", folder / "onednn.log", folder / "recording", tables, *map(Path, archives)]
+
+
+def files_of(project: Path) -> list[Path]:
+    if project.is_file():
+        return [project]
+    return [file for file in identify(project).files if file.suffix != ".done"]
 
 
 def copied(project: Path, folder: Path) -> Path:
@@ -59,12 +68,7 @@ def main() -> None:
     flags = [argument for argument in sys.argv[1:] if argument.startswith("-")]
     given = [Path(argument) for argument in sys.argv[1:] if argument not in flags]
     projects = [copied(path, folder / str(number)) for number, path in enumerate(given)] or made_up_projects(folder)
-    targets = [
-        (project, file)
-        for project in projects
-        for file, (size, _) in identify(project).files.items()
-        if file.suffix != ".done" and size <= LARGEST_SEED
-    ]
+    targets = [(each, file) for each in projects for file in files_of(each) if file.stat().st_size <= LARGEST_SEED]
     (folder / "seeds").mkdir()
     for number, (_, file) in enumerate(targets):
         (folder / "seeds" / str(number)).write_bytes(number.to_bytes(SELECTOR_BYTES, "little") + file.read_bytes())
@@ -75,7 +79,7 @@ def main() -> None:
         original = file.read_bytes()
         file.write_bytes(data[SELECTOR_BYTES:])
         try:
-            msprof_py.summary(msprof_py.parse(project, folder / "result.db", workers=1, force=True))
+            str(msprof_py.summary(msprof_py.parse(project, folder / "result.db", workers=1, force=True)))
         except msprof_py.ProfileError:
             pass
         except Exception as error:

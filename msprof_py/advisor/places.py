@@ -39,7 +39,7 @@ def _place(case: Case, rows: Array, weights: Array) -> str | None:
         if role == "module":  # Block_0 and Block_7 are one place in the code
             names = np.array([name and re.sub(r"^nn\.Module: |_\d+$", "", name) for name in names], object)
         codes = encode(names)
-        sums = np.bincount(codes, (weights + 1.0) * np.not_equal(names, None))
+        sums = np.bincount(codes, (weights + 1.0) * names.astype(bool))
         if (name := names[np.argmax(codes == sums.argmax())]) and sums.max() >= _MOSTLY * (weights + 1.0).sum():
             frame = _FRAME.fullmatch(name)
             parts.append(f"{frame['file']}:{frame['line']} ({frame['function']})" if frame else name)

@@ -104,7 +104,13 @@ def host_calls(rows: Sequence[HostTime]) -> Section | None:
         name = "(code with no span, in a step)" if span.name == "ProfilerStep" else span.name
         return name, span.kind, span.idle_ns, span.count, span.total_ns, span.self_ns, span.share, span.sample_rate
 
-    columns = {"span": None, "kind": None, "device idle": duration, "count": whole, "total": duration}
+    columns: dict[str, Format] = {
+        "span": None,
+        "kind": None,
+        "device idle": duration,
+        "count": whole,
+        "total": duration,
+    }
     columns |= {"self": duration, "share": percent, "scaled up from": percent}
     by_idle = any(span.idle_ns is not None for span in rows)
     title = "Host spans, by how long the device waits for them" if by_idle else "Top host spans, by self time"
