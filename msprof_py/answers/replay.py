@@ -18,12 +18,13 @@ from msprof_py.analysis.replay import (
     ScaleSpans,
     ScaleTasks,
 )
+from msprof_py.analysis.replay.replay import MOST_ERROR
 from msprof_py.arrays import NULL, Frame, encode, group_by
 from msprof_py.errors import UsageError
 from msprof_py.ranks import RankList, Ranks
 from msprof_py.selection import Steps
 from msprof_py.shown import Rows, Shown
-from msprof_py.units import listed, shortened
+from msprof_py.units import duration, listed, shortened
 
 _LIMITS = 10
 
@@ -227,6 +228,14 @@ def _describe(answer: Replayed, replay: Replay, path: Frame) -> None:
     answer.error, answer.unexplained_share = round(replay.error, 4), round(replay.unexplained_share, 4)
     answer.reliable, answer.caveats, answer.limits = replay.is_reliable, replay.caveats, _limits(path)
     answer.kinds_ns = {kind: int(path.ns[path.kind == kind].sum()) for kind in sorted(set(path.kind))}
+    hidden_ns = answer.kinds_ns.get("unexplained", 0)
+    if answer.reliable and hidden_ns > MOST_ERROR * replay.step_ns:
+        answer.reliable = False
+        doubt = (
+            f"The changed step is held up for {duration(hidden_ns)} by idle time that nothing recorded explains. "
+            "If that time would shrink too, the gain is larger than predicted."
+        )
+        answer.caveats = [doubt, *answer.caveats]
     answer.ranks_ns = {rank: int(path.ns[path.rank == rank].sum()) for rank in sorted(set(path.rank.tolist()))}
 
 

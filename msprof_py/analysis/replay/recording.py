@@ -50,6 +50,10 @@ def read_recording(view: DatabaseView, rank_id: int, device_id: int, steps: Fram
     if host_begin == NULL:
         host_begin = _first_launch(view, tasks.span_id, begin)
     spans = _read_spans(view, min(begin, host_begin), end)
+    threads = view.columns(traces.thread_ranks)  # of a trace in which several ranks were merged
+    if rank_id in threads.rank_id:
+        spans = spans.take(~np.isin(spans.thread_id, threads.thread_id[threads.rank_id != rank_id]))
+    _link_queued_spans(view, spans)
     tasks["span"] = find(spans.id, tasks.pop("span_id"))
     syncs = view.columns(traces.device_syncs, where=traces.device_syncs.c.end_ns.between(min(begin, host_begin), end))
     syncs.update(span=find(spans.id, syncs.span_id), record=find(spans.id, syncs.record_span_id))
@@ -124,7 +128,10 @@ def _read_spans(view: DatabaseView, begin: int, end: int) -> Frame:
     spans.update(start_ns=np.maximum(spans.start_ns, begin), end_ns=np.minimum(spans.end_ns, end))
     kinds = _rows_among(view, common.span_kinds, spans.kind_id, "name", "kind", "layer")
     spans.update(kinds.take(find(kinds.pop("id"), spans.kind_id)))
+    return spans
+
+
+def _link_queued_spans(view: DatabaseView, spans: Frame) -> None:
     causes = _rows_among(view, common.span_causes, spans.id, "cause_id")
     cause_id = pick(causes.cause_id, find(causes.id, spans.id))
     spans.update(is_queued=cause_id != NULL, cause=find(spans.id, cause_id))
-    return spans

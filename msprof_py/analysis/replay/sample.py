@@ -11,7 +11,7 @@ from msprof_py.arrays import NULL, Frame, match
 from msprof_py.ranks import RankList
 from msprof_py.results import Job, Rank
 from msprof_py.results.work import readable
-from msprof_py.store.schema import checks
+from msprof_py.store.schema import cluster
 
 MOST_STEPS = 8
 MOST_RANKS = 128
@@ -35,7 +35,7 @@ class Sample(NamedTuple):
 
 def choose_sample(job: Job, step_ns: int, wanted_step: int | None, wanted_ranks: tuple[int, ...]) -> Sample:
     # Of some ranks only the communication may have been kept. Their compute would look like idle time.
-    working = [rank for rank in readable(job) if rank.device_id is not None and dict(rank.row).get("has_kernels") != 0]
+    working = [rank for rank in readable(job) if rank.device_id is not None and rank.row["has_kernels"] != 0]
     working.sort(key=lambda rank: rank.rank_id)
     if not (reference := next((rank for rank in working if rank.steps.length), None)):
         raise CannotTell(f"job {job.name} has no rank whose database is here and holds the tasks of the chosen steps.")
@@ -44,7 +44,7 @@ def choose_sample(job: Job, step_ns: int, wanted_step: int | None, wanted_ranks:
     share = 1 if rows <= STEP_ROWS else RANK_ROWS / rows
     ranks = _choose_ranks(job, working, min(MOST_RANKS, int(JOB_ROWS / rows / share)), wanted_ranks)
     count = int(np.clip(min(RANK_ROWS, JOB_ROWS / len(ranks)) // rows, 1, min(MOST_STEPS, steps.length)))
-    damaged = reference.columns(checks.damaged_steps, "model_id", "index_id")
+    damaged = job.columns(cluster.damaged_steps, "model_id", "index_id")
     is_damaged = match([damaged.model_id, damaged.index_id], [steps.model_id, steps.index_id]) != NULL
     first = _most_typical(steps, count, step_ns, is_damaged, wanted_step)
     chosen = slice(first, first + count)

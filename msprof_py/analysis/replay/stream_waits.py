@@ -7,6 +7,7 @@ import numpy as np
 from msprof_py.analysis.replay.columns import named, outermost
 from msprof_py.analysis.replay.recording import Recording
 from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, match, neighbours, order_by, pick, run_starts
+from msprof_py.selection import FOREVER
 
 Pairs = tuple[Ints, Ints]
 _MOST_STREAMS = 32
@@ -109,6 +110,10 @@ def _of_wait_calls(recording: Recording, calls: Ints) -> Pairs:
     for choices, stream in ((before, syncs.awaited_stream_id), (after, syncs.waiting_stream_id)):
         named_stream = pick(stream, sync)[:, None]
         choices[(named_stream != NULL) & (pick(tasks.stream_id, choices) != named_stream)] = NULL
+    # The waiter is the next task to be launched, or another that is launched before the next wait call.
+    request = pick(tasks.request_ns, after, FOREVER)
+    latest = np.maximum(request.min(axis=1, initial=FOREVER), np.append(called[1:], FOREVER)[: len(calls)])
+    after[request > latest[:, None]] = NULL
     chooser = _WaitChooser(tasks)
     options = zip(before.tolist(), after.tolist(), (is_old & (told == NULL)).tolist(), strict=True)
     pairs = [pair for choice in options if (pair := chooser.likeliest(*choice))]

@@ -59,15 +59,19 @@ def _lanes(recording: Recording, blocks: Mask) -> Ints:
     others = np.concatenate([asking, queues, spans.thread_id[blocks if recording.tasks.length else is_call]])
     for thread in np.setdiff1d(others, main).tolist():
         own = spans.thread_id == thread
-        busy = merge(Intervals(spans.start_ns[own], spans.end_ns[own]))
-        if (
-            thread not in queues
-            and covered(busy, main_starts, main_starts + 1).sum() <= _MOST_INTERRUPTIONS * own.sum()
-        ):
+        if thread not in queues and _takes_turns(spans.only("start_ns", "end_ns").take(own & is_call), main_starts):
             lane[own] = PROGRAM
         else:  # a thread's Python frames last while it sleeps, too
             lane[own & is_call] = lane.max() + 1
     return lane
+
+
+def _takes_turns(calls: Frame, main_starts: Ints) -> bool:
+    """Only innermost calls count as running: an outer one may just be waiting for the other thread."""
+    calls = calls.take(np.lexsort((-calls.end_ns, calls.start_ns)))
+    is_innermost = np.append(calls.start_ns[1:] >= calls.end_ns[:-1], True)[: calls.length]
+    running = merge(Intervals(calls.start_ns[is_innermost], calls.end_ns[is_innermost]))
+    return bool(covered(running, main_starts, main_starts + 1).sum() <= _MOST_INTERRUPTIONS * calls.length)
 
 
 def _time_launches(tasks: Frame, spans: Frame) -> None:

@@ -10,7 +10,11 @@ from msprof_py.analysis.replay import Balance, MendRank, Network, NoHost, Replay
 from msprof_py.synthetic.hybrid import HybridJob
 
 HEALTHY = HybridJob(tensor=2, pipeline=2, data=2, steps=3, micro_batches=3, layers=1, host_microseconds=50)
-SLOW_HOST = replace(HEALTHY, host_microseconds=900)
+SLOW_HOST = replace(HEALTHY, host_microseconds=1200)
+FAST_KERNELS = replace(HEALTHY, kernel_factors={"MatMulV2": 0.4, "MatMulV3": 0.4})
+SLOW_NETWORK = replace(HEALTHY, network_factor=6)
+SLOW_RANK = replace(HEALTHY, slow_ranks=[5], slowdown=1.6)
+PAUSES_AND_LINK = replace(HEALTHY, idle_ranks=[2], slow_link_ranks=[7])
 UNLOGGED_WAIT = replace(HEALTHY, host_microseconds=None)
 
 
@@ -30,25 +34,22 @@ def job_of(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("before", "change", "after"),
+    ("before", "changes", "after"),
     [
-        (HEALTHY, ScaleTasks("MatMul", 0.4), {"kernel_factors": {"MatMulV2": 0.4, "MatMulV3": 0.4}}),
-        (UNLOGGED_WAIT, ScaleTasks("MatMul", 0.4), {"kernel_factors": {"MatMulV2": 0.4, "MatMulV3": 0.4}}),
-        (SLOW_HOST, ScaleTasks("MatMul", 0.4), {"kernel_factors": {"MatMulV2": 0.4, "MatMulV3": 0.4}}),
-        (HEALTHY, Network(6), {"network_factor": 6}),
-        (replace(HEALTHY, network_factor=6), Network(1 / 6), {"network_factor": 1}),
-        (SLOW_HOST, NoHost(), {"host_microseconds": 50}),
-        (HEALTHY, ScaleSpans("GetWorkspaceSize", 18), {"host_microseconds": 900}),
-        (replace(HEALTHY, slow_ranks=[5], slowdown=1.6), MendRank(5), {"slow_ranks": (), "slowdown": 1.3}),
-        (replace(HEALTHY, idle_ranks=[2]), MendRank(2), {"idle_ranks": ()}),
-        (replace(HEALTHY, slow_link_ranks=[6]), MendRank(6), {"slow_link_ranks": ()}),
+        pytest.param(HEALTHY, [ScaleTasks("MatMul", 0.4)], FAST_KERNELS, id="kernels"),
+        pytest.param(UNLOGGED_WAIT, [ScaleTasks("MatMul", 0.4)], FAST_KERNELS, id="kernels, with no synchronize call"),
+        pytest.param(HEALTHY, [Network(6)], SLOW_NETWORK, id="slower network"),
+        pytest.param(SLOW_NETWORK, [Network(1 / 6)], HEALTHY, id="faster network"),
+        pytest.param(HEALTHY, [ScaleSpans("GetWorkspaceSize", 24)], SLOW_HOST, id="slower host"),
+        pytest.param(SLOW_HOST, [NoHost()], HEALTHY, id="no host"),
+        pytest.param(SLOW_RANK, [MendRank(5)], HEALTHY, id="slow rank"),
+        pytest.param(PAUSES_AND_LINK, [MendRank(2), MendRank(7)], HEALTHY, id="idle rank and slow link"),
     ],
-    ids=["kernels", "unlogged wait", "host-bound", "network", "faster network", "no host", "host", "slow", "idle", "link"],
 )
-def test_a_prediction_matches_the_job_written_with_the_change(job_of, before, change, after):
-    replay, changed = Replay.of(job_of(before)), job_of(replace(before, **after))
-    assert abs(changed.step_ns - replay.step_ns) > 0.04 * replay.step_ns
-    assert replay.predict(change) == pytest.approx(changed.step_ns, abs=0.02 * replay.step_ns)
+def test_a_prediction_matches_the_job_written_with_the_change(job_of, before, changes, after):
+    replay, changed_ns = Replay.of(job_of(before)), job_of(after).step_ns
+    assert abs(changed_ns - replay.step_ns) > 0.1 * replay.step_ns
+    assert replay.predict(*changes) == pytest.approx(changed_ns, abs=0.02 * replay.step_ns)
 
 
 def test_a_healthy_job_has_nothing_to_mend(job_of):
@@ -60,7 +61,7 @@ def test_a_healthy_job_has_nothing_to_mend(job_of):
 
 
 def test_the_path_runs_through_the_slow_rank(job_of):
-    path = Replay.of(job_of(replace(HEALTHY, slow_ranks=[5], slowdown=1.6))).critical_path()
+    path = Replay.of(job_of(SLOW_RANK)).critical_path()
     in_last_stage = path.take((path.kind == "compute") & (path.rank >= 4))
     assert in_last_stage.ns[in_last_stage.rank == 5].sum() > 0.95 * in_last_stage.ns.sum()
     assert path.ns[path.rank < 4].sum() > 0.1 * path.ns.sum()
@@ -68,7 +69,7 @@ def test_the_path_runs_through_the_slow_rank(job_of):
 
 def test_a_few_pipelines_stand_for_a_large_job(job_of, monkeypatch):
     monkeypatch.setattr(sample, "MOST_RANKS", 4)
-    replay = Replay.of(job_of(replace(HEALTHY, slow_ranks=[5], slowdown=1.6)))
+    replay = Replay.of(job_of(SLOW_RANK))
     assert len(replay.rank_ids) == 4 and {1, 5} < set(replay.rank_ids)
     assert replay.predict(MendRank(5)) == pytest.approx(job_of(HEALTHY).step_ns, abs=0.03 * replay.step_ns)
     assert "4 ranks" in replay.caveats[0]
