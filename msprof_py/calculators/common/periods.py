@@ -3,12 +3,14 @@
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, group_by
-from msprof_py.calculators.common.work import DeviceWork
+from msprof_py.calculators.common.work import CATEGORIES, DeviceWork
 from msprof_py.store.schema import common
 from msprof_py.store.view_model import ViewModel
 
 _QUEUED_NS = 10**6
 """An idle device starts a task far sooner than this after its launch."""
+_STAGING = 20
+"""Before a copy from pageable memory starts, staging it may take up to this many times as long as the copy."""
 
 
 def periods(work: DeviceWork, steps: Frame, view: ViewModel) -> Frame:
@@ -38,6 +40,7 @@ def _first_start(work: DeviceWork, step: Frame, view: ViewModel) -> int:
     busy_until = int(tasks.end_ns[is_earlier].max(initial=0))
     # That work may be missing from the capture. Then it shows in how long the step's first task was queued.
     first = tasks.take(np.flatnonzero(is_own)[[tasks.start_ns[is_own].argmin()]])
-    if first.start_ns[0] - view.lookup(common.span_records, first.span_id, "end_ns").end_ns[0] > _QUEUED_NS:
+    staging_ns = _STAGING * (first.end_ns - first.start_ns) * (first.category == CATEGORIES.index("memory"))
+    if first.start_ns - view.lookup(common.span_records, first.span_id, "end_ns").end_ns > _QUEUED_NS + staging_ns:
         busy_until = max(busy_until, start_ns)
     return max(min(host_start_ns, start_ns), min(busy_until, end_ns))
