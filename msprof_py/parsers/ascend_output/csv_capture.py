@@ -90,6 +90,8 @@ class CsvCapture(Parser):
         if outputs.of("kernels", "tasks") and not outputs.of("steps"):
             raise NotAProfileError(f"{self._first}: has a header, but no row with a start and a duration.")
         steps = [read_steps(file, Writer(lambda *_: None, {})) for file in outputs.of("steps")]
+        if steps and not any(rows.length for rows in steps):
+            raise NotAProfileError(f"{outputs.of('steps')[0]}: has a header, but no row of totals.")
         ops = readable_ops(outputs) if steps else read_ops(outputs.of("ops"))
         if self._first in outputs.of("links"):
             read_links(outputs.of("links"))  # so that a damaged one is an error

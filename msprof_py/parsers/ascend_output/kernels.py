@@ -11,7 +11,7 @@ import numpy as np
 from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, group_by
 from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend_output.finding import device_of
-from msprof_py.parsers.ascend_output.sheets import Block, read_blocks, text_of
+from msprof_py.parsers.ascend_output.sheets import Block, read_blocks, text_of, were_rounded
 from msprof_py.parsers.ascend_tasks import COMMUNICATION_KERNELS, COMMUNICATION_TYPES, describe_task
 from msprof_py.parsers.reported_metrics import LARGEST_METRIC
 from msprof_py.parsers.torch_npu.spans import plausible
@@ -45,7 +45,6 @@ _METRIC = re.compile(
     r"(aic|aiv|aicore|mac|vec|scalar|mte\d|fixpipe|icache|ub|l\d[abc]?|main_mem|cube|vector|r\d|write_cache)_.*"
     r"|total_cycles|memory_bound"
 )
-_FEWEST_TO_SHOW_ROUNDING = 4
 
 
 @dataclass
@@ -79,13 +78,17 @@ def read_kernels(files: Sequence[Path], kind: str, out: Writer) -> Kernels:
         own = _joined([_read_block(block, codes) for block in read_blocks(file, kind, out)])
         is_timed = plausible(own.start_ns + 1, own.end_ns + 1)
         message = "These rows have no start or no duration, or an impossible one, and were left out."
-        out.warn("bad_rows", file.name, np.count_nonzero(~is_timed), message)
+        out.warn("unreadable_kernel_row", file.name, np.count_nonzero(~is_timed), message)
         own = own if is_timed.all() else own.take(is_timed)
         _refuse_rounded_starts(file, own)
         own.device_id[own.device_id == NULL] = NULL if (device := device_of(file)) is None else device
         parts.append(own)
     rows = _without_repeats(_joined(parts), files, out)
     metrics = {name: rows.pop(name) for name in list(rows) if _METRIC.fullmatch(name)}
+    if kind == "kernels":
+        is_unnamed = np.array([text_of(cells[0]) is None for cells in codes], bool)[rows.operator]
+        message = "These rows have no name. They count as compute, under the name of their core."
+        out.inform("undescribed_kernel", files[0].name, np.count_nonzero(is_unnamed), message)
     return Kernels(rows, [_describe(cells, kind) for cells in codes], metrics)
 
 
@@ -118,11 +121,9 @@ def _joined(parts: list[Frame]) -> Frame:
 
 
 def _refuse_rounded_starts(file: Path, rows: Frame) -> None:
-    """A spreadsheet keeps 15 digits of a number, and a start has 19. The durations, being short, keep theirs."""
-    is_fine = bool(((rows.end_ns - rows.start_ns) % 1000).any())
-    enough = rows.length >= _FEWEST_TO_SHOW_ROUNDING
-    is_rounded = enough and (np.mean(rows.start_ns % 10_000 == 0) > 0.5 or not (rows.start_ns % 1000).any())
-    if rows.length and ((is_rounded and is_fine) or (not (rows.start_ns % 10**9).any() and rows.start_ns.min() > 0)):
+    """Round starts are no fault if the durations are as round, unless all the starts have become one."""
+    is_fine = ((rows.end_ns - rows.start_ns) % 1000).any()
+    if were_rounded(rows.start_ns) and (is_fine or (rows.length > 2 and np.ptp(rows.start_ns) == 0)):
         raise ProfileError(
             f"{file}: its start times were rounded, as a spreadsheet does to numbers of more than 15 digits, so "
             "overlaps and gaps would be wrong. Use the file that the profiler wrote."

@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, encode, group_by
-from msprof_py.parsers.ascend_output.sheets import Block, read_blocks
+from msprof_py.parsers.ascend_output.sheets import Block, read_blocks, were_rounded
 from msprof_py.parsers.ascend_output.side_files import SideFiles
 from msprof_py.parsers.torch_npu.spans import is_size, plausible
 from msprof_py.store.schema import resources
 from msprof_py.store.writer import Writer
 
-_ALLOCATORS = {"PTA": "", "MindSpore": "", "WORKSPACE": "workspace ", "GE": "GE "}
-"""What each component's kinds in `memory` begin with. Others, such as `PTA+GE`, are sums of these."""
+_ALLOCATORS = {"PTA": "", "MINDSPORE": "", "WORKSPACE": "workspace ", "GE": "GE "}
+"""What each component's kinds in `memory` begin with."""
+_SUMS = ("PTA+GE", "MINDSPORE+GE")
 _GE_OWNER = "cann::"
 
 
@@ -31,6 +32,11 @@ class MemorySheets(SideFiles):
     def _write_use(self, blocks: Iterator[Block], file: Path, out: Writer) -> None:
         for block in blocks:
             rows, allocated = self._samples(block), block.bytes("Total Allocated")
+            rows["component"] = np.array([(name or "").upper() for name in rows.component], object)
+            is_known = np.isin(rows.component, [*_ALLOCATORS, *_SUMS, "APP"])
+            message = "These rows are of a component that is not known, and were left out."
+            out.warn("bad_rows", file.name, np.count_nonzero(~is_known), message)
+            _note_rounding(rows.time_ns[rows.component != "APP"], file, out)
             for component, prefix in _ALLOCATORS.items():
                 is_own = rows.component == component
                 _write_samples(Frame(rows, bytes=allocated).take(is_own), prefix + "allocated", file, out)
@@ -64,6 +70,7 @@ class MemorySheets(SideFiles):
             message = "These blocks were allocated before the capture began, so they have no owner and are left out."
             out.inform("early_allocation", file.name, np.count_nonzero(start == NULL), message)
             rows = rows.take(start != NULL)
+            _note_rounding(rows.start_ns, file, out)
             is_sound = plausible(rows.start_ns, np.maximum(rows.start_ns, rows.end_ns)) & is_size(rows.bytes)
             out.write(resources.allocations, **_keep(rows, is_sound, file, out))
 
@@ -76,6 +83,11 @@ class MemorySheets(SideFiles):
 def _write_samples(rows: Frame, kind: str, file: Path, out: Writer) -> None:
     rows = _keep(rows, plausible(rows.time_ns, rows.time_ns) & is_size(rows.bytes), file, out)
     out.write(resources.memory, **rows.only("device_id", "time_ns", "bytes"), kind=kind)
+
+
+def _note_rounding(times: Ints, file: Path, out: Writer) -> None:
+    message = "These times were rounded by a spreadsheet. The peak is right, but its time and its owners may not be."
+    out.warn("rounded_times", file.name, len(times) * were_rounded(times), message)
 
 
 def _keep(rows: Frame, is_sound: Array, file: Path, out: Writer) -> Frame:

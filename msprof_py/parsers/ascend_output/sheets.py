@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import islice
@@ -31,6 +32,8 @@ NEEDED_COLUMNS = {
 }
 """For each kind of file. `a|b` is a column that has either name."""
 NO_VALUE = frozenset(("", "N/A", "n/a", "NA", "#N/A", "NaN", "nan", "None", "null", "NULL"))
+_TOTALS = ("Total", "TOTAL", "Grand Total", "合计", "总计")
+_FEWEST_TO_SHOW_ROUNDING = 4
 _SEPARATORS = ",;\t|"
 _HEAD_BYTES, _HEAD_LINES, _ROWS_PER_BLOCK = 2**16, 20, 10_000
 _NANOSECONDS = {"ns": 1, "us": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
@@ -50,7 +53,7 @@ class Header(NamedTuple):
 
 def _split_heading(heading: str) -> tuple[str, str | None]:
     """`Task Start Time(us)` is `taskstarttime` in `us`."""
-    text = heading.strip().casefold()
+    text = unicodedata.normalize("NFKC", heading).strip().casefold()
     found = _UNIT.fullmatch(text[:200])
     return re.sub(r"[\W_]", "", found[1] if found else text), found[2] if found else None
 
@@ -182,6 +185,14 @@ def text_of(cell: str) -> str | None:
     return None if text in NO_VALUE else text
 
 
+def were_rounded(times: Ints) -> bool:
+    """A spreadsheet keeps 15 digits of a number, or only those that it shows. A wall-clock time has 19."""
+    in_tens_of_microseconds = np.count_nonzero(times % 10_000 == 0)
+    if len(times) < _FEWEST_TO_SHOW_ROUNDING:
+        return bool(len(times) and not (times % (10**4 if len(times) > 1 else 10**9)).any() and times.min() > 0)
+    return bool(2 * in_tens_of_microseconds > len(times) or not (times % 1000).any())
+
+
 def _whole(values: Array) -> Ints:
     return np.where((values >= 0) & (values < _LARGEST), np.rint(values), NULL).astype(np.int64)
 
@@ -200,7 +211,7 @@ class _Bytes(io.RawIOBase):
 
 
 def read_blocks(path: Path, kind: str, out: Writer) -> Iterator[Block]:
-    """At least one block, if an empty one. Empty rows and repeats of the header are passed over."""
+    """At least one block, if an empty one. Empty rows, repeats of the header and a row of totals are passed over."""
     header = _find_header(path, kind)
     width = len(header.headings)
     rows: list[list[str]] = []
@@ -214,7 +225,7 @@ def read_blocks(path: Path, kind: str, out: Writer) -> Iterator[Block]:
                     continue
                 if len(row) < width or (len(row) > width and "".join(row[width:]).strip()):
                     misshapen.append(reader.line_num + header.line + 1)
-                elif row[1].strip() != header.headings[1]:
+                elif row[1].strip() != header.headings[1] and row[0] not in _TOTALS:
                     rows.append(row if len(row) == width else row[:width])
                     lines.append(reader.line_num + header.line + 1)
                 if len(rows) == _ROWS_PER_BLOCK:
@@ -225,5 +236,6 @@ def read_blocks(path: Path, kind: str, out: Writer) -> Iterator[Block]:
         stream.report(out)
     if misshapen:
         message = f"These rows do not have the header's {width} cells, and were left out. The first is on line "
-        out.warn("bad_rows", path.name, len(misshapen), f"{message}{misshapen[0]}.")
+        code = "unreadable_kernel_row" if kind in ("kernels", "tasks") else "bad_rows"
+        out.warn(code, path.name, len(misshapen), f"{message}{misshapen[0]}.")
     yield Block(path, header, rows, lines)
