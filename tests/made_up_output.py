@@ -13,14 +13,14 @@ KERNELS = [
     # step, task id, name, type, core, start and duration in ns, shapes, then the four metrics
     (1, 1, "MatMul1", "MatMulV2", "AI_CORE", 1_001, 100_500, "8,16;16,4", 1000, 0.9, 0, 0),
     (1, 2, "Trans1", "TransData", "AI_VECTOR_CORE", 111_003, 20_250, "8,4", 0, 0, 400, 0.25),
-    (1, None, "hcom_allReduce__097_0_1", "hcom_allReduce_", "HCCL", 121_003, 50_000, None, *["N/A"] * 4),
+    (1, None, "hcom_allReduce__691_0_1", "hcom_allReduce_", "HCCL", 121_003, 50_000, None, *["N/A"] * 4),
     (2, 3, "MatMul1", "MatMulV2", "AI_CORE", 201_007, 110_500, "8,16;16,4", 3000, 0.5, 0, 0),
     (2, 4, "Trans1", "TransData", "AI_VECTOR_CORE", 321_009, 21_250, "8,4", 0, 0, 400, 0.75),
 ]
 BREAKDOWN = (252_500, 50_000, 10_250)
 """Compute, communication and their overlap."""
-GROUP_ID = "5862276114690318097"
-"""What CANN hashes `group_name_7` to."""
+GROUP_ID = "5862276123280252691"
+"""The id of `group_name_7` in a real communication.json."""
 
 
 def moment(ns):

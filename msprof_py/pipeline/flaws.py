@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend_output.finding import part_of
-from msprof_py.parsers.msprof_db.finding import opened, side_files
+from msprof_py.parsers.msprof_db.finding import is_own_export, opened, side_files
 from msprof_py.store.database import driver
 
 _TAIL_BYTES = 256
@@ -17,7 +17,7 @@ class Flaw(NamedTuple):
     reason: str
     is_unusable: bool = False
     is_usual: bool = False
-    """The vendor's tools leave it so on purpose."""
+    """It is so on purpose, and no cause for a warning."""
 
 
 def _of_dump(files: list[Path]) -> Flaw | None:
@@ -40,6 +40,8 @@ def _of_dump(files: list[Path]) -> Flaw | None:
 
 def _of_database(files: list[Path]) -> Flaw | None:
     database = files[0]
+    if is_own_export(database):
+        return Flaw(f"{database.name} is an export of msprof-py", is_usual=True)
     if database.suffix == ".gz" or side_files(database):  # it would have to be copied first
         return None
     try:

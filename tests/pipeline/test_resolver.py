@@ -38,7 +38,7 @@ def test_the_best_whole_source_is_taken(tmp_path):
     shutil.rmtree(dump / "device_0/data")
     reasons = ["the raw dump has no data in device_0/"]
     assert choice(folder) == ("msprof-db", reasons)
-    os.truncate(database, 5000)
+    os.truncate(database, 4096)
     reasons.append("ascend_pytorch_profiler_0.db is damaged")
     assert choice(folder) == ("torch-npu", reasons)
     os.truncate(output / "trace_view.json", 1000)
@@ -51,6 +51,15 @@ def test_the_best_whole_source_is_taken(tmp_path):
     )
     (output / "kernel_details.csv").unlink()
     assert choice(folder) == ("ascend", [])
+
+
+def test_a_renamed_output_folder_is_one_project_and_our_export_does_not_replace_it(tmp_path):
+    write_csv(tmp_path / "kernel_details.csv", kernel_rows())
+    [exported] = msprof_py.export(msprof_py.parse(tmp_path), "msprof-db", tmp_path / "msprof_1.db")
+    assert choice(tmp_path) == ("ascend-csv", ["msprof_1.db is an export of msprof-py"])
+    with closing(sqlite3.connect(exported)) as connection:
+        connection.execute("PRAGMA application_id = 0")  # as the official tool leaves it
+    assert choice(tmp_path) == ("msprof-db", [])
 
 
 def test_a_refusal_is_short_and_says_what_was_found(tmp_path):

@@ -87,11 +87,22 @@ def outputs_at(path: Path) -> Outputs:
         found, key=lambda outputs: [not outputs.of(*kinds) for kinds in (["timeline"], ["kernels"], WORK)]
     )
     best.folder = capture_folder(path)
+    _keep_one_device(best)
     if not is_torch_npu_folder(best.folder):  # there the dump's output is what torch_npu's was made from
         best.left_out += [outputs.of(*WORK)[0].parent for outputs in others if outputs.of(*WORK)]
     for outputs in others if is_torch_npu_folder(best.folder) else ():
         best.files = {kind: files for kind, files in outputs.files.items() if kind != "tasks"} | best.files
     return best
+
+
+def _keep_one_device(outputs: Outputs) -> None:
+    """Until 2023 each device had timelines of its own, whose events do not say which device they are of."""
+    devices = [device_of(file) for file in outputs.of("timeline")]
+    if len(set(devices)) > 1:
+        others = (file for file in outputs.of("timeline") if device_of(file) != devices[0])
+        outputs.left_out += dict.fromkeys(file.parent.parent for file in others)
+        for files in outputs.files.values():
+            files[:] = [file for file in files if device_of(file) in (devices[0], None)]
 
 
 def _places(folder: Path) -> Iterator[list[Path]]:
@@ -121,7 +132,9 @@ def _loose_outputs(folder: Path) -> Outputs:
     own = {file.name for files in outputs.files.values() for file in files}
     others = [entry for entry in entries if entry.name not in own and not _KNOWN_JSON.fullmatch(entry.name)]
     is_numbered = any(part and len(part.numbers) == 1 for part in map(part_of, outputs.of(*WORK)))  # perhaps by rank
-    if outputs.left_out or is_numbered or not outputs.of(*WORK, "steps") or any(map(_may_be_a_profile, others)):
+    has_others = any(map(_may_be_a_profile, others)) or sum(bool(_DATABASE.fullmatch(e.name)) for e in others) > 1
+    has_others |= len(set(map(device_of, outputs.of("timeline")))) > 1
+    if outputs.left_out or is_numbered or has_others or not outputs.of(*WORK, "steps"):
         return Outputs()
     outputs.folder = folder
     return outputs
@@ -132,7 +145,7 @@ def _may_be_a_profile(entry: os.DirEntry[str]) -> bool:
         return entry.name not in ("log", "logs")
     if entry.name.endswith(_SHEET_SUFFIXES):
         return Path(entry).is_file() and kind_of(Path(entry)) == "kernels"
-    return bool(_MAY_BE_A_PROFILE.fullmatch(entry.name) or _DATABASE.fullmatch(entry.name))
+    return bool(_MAY_BE_A_PROFILE.fullmatch(entry.name))
 
 
 def _outputs_of_file(file: Path) -> Outputs:

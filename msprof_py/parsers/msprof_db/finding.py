@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from msprof_py.errors import ProfileError
 from msprof_py.files import temporary_folder
+from msprof_py.parsers.ascend_output.finding import outputs_at
 from msprof_py.parsers.text_stream import open_text
 from msprof_py.parsers.torch_npu_folder import MSPROF_OUTPUT, TORCH_NPU_OUTPUT, capture_folder, is_torch_npu_folder
 from msprof_py.store.database import driver, read_stamp, reading, writing
@@ -28,6 +29,7 @@ def databases_at(path: Path) -> list[Path]:
         return [path] if _is_official(path) else []
     # Any other folder may hold the databases of many ranks, each a project of its own.
     is_dump = path.name.startswith("PROF_") or path.name == MSPROF_OUTPUT or (path / "host").is_dir()
+    is_dump = is_dump or bool(_named([path]) and outputs_at(path).folder == path)  # a renamed output folder
     dumps = [path] if is_dump else path.glob("PROF_*") if is_torch_npu_folder(path) else ()
     places = [place for dump in dumps for place in (dump, dump / MSPROF_OUTPUT)]
     return framework_databases(path) or _named(places)

@@ -81,7 +81,7 @@ def test_llm_4rank_is_two_stages_by_two_replicas_of_which_two_have_no_kernels(ro
     for database in databases(root / "llm-4rank"):
         place = dict(rows(database, "SELECT role, group_rank FROM parallel_groups"))
         [(rank, step_ms)] = rows(database, "SELECT rank_id, round(span_ns / 1e7) * 10 FROM capture, reported_steps")
-        places.append((rank, place["pp"], place["dp"], step_ms, "totals_without_kernels" in diagnostics(database)))
+        places.append((rank, place["pp"], place["dp_cp"], step_ms, "totals_without_kernels" in diagnostics(database)))
     assert places == [(0, 0, 0, 810, False), (1, 0, 1, 810, True), (2, 1, 0, 810, False), (3, 1, 1, 810, True)]
     assert rows(
         root / "cluster.db", "SELECT count(DISTINCT job_id), count(*) FROM ranks WHERE project LIKE 'llm%'"
@@ -108,7 +108,7 @@ def test_level_0_has_its_step_and_the_vendors_device_time_by_operator(root):
     for row in read_csv(database.parent / "ASCEND_PROFILER_OUTPUT/operator_details.csv")[1]:
         expected[row["Name"]] += float(row["Device Total Duration(us)"])
     ours = dict(rows(database, "SELECT name, total_ns / 1e3 FROM framework_statistics WHERE role = 'operator'"))
-    for name in ("aten::conv2d", "aten::linear", "aten::convolution_backward", "aten::relu_"):
+    for name in ("aten::conv2d", "aten::linear", "aten::threshold_backward", "aten::relu_"):
         assert ours[name] == pytest.approx(expected[name], abs=0.05)
     assert None not in ours
     assert rows(database, "SELECT index_id FROM steps") == [(50,)]

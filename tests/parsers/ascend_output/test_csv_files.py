@@ -29,7 +29,7 @@ def test_kernels_ops_steps_and_metrics(clean):
     first = (3, 2, 1, "MatMul1", "MatMulV2", "AI_CORE", "8,16;16,4", start_ns + 1001, start_ns + 101_501, 1000.9)
     assert rows(clean, WORK)[0] == first
     assert rows(clean, "SELECT op_type, group_id, sequence, index_id FROM collectives") == [
-        ("hcom_allReduce_", "097", 0, 1)
+        ("hcom_allReduce_", "691", 0, 1)
     ]
     assert rows(clean, "SELECT index_id, end_ns - start_ns FROM steps") == [(1, 170_002), (2, 141_252)]
     metrics = "SELECT op_type || ' ' || metric, value FROM operator_metrics JOIN operators ON id = operator_id"
@@ -147,7 +147,7 @@ def write_reports(folder):
     times = {"Start Timestamp(us)": START_US + 121.25, "Elapse Time(ms)": 0.05, "Transit Time(ms)": 0.02}
     sizes = {way: {"Transit Size(MB)": 1.5} for way in ("HCCS", "SDMA")}
     op = {"Communication Time Info": times, "Communication Bandwidth Info": sizes}
-    ops = {f"hcom_allReduce__097_0_1@{GROUP_ID}": op, "Total Op Info": op}
+    ops = {f"hcom_allReduce__691_0_1@{GROUP_ID}": op, "Total Op Info": op}
     write_json(output / "communication.json", {"step1": {"p2p": {}, "collective": ops}})
     link = {"1-0": {"Transport Type": "HCCS", "Transit Size(MB)": 1.5, "Transit Time(ms)": 0.02}}
     links = {f"allreduce-{sample}@{GROUP_ID}": link for sample in ("top1", "middle", "total")}

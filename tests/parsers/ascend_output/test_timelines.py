@@ -6,7 +6,8 @@ from tests.made_up_output import BREAKDOWN, KERNELS, kernel_rows, timeline_event
 from tests.support import diagnostics, rows
 
 TOTALS = "SELECT compute_ns, communication_ns, overlap_ns FROM run_breakdown"
-JOINED = """SELECT t.op_type, t.task_type, t.input_shapes, o.operator, m.value FROM tasks t JOIN task_origins o USING (id)
+JOINED = """SELECT t.op_type, t.task_type, t.input_shapes, o.operator, m.value
+            FROM tasks t JOIN task_origins o USING (id)
             JOIN task_metrics m ON m.task = t.id AND m.metric LIKE '%ratio' ORDER BY t.start_ns LIMIT 2"""
 
 
@@ -64,6 +65,11 @@ def test_the_iterations_of_a_910a_are_one_device_on_the_wall_clock(tmp_path):
         (14, 6, 1692340024000100000, 20_000)
     ]
     assert rows(found, "SELECT op_type, wait_ns FROM collectives") == 2 * [("AllReduce", 20_000)]
+
+    # Such files do not say which device they are of, so a second device must not be added to the first.
+    write_json(side.with_name("device_7") / "timeline" / "msprof_7_2_1.json", lanes + events)
+    assert diagnostics(msprof_py.parse(side.parent).database)["unread_output"] == 1
+    assert rows(found, "SELECT device_id, compute_ns FROM run_breakdown") == [(6, 80_000)]
 
 
 @pytest.mark.parametrize(
