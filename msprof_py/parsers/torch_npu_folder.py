@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from msprof_py.errors import ProfileError
 from msprof_py.parsers.hccl_names import name_hash
 from msprof_py.parsers.text_files import read_json_object, whole_number
+from msprof_py.store.writer import storable
 
 TORCH_NPU_OUTPUT = "ASCEND_PROFILER_OUTPUT"
 MSPROF_OUTPUT = "mindstudio_profiler_output"
@@ -78,7 +79,8 @@ def parallel_groups(metadata: Mapping[str, Any]) -> list[ParallelGroup]:
         facts = section(noted, name)
         listed, role = facts.get("global_ranks"), facts.get("group_name")
         ranks = [rank for rank in map(whole_number, listed if isinstance(listed, list) else ()) if rank is not None]
-        groups.append(ParallelGroup(name, str(role) if role else None, whole_number(facts.get("group_rank")), ranks))
+        names = storable(name), storable(str(role)) if role else None
+        groups.append(ParallelGroup(*names, whole_number(facts.get("group_rank")), ranks))
     return groups
 
 

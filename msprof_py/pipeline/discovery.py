@@ -85,13 +85,17 @@ def identify(path: Path) -> Project | None:
                 break
     if not found:
         return None
-    # A whole source before an incomplete one, and that before one that cannot be read.
-    best = min(range(len(found)), key=lambda at: 1 + flaw.is_unusable if (flaw := found[at][2]) else 0)
+    best = min(range(len(found)), key=lambda at: _badness(found[at][2]))
     source, files, _ = found[best]
     inside = {other: more for other in companions_of(source, path) if (more := other.inputs(path))}
     files = [*files, *(file for more in inside.values() for file in more)]
     states = {file: (status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]}
     return Project(path, (source, *inside), states, tuple(flaw for *_, flaw in found[:best] if flaw))
+
+
+def _badness(flaw: Flaw | None) -> int:
+    """A whole source goes before an incomplete one, and that before one that cannot be read."""
+    return 0 if flaw is None else 1 + flaw.is_unusable
 
 
 def not_a_profile(path: Path) -> NotAProfileError:

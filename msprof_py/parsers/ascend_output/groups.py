@@ -32,8 +32,8 @@ class OpGroups:
     def columns(self, op_name: str) -> dict[str, Any]:
         """Those of `communication_ops` that are known."""
         named = split_op_name(op_name)
-        ids = self._id_of_op.get(op_name) or self._id_of_digits.get((named.group_digits or "").zfill(3), ())
-        group_id = next(iter(ids)) if len(ids) == 1 else named.group_digits
+        ids = self._id_of_op.get(op_name) or self._id_of_digits[(named.group_digits or "").zfill(3)]
+        group_id = min(ids) if len(ids) == 1 else named.group_digits
         found: dict[str, Any] = {"op_type": named.op_type, "group_id": group_id, "sequence": named.sequence}
         if group := self._groups.get(group_id or ""):
             size = len(group.global_ranks) or None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msprof_py.parsers.ascend_output.finding import Outputs
 from msprof_py.parsers.text_files import whole_number
 from msprof_py.parsers.torch_npu_folder import METADATA_NAME, json_if_readable, profiler_info, profiler_info_files
+from msprof_py.store.writer import storable
 
 
 class Identity(NamedTuple):
@@ -35,7 +36,7 @@ def identity_of(outputs: Outputs) -> Identity:
     return Identity(
         rank_id=whole_number(facts.get("rank_id")) if noted.rank_id is None and is_alone else noted.rank_id,
         world_size=noted.world_size,
-        hostname=str(facts.get("hostname") or "") or None,
+        hostname=storable(str(facts.get("hostname") or "")) or None,
         device_id=int(devices[0][0].parent.name.removeprefix("device_")) if is_alone else None,
         boot_ns=wall_us * 1000 - raw_ns if wall_us and raw_ns else None,
     )

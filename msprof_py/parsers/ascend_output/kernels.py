@@ -66,7 +66,7 @@ class Kernels:
         """Which rows are whole communication ops. The kernels that carry an op out have rows of their own."""
         is_kernel = np.array([op["name"].endswith(COMMUNICATION_KERNELS) for op in self.operators], bool)
         is_named = np.array([op["name"].startswith("hcom_") for op in self.operators], bool)
-        is_whole = ~is_kernel[self.rows.operator] & ((self.rows.task_id == NULL) | is_named[self.rows.operator])
+        is_whole: Mask = ~is_kernel[self.rows.operator] & ((self.rows.task_id == NULL) | is_named[self.rows.operator])
         return self.where("task_type", COMMUNICATION_TYPES) & is_whole
 
 

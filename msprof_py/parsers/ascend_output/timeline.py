@@ -23,7 +23,7 @@ _SAME_START_NS = 1000
 
 
 class TimelineCapture(TraceParser):
-    writes = (*TraceParser.writes, *METRIC_TABLES)
+    writes = (*TraceParser.writes, *METRIC_TABLES)  # type: ignore[assignment]
 
     def __init__(self, outputs: Outputs, options: ParseOptions) -> None:
         identity, (first, *further) = identity_of(outputs), outputs.of("timeline")

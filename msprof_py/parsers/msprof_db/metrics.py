@@ -49,7 +49,7 @@ def _read(tables: Tables, task_ids: Ints, out: Writer) -> dict[int, Array]:
             has_run = nth < run_counts[own.group]
             values[name_id][(pick(runs.first, own.group) + nth)[has_run]] = own.value[has_run]
             np.add.at(seen[name_id], own.group, 1)
-            placed += np.count_nonzero(has_run)
+            placed += int(has_run.sum())
     message = "These metrics belong to no row of TASK, and were left out."
     out.inform("metric_without_task", tables.source(_TABLE), total - placed, message)
     return values
