@@ -9,7 +9,6 @@ import numpy as np
 
 from msprof_py.analysis.replay import CannotTell, Change, Replay
 from msprof_py.arrays import Array, Mask
-from msprof_py.diagnostics import catalogue
 from msprof_py.findings import Finding
 from msprof_py.results import Job, Rank
 from msprof_py.results.capture import Diagnostic, capture, job_diagnostics
@@ -64,7 +63,7 @@ class Case:
         return None if first is None or both is None else max(both - first, 0)
 
     def _saving(self, *fix: Change) -> int | None:
-        if not self.can_replay:
+        if not self.can_replay or self.has_lost_work:
             return None
         try:
             return max(self.replay.saving(*fix), 0) if fix else 0
@@ -129,5 +128,6 @@ class Case:
 
     @cached_property
     def has_lost_work(self) -> bool:
-        """True if device work is missing, so that idle time may be nothing but lost records."""
-        return any(note.code in catalogue() and catalogue()[note.code].loses_work for note in self.warnings)
+        """True if most of the chosen steps lost device records, so that idle time may be nothing but that loss."""
+        step = self.job.step
+        return step is not None and step.damaged_steps > step.steps / 2

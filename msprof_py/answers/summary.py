@@ -56,7 +56,7 @@ def summary_of(
         is_few = depth == "report" or len(job.ranks_in) <= _MOST_RANKS_READ
         detailed = in_full and is_few and bool(readable(job))
         if depth == "figures":
-            return job_summary(job, top, job_detail(job, top, None) if detailed else None)
+            return job_summary(job, top, job_detail(job, top, None, brief=True) if detailed else None)
         return _judged(job, top, in_full, detailed)
 
     return summarise(result, top, describe)

@@ -36,6 +36,8 @@ class StepTime(Period, kw_only=True):
     """The step of median length; of an even number, the mean of the middle two."""
 
     steps: int
+    damaged_steps: int
+    """How many of them lost records on some rank. Unless most did, the median is of the others."""
     marked: bool
     """False if the capture has no steps, so that the whole run stands for one."""
     min_ns: int
@@ -58,19 +60,25 @@ def periods(job: "Job") -> Rows[Period]:
 
 
 def typical_step(job: "Job") -> StepTime | None:
-    steps = sorted(periods(job), key=lambda step: step.period_ns)
-    if not steps:
+    if not (every := sorted(periods(job), key=lambda step: step.period_ns)):
         return None
+    rows = job.query(
+        "SELECT DISTINCT model_id, index_id FROM damaged_steps WHERE job_id = :job AND chosen_rank(rank_id)"
+    )
+    damaged = {(row["model_id"], row["index_id"]) for row in rows}
+    sound = [step for step in every if (step.model_id, step.index_id) not in damaged]
+    steps = sound if 2 * len(sound) >= len(every) else every
     low, high = steps[(len(steps) - 1) // 2], steps[len(steps) // 2]
     middle = {name: (getattr(low, name) + getattr(high, name)) // 2 for name in ("period_ns", *_PARTS)}
     return StepTime(
         model_id=low.model_id,
         index_id=low.index_id,
         **middle,
-        steps=len(steps),
-        marked=len(steps) > 1 or low.index_id != 0 or _is_marked(job),
-        min_ns=steps[0].period_ns,
-        max_ns=steps[-1].period_ns,
+        steps=len(every),
+        damaged_steps=len(every) - len(sound),
+        marked=len(every) > 1 or low.index_id != 0 or _is_marked(job),
+        min_ns=every[0].period_ns,
+        max_ns=every[-1].period_ns,
         spread_ns=round(_MAD_TO_DEVIATION * median(abs(step.period_ns - middle["period_ns"]) for step in steps)),
     )
 

@@ -18,7 +18,8 @@ from msprof_py.results.serving import Phase, phases
 from msprof_py.results.step_time import StepTime
 from msprof_py.results.work import CollectiveTime, FrameworkTime, HostTime, OperatorTime
 from msprof_py.scheduling.record import Note
-from msprof_py.shown import Row, Rows, Shown
+from msprof_py.shown import Rows, Shown
+from msprof_py.store.schema.framework import ROLES
 
 
 class LeftOut(msgspec.Struct):
@@ -192,25 +193,22 @@ def job_summary(job: Job, top: int, detail: Detail | None) -> JobSummary:
     )
 
 
-def job_detail(job: Job, top: int, idle: Mapping[tuple[str, str], int] | None) -> Detail:
-    """`idle` orders the host spans. At least one rank must be readable."""
-
-    def first(rows: list[Row]) -> Rows[Row]:
-        return Rows(rows if top < 0 else rows[:top])
-
-    ranks = work.readable(job)
+def job_detail(job: Job, top: int, idle: Mapping[tuple[str, str], int] | None, *, brief: bool = False) -> Detail:
+    """`idle` orders the host spans. With `brief`, only what `parse` prints is filled. Some rank must be readable."""
+    ranks, operators = work.readable(job), work.operator_times(job, top)
+    roles = [Rows() if brief else work.framework_times(job, role, top) for role in ROLES]
     return Detail(
         capture=capture(ranks[0]),
         devices=Rows(time for rank in ranks if rank in ranks[0].housemates for time in device_times(rank)),
-        utilisation=utilisation(job),
+        utilisation=None if brief else utilisation(job),
         serving=phases(job),
-        collectives=first(work.collective_times(job)),
-        operators=first(work.operator_times(job)),
-        framework_operators=first(work.framework_times(job, "operator")),
-        modules=first(work.framework_times(job, "module")),
-        annotations=first(work.framework_times(job, "annotation")),
-        host_calls=first(work.host_times(job, idle)),
-        memory=memory_peaks(job, top),
+        collectives=work.collective_times(job, top),
+        operators=operators,
+        framework_operators=roles[0],
+        modules=roles[1],
+        annotations=roles[2],
+        host_calls=Rows() if brief and operators else work.host_times(job, idle, top),
+        memory=Rows() if brief else memory_peaks(job, top),
     )
 
 

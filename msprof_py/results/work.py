@@ -1,5 +1,6 @@
 """What the time went on: operators, collectives, framework operators and host spans, on a rank or over a job."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
@@ -99,7 +100,7 @@ class HostTime(Work):
 Row = TypeVar("Row", bound=Work)
 
 
-def collective_times(scope: Job | Rank, *, by_group: bool = True) -> Rows[CollectiveTime]:
+def collective_times(scope: Job | Rank, top: int = -1, *, by_group: bool = True) -> Rows[CollectiveTime]:
     """By exposed time."""
 
     def sql(rank: Rank) -> str:
@@ -109,10 +110,10 @@ def collective_times(scope: Job | Rank, *, by_group: bool = True) -> Rows[Collec
                 sum(transit_ns) AS transit_ns, sum(bytes) AS bytes
             FROM collectives WHERE own_device(device_id) AND {_chosen(rank)} GROUP BY 1, 2"""
 
-    return _over_ranks(scope, CollectiveTime, sql)
+    return _over_ranks(scope, CollectiveTime, sql, top)
 
 
-def operator_times(scope: Job | Rank) -> Rows[OperatorTime]:
+def operator_times(scope: Job | Rank, top: int = -1) -> Rows[OperatorTime]:
     """By total time."""
 
     def sql(rank: Rank) -> str:
@@ -125,19 +126,19 @@ def operator_times(scope: Job | Rank) -> Rows[OperatorTime]:
                 sum(t.total_ns) AS total_ns, max(t.max_ns) AS max_ns
             FROM {source} AND o.category = 'compute' GROUP BY 1, 2"""
 
-    return _over_ranks(scope, OperatorTime, sql)
+    return _over_ranks(scope, OperatorTime, sql, top)
 
 
-def framework_times(scope: Job | Rank, role: str = "operator") -> Rows[FrameworkTime]:
+def framework_times(scope: Job | Rank, role: str = "operator", top: int = -1) -> Rows[FrameworkTime]:
     """By self time. `role` is `operator`, `module` or `annotation`. One row holds the work that has none."""
     figures = ", ".join(f"{field.expression} AS {field.name}" for field in STATISTICS)
     sql = f"""SELECT ifnull(t.name, :none) AS name, {figures} FROM framework_times t
         LEFT JOIN steps s ON s.id = t.step_id WHERE t.role = :role AND own_device(t.device_id)
         AND chosen_step(s.index_id) GROUP BY t.name HAVING sum(t.count) > 0"""
-    return _over_ranks(scope, FrameworkTime, lambda _: sql, role=role, none=UNATTRIBUTED)
+    return _over_ranks(scope, FrameworkTime, lambda _: sql, top, role=role, none=UNATTRIBUTED)
 
 
-def host_times(scope: Job | Rank, idle: Mapping[tuple[str, str], int] | None = None) -> Rows[HostTime]:
+def host_times(scope: Job | Rank, idle: Mapping[tuple[str, str], int] | None = None, top: int = -1) -> Rows[HostTime]:
     """By the `idle` time of each name and kind, then by self time. With a selection, the spans that begin in it."""
 
     def sql(rank: Rank) -> str:
@@ -153,11 +154,12 @@ def host_times(scope: Job | Rank, idle: Mapping[tuple[str, str], int] | None = N
                 min(k.sample_rate) AS sample_rate
             FROM {source} t JOIN span_kinds k ON k.id = t.kind_id WHERE {is_first or scope is rank:d} GROUP BY 1, 2"""
 
-    rows = _over_ranks(scope, HostTime, sql)
-    for row in rows if idle else ():
+    idlest = json.dumps([name for name, _ in list(idle or ())[: max(top, 0)]])
+    also = "name GLOB 'ProfilerStep#*' OR name GLOB '* at 0x*' OR name IN (SELECT value FROM json_each(:idlest))"
+    rows = _over_ranks(scope, HostTime, sql, top, also, idlest=idlest)
+    for row in rows:
         row.idle_ns = idle.get((row.name, row.kind), 0) if idle else None
-    rows.sort(key=lambda row: -(row.idle_ns or 0))
-    return rows
+    return Rows(sorted(rows, key=lambda row: -(row.idle_ns or 0))[: top if top >= 0 else None])
 
 
 def readable(scope: Job | Rank) -> Sequence[Rank]:
@@ -174,22 +176,35 @@ def _chosen(rank: Rank) -> str:
     return f"{steps} AND start_ns >= {window.start_ns:d} AND start_ns < {window.end_ns:d}" if window else steps
 
 
-def _over_ranks(scope: Job | Rank, row_type: type[Row], sql: Callable[[Rank], str], **parameters: Any) -> Rows[Row]:
-    ranks, measure = readable(scope), row_type.MEASURE
+def _over_ranks(
+    scope: Job | Rank, row_type: type[Row], sql: Callable[[Rank], str], top: int, also: str = "", **parameters: Any
+) -> Rows[Row]:
+    """The `top` largest rows, or all if it is negative. With the SQL condition `also`, there may be more."""
+    ranks, measure, total = readable(scope), row_type.MEASURE, 0
     sums: dict[tuple[object, ...], Any] = {}
     by_rank: dict[tuple[object, ...], dict[int, int]] = defaultdict(dict)
     for rank in ranks:
-        for row in map(dict, rank.query(sql(rank), **parameters)):
+        # A trace may have 100,000 names. Of a lone rank, only those that will be shown need leave SQLite.
+        wanted = f"place <= {top:d} OR {also or 0}" if top >= 0 and len(ranks) == 1 else "1"
+        rows = rank.query(
+            f"""SELECT * FROM (SELECT *, row_number() OVER rows_ AS place, sum({measure}) OVER rows_ AS whole
+                    FROM ({sql(rank)}) WINDOW rows_ AS (ORDER BY {measure} DESC, "{row_type.KEYS[0]}"
+                    ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)) WHERE {wanted} OR place = 1""",
+            **parameters,
+        )
+        total += rows[0]["whole"] if rows else 0
+        for row in map(dict, rows):
+            del row["place"], row["whole"]
             if row_type is HostTime:
                 row["name"] = stable_name(row["name"])
             key = tuple(row[name] for name in row_type.KEYS)
             by_rank[key][rank.rank_id] = by_rank[key].get(rank.rank_id, 0) + row[measure]
             sums[key] = _added(sums[key], row, row_type.KEYS) if key in sums else row
-    total, rows = sum(row[measure] for row in sums.values()), Rows[Row]()
-    for key in sorted(sums, key=lambda key: (-sums[key][measure], str(key))):
+    found = Rows[Row]()
+    for key in sorted(sums, key=lambda key: (-sums[key][measure], str(key)))[: None if also or top < 0 else top]:
         share = {"share": sums[key][measure] / (total or 1)} if "share" in row_type.__struct_fields__ else {}
-        rows.append(row_type(**sums[key], **share, spread=Spread.of(by_rank[key]) if len(ranks) > 1 else None))
-    return rows
+        found.append(row_type(**sums[key], **share, spread=Spread.of(by_rank[key]) if len(ranks) > 1 else None))
+    return found
 
 
 def _added(first: Any, second: Any, keys: Sequence[str]) -> dict[str, Any]:

@@ -27,6 +27,7 @@ def lost_data(case: Case) -> Iterator[Finding]:
     cause = "The capture was cut short, so figures may be off." if is_partial else "Some figures may be off."
     quoted = [shortened(f"{note.source} ({note.count:,}): {note.message}", 400) for note in warnings[:2]]
     more = [f"`summary` lists {counted(len(warnings) - 2, 'more warning')}."] * (len(warnings) > 2)
+    more += ["Most steps are affected, so no gain is predicted."] * case.has_lost_work
     remedies = dict.fromkeys(known[note.code].remedy for note in warnings[:2] if note.code in known)
     yield Finding(
         "lost_data",
