@@ -3,8 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -105,11 +107,17 @@ def _read_block(block: Block, codes: dict[tuple[Any, ...], int]) -> Frame:
     )
     rows["operator"] = np.fromiter((codes.setdefault(cells, len(codes)) for cells in described), np.int64, block.length)
     for heading in block.headings:
-        name = re.sub(r"\s+", "_", re.sub(r"\s+(?=\()", "", heading)).lower().replace("(gb/s)", "(GB/s)")
-        if _METRIC.fullmatch(name):
+        if name := _metric_name(heading):
             values = block.numbers(heading)
             rows[name] = np.where(np.abs(values) < LARGEST_METRIC, values, np.nan)
     return rows
+
+
+@lru_cache(maxsize=1024)
+def _metric_name(heading: str) -> str | None:
+    """The official spelling, if the column is a PMU metric."""
+    name = "_".join(normalize("NFKC", heading[:200]).lower().split()).replace("_(", "(").replace("(gb/s)", "(GB/s)")
+    return name if _METRIC.fullmatch(name) else None
 
 
 def _joined(parts: list[Frame]) -> Frame:

@@ -5,7 +5,9 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,10 +34,11 @@ NEEDED_COLUMNS = {
 }
 """For each kind of file. `a|b` is a column that has either name."""
 NO_VALUE = frozenset(("", "N/A", "n/a", "NA", "#N/A", "NaN", "nan", "None", "null", "NULL"))
+_AS_NAN = dict.fromkeys(NO_VALUE, "nan")
 _TOTALS = ("Total", "TOTAL", "Grand Total", "合计", "总计")
 _FEWEST_TO_SHOW_ROUNDING = 4
 _SEPARATORS = ",;\t|"
-_HEAD_BYTES, _HEAD_LINES, _ROWS_PER_BLOCK = 2**16, 20, 10_000
+_HEAD_BYTES, _HEAD_LINES, _ROWS_PER_BLOCK = 2**16, 20, 1000
 _NANOSECONDS = {"ns": 1, "us": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
 _BYTES = {"b": 1, "kb": 2**10, "mb": 2**20, "gb": 2**30}
 _UNIT = re.compile(rf"(.*?)\s*[(\[]\s*({'|'.join([*_NANOSECONDS, *_BYTES])})\s*[)\]]", re.DOTALL)
@@ -51,6 +54,7 @@ class Header(NamedTuple):
     headings: list[str]
 
 
+@lru_cache(maxsize=1024)
 def _split_heading(heading: str) -> tuple[str, str | None]:
     """`Task Start Time(us)` is `taskstarttime` in `us`."""
     text = unicodedata.normalize("NFKC", heading).strip().casefold()
@@ -106,11 +110,13 @@ class Block:
         self.path, self.headings, self.length = path, header.headings, len(rows)
         self._lines, self._may_have_decimal_comma = lines, header.separator != ","
         self._columns = list(zip(*rows, strict=True)) or [()] * len(self.headings)
-        self._split = [_split_heading(heading) for heading in self.headings]
+        self._positions: dict[str, list[int]] = {}
+        for position, heading in enumerate(self.headings):
+            self._positions.setdefault(_split_heading(heading)[0], []).append(position)
 
     def position(self, column: str) -> int | None:
         for stem in _stems(column):
-            found = [at for at, (other, _) in enumerate(self._split) if other == stem]
+            found = self._positions.get(stem, [])
             if any(self._columns[at] != self._columns[found[0]] for at in found[1:]):
                 raise ProfileError(f"{self.path}: has two different columns {self.headings[found[0]]!r}. Delete one.")
             if found:
@@ -130,14 +136,15 @@ class Block:
     def numbers(self, column: str) -> Array:
         """NaN where there is none."""
         cells = self._with_decimal_point(column)
-        known = dict.fromkeys(cells, np.nan)
-        for cell in known:
+        with suppress(ValueError):
+            return np.fromiter(map(float, map(_AS_NAN.get, cells, cells)), np.float64, self.length)
+        values = np.full(self.length, np.nan)
+        for row, cell in enumerate(cells):
             try:
-                known[cell] = float(cell)
+                values[row] = float(_AS_NAN.get(cell.strip(), cell))
             except ValueError:
-                if cell.strip() not in NO_VALUE:
-                    raise self._not_a_number(column, cells.index(cell)) from None
-        return np.fromiter(map(known.__getitem__, cells), np.float64, self.length)
+                raise self._not_a_number(column, row) from None
+        return values
 
     def integers(self, column: str) -> Ints:
         """-1 where there is none."""
@@ -159,7 +166,7 @@ class Block:
         position = self.position(column)
         if position is None:
             return 1
-        unit = self._split[position][1] or usual_unit
+        unit = _split_heading(self.headings[position])[1] or usual_unit
         if unit is None or unit not in scales:
             heading = self.headings[position]
             raise ProfileError(f"{self.path}: the heading {heading!r} lacks a unit, one of ({'), ('.join(scales)}).")
@@ -217,7 +224,10 @@ def read_blocks(path: Path, kind: str, out: Writer) -> Iterator[Block]:
     rows: list[list[str]] = []
     lines: list[int] = []
     misshapen: list[int] = []
-    with open_text(path) as stream, io.TextIOWrapper(io.BufferedReader(_Bytes(stream)), "utf-8-sig", "replace") as text:
+    with (
+        open_text(path) as stream,
+        io.TextIOWrapper(io.BufferedReader(_Bytes(stream), 2**20), "utf-8-sig", "replace") as text,
+    ):
         reader = csv.reader(islice(text, header.line + 1, None), delimiter=header.separator, skipinitialspace=True)
         try:
             for row in reader:
