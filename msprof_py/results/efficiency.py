@@ -11,6 +11,7 @@ import numpy as np
 from sqlalchemy import RowMapping
 
 from msprof_py.arrays import Array, Frame
+from msprof_py.calculators.efficiency.counters import SATURATED
 from msprof_py.calculators.efficiency.peaks import Limits
 from msprof_py.results.model import Job, Rank
 from msprof_py.results.work import readable
@@ -23,7 +24,7 @@ STREAMING_KINDS = ("elementwise", "norm", "reduction", "copy", "conversion")
 _MOST_ROWS_PER_RANK = 5000
 _CONVOLUTION_REACH = 0.8
 """Of what a matrix product reaches."""
-_SATURATED, _VECTOR_LANES = 0.8, 64
+_VECTOR_LANES = 64
 
 
 class Given(NamedTuple):
@@ -251,7 +252,7 @@ def compute_ns(work: Frame, limits: Limits) -> Array:
 
 def unblocked_ns(work: Frame) -> Array:
     """A scalar-bound kernel's time once another pipe is its limit, or once its loops run on the vector unit."""
-    time: Array = work.total_ns * np.clip(work.busiest_ratio / _SATURATED, 1 / _VECTOR_LANES, 1)
+    time: Array = work.total_ns * np.clip(work.busiest_ratio / SATURATED, 1 / _VECTOR_LANES, 1)
     return time
 
 

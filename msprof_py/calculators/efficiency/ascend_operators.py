@@ -1,11 +1,12 @@
 """The FLOPs and bytes of CANN's operators, whose inputs and outputs are recorded but whose arguments are not."""
 
 import math
+from collections.abc import Iterator
 from functools import cache, partial
 
 import numpy as np
 
-from msprof_py.arrays import Frame
+from msprof_py.arrays import Frame, Ints
 from msprof_py.calculators.efficiency import formulas
 from msprof_py.calculators.efficiency.formulas import Call, Cost, Operator, bytes_of, every_tensor
 from msprof_py.calculators.efficiency.tensors import Shapes, Tensor, alike, tensors_of
@@ -127,14 +128,20 @@ def type_of(name: str) -> str:
     return name.rpartition("_")[2] if name.startswith("aclnn") else name
 
 
-def kernel_costs(operators: Frame) -> Frame:
-    """The cost of one run of each row of `operators`, which has the COLUMNS."""
-    costs = formulas.no_costs(operators.length)
+def calls_of(operators: Frame) -> Iterator[tuple[str, Ints, Call]]:
+    """Rows of `operators` (with the COLUMNS) that are alike: their type or name, their positions and their Call."""
     inputs, outputs = Shapes(operators.input_shapes.tolist()), Shapes(operators.output_shapes.tolist())
     names = np.where(operators.op_type.astype(bool), operators.op_type, operators.name)
     texts = (operators[f"{side}_{what}"].tolist() for side in ("input", "output") for what in ("data_types", "formats"))
     for key, rows in alike(names.tolist(), *texts, inputs.outlines, outputs.outlines):
         lists = [(text or "").split(";") for text in key[1:5]]
         call = Call(tensors_of(inputs.columns(rows), *lists[:2]), tensors_of(outputs.columns(rows), *lists[2:]))
-        formulas.fill(costs, rows, operator_named(key[0]), call)
+        yield key[0], rows, call
+
+
+def kernel_costs(operators: Frame) -> Frame:
+    """The cost of one run of each row of `operators`."""
+    costs = formulas.no_costs(operators.length)
+    for name, rows, call in calls_of(operators):
+        formulas.fill(costs, rows, operator_named(name), call)
     return costs

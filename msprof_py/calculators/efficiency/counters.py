@@ -17,8 +17,10 @@ TABLES = (
 PIPES = ("cube", "vector", "mte1", "mte2", "mte3", "fixpipe", "scalar")
 BUSY = 0.6
 """A pipe that works for less than this share of the cycles bounds nothing."""
-_SATURATED = 0.8
+SATURATED = 0.8
 """A cube or vector unit this busy is the bound even if a pipe that feeds it, and so waits for it, is busier."""
+_SCALAR_WAITS = 0.2
+"""The scalar unit counts as busy while it waits for another pipe, so it must lead a busy one by this much."""
 _MOST_CYCLES_PER_NS = 1000
 """Several times what all the cores of any chip can count."""
 _RATIO = re.compile(r"(?:ai[cv]_)?(mac|vec|scalar|mte\d|fixpipe)(_exe|_fp16|_int8)?_ratio")
@@ -89,8 +91,10 @@ def bounding_pipe(ratios: Frame) -> Ints:
     """A position in PIPES; one past its end where no pipe is busy, and -1 where the pipes were not counted."""
     grid = np.nan_to_num(np.stack([ratios[pipe] for pipe in PIPES]))
     unit = grid[:2].argmax(axis=0)
-    pipe = np.where(grid[:2].max(axis=0) >= _SATURATED, unit, grid.argmax(axis=0))
-    return np.where(np.isnan(ratios.scalar), NULL, np.where(grid.max(axis=0) >= BUSY, pipe, len(PIPES)))
+    is_busy = grid.max(axis=0) >= BUSY
+    grid[-1] -= _SCALAR_WAITS * (grid[:-1].max(axis=0) >= BUSY)
+    pipe = np.where(grid[:2].max(axis=0) >= SATURATED, unit, grid.argmax(axis=0))
+    return np.where(np.isnan(ratios.scalar), NULL, np.where(is_busy, pipe, len(PIPES)))
 
 
 def busiest_working_pipe(ratios: Frame) -> Array:

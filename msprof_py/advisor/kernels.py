@@ -1,0 +1,152 @@
+"""What the rules on kernels share: the calls, the time that each could take, and the making of a finding."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from msprof_py.advisor import MINOR_SHARE, Case, Finding
+from msprof_py.advisor.kernel_calls import read_calls
+from msprof_py.advisor.places import place_of_tasks
+from msprof_py.analysis.replay import Change, ScaleTasks
+from msprof_py.analysis.replay.columns import named
+from msprof_py.arrays import NULL, Array, Frame, Mask, encode, group_by, pick
+from msprof_py.calculators.efficiency.calculator import by_type
+from msprof_py.calculators.efficiency.peaks import Limits
+from msprof_py.results.efficiency import STREAMING_KINDS, limits_of, plain_shapes, reachable_ns
+from msprof_py.store.schema.efficiency import MATRIX_KINDS
+from msprof_py.units import duration, listed, percent, shortened
+
+LONG_KERNEL_NS = 20_000
+"""A shorter kernel is mostly its own start and end, so its pipes and cores say little."""
+_NOTABLE_SHARE_OF_KERNELS = 0.05
+_CACHE: "WeakKeyDictionary[Case, Kernels]" = WeakKeyDictionary()
+
+
+class Kernels:
+    """The sampled calls of one job. Masks and columns here are as long as `calls`, which `read_calls` describes."""
+
+    def __init__(self, case: Case) -> None:
+        self._replay, self._a_step = case.replay, case.a_step
+        self.ranks = [rank for rank in case.job.all_ranks if rank.rank_id in case.replay.rank_ids]
+        self.limits = {rank.rank_id: limits_of(rank) for rank in self.ranks}
+        self.calls, self.call_of_task = read_calls(case.replay, self.ranks)
+        self.is_matrix: Mask = np.isin(self.calls.kind, MATRIX_KINDS)
+        self.is_streaming: Mask = np.isin(self.calls.kind, STREAMING_KINDS)
+        self.is_long: Mask = self.calls.total_ns >= LONG_KERNEL_NS
+        self.explained = np.zeros(self.calls.length, bool)
+        """The calls that a finding has named so far. The more general rules leave them alone."""
+
+    @staticmethod
+    def of(case: Case) -> "Kernels | None":
+        """None if the job has no kernels on a device."""
+        if case.on_host or not case.can_replay:
+            return None
+        if case not in _CACHE:
+            _CACHE[case] = Kernels(case)
+        return _CACHE[case] if _CACHE[case].calls.length else None
+
+    def by_rank(self, figure: Callable[[Frame, Limits], Any], **changed: Array) -> Array:
+        """A figure for each call, which depends on its device. `changed` replaces columns of the calls."""
+        result, calls = np.full(self.calls.length, np.nan), Frame(self.calls, **changed)
+        for rank_id, limits in self.limits.items():
+            own = slice(*np.searchsorted(calls.rank, [rank_id, rank_id + 1]))
+            result[own] = figure(calls.take(own), limits)
+        return result
+
+    @cached_property
+    def reachable_ns(self) -> Array:
+        return self.by_rank(reachable_ns)
+
+    @cached_property
+    def in_optimizer(self) -> Mask:
+        """The optimizer's updates, which a rule on the host covers."""
+        is_update = self.calls_with(self._replay.launched_in(self._replay.spans_named(r"^Optimizer\.step#")))
+        return is_update | self.named(r"^Apply|Foreach|_foreach_|_fused_adam")
+
+    def named(self, pattern: str) -> Mask:
+        return named(self.calls.name, pattern)
+
+    def calls_with(self, tasks: Mask) -> Mask:
+        return np.isin(np.arange(self.calls.length), self.call_of_task[tasks])
+
+    def tasks_of(self, calls: Mask) -> Mask:
+        return pick(calls, self.call_of_task, False)
+
+    def per_step(self, chosen: Mask, values: Array | None = None) -> float:
+        """By default their time."""
+        return self._replay.per_step(self.calls.total_ns if values is None else values, chosen)
+
+    def time_of(self, chosen: Mask, values: Array | None = None) -> str:
+        """For sentences, such as `1.20 ms a step (35.0% of the kernel time)`."""
+        time_ns, whole_ns = self.per_step(chosen, values), self._replay.per_step(self.calls.total_ns)
+        return f"{duration(time_ns)} {self._a_step} ({percent(time_ns, whole_ns)} of the kernel time)"
+
+    def peak_share(self, chosen: Mask) -> str:
+        at_peak_ns = self.by_rank(lambda own, limits: own.flops / by_type(own.data_type, limits.tflops) / 1000)
+        return percent(at_peak_ns[chosen].sum(), self.calls.total_ns[chosen].sum())
+
+    def names_of(self, chosen: Mask) -> str:
+        """The operators, the longest first."""
+        names = self.calls.name[chosen]
+        groups = group_by(encode(names))
+        order = np.argsort(-groups.sum(self.calls.total_ns[chosen]), kind="stable")
+        return listed([shortened(name, 50) for name in names[groups.first[order]]])
+
+    def table(self, chosen: Mask, new_ns: Array | None = None) -> list[dict[str, object]]:
+        """Evidence: the five operators and shapes with the most time, or the most to gain, in a step."""
+        calls = self.calls.only("name", "shapes", "total_ns").take(chosen)
+        groups, scale = group_by(encode(calls.name), encode(calls.shapes)), self._replay.per_step(np.ones(1))
+        time, count = groups.sum(calls.total_ns) * scale, groups.sizes() * scale
+        after = np.zeros(len(time)) if new_ns is None else groups.sum(new_ns[chosen]) * scale
+        rows: list[dict[str, object]] = []
+        for at in np.argsort(after - time, kind="stable")[:5].tolist():
+            first = groups.first[at]
+            label = f"{shortened(calls.name[first], 50)} {shortened(plain_shapes(calls.shapes[first]), 50)}".strip()
+            rows.append({"operator": label, "calls": round(float(count[at]), 1), "time_ns": round(time[at])})
+            rows[-1] |= {} if new_ns is None else {"could_take_ns": round(after[at])}
+        return rows
+
+
+def faster(
+    case: Case,
+    code: str,
+    chosen: Mask,
+    new_ns: Array,
+    describe: Callable[[Mask], tuple[str, str]],
+    *,
+    on_host: tuple[Change, ...] = (),
+    part_of: str | None = None,
+    always: bool = False,
+) -> Iterator[Finding]:
+    """The finding that the chosen calls could take `new_ns`, unless that is too little to mention.
+
+    `describe` gives the text and the remedy, for those of the calls that would gain or, with `always`, for all.
+    """
+    kernels = _CACHE[case]
+    old_ns = kernels.calls.total_ns
+    new_ns = np.where(chosen, np.fmin(new_ns, old_ns), old_ns)
+    chosen = chosen if always else new_ns < old_ns
+    less_ns = kernels.per_step(chosen, old_ns - new_ns)
+    least_ns = min(MINOR_SHARE * case.step_ns, _NOTABLE_SHARE_OF_KERNELS * case.replay.per_step(old_ns))
+    if not chosen.any() or (less_ns < least_ns and not always):
+        return
+    tasks, factor = kernels.tasks_of(chosen), pick(new_ns / np.maximum(old_ns, 1), kernels.call_of_task, 1)
+    saving_ns = case.gain(ScaleTasks(tasks, factor), *on_host, part_of=part_of)
+    text, remedy = describe(chosen)
+    if saving_ns is not None and saving_ns < less_ns / 2 and less_ns >= least_ns:
+        text += f" The kernels could take {duration(less_ns)} less, but the step mostly waits for something else."
+    kernels.explained |= chosen
+    at_fault = np.unique(kernels.calls.rank[chosen]).tolist()
+    yield Finding(
+        code,
+        text,
+        remedy,
+        saving_ns,
+        ranks=at_fault if len(at_fault) < len(np.unique(kernels.calls.rank)) else [],
+        where=place_of_tasks(case, tasks) if (case.replay.tasks.span[tasks] != NULL).any() else None,
+        evidence={"kernel_time_ns": round(kernels.per_step(chosen)), "operators": kernels.table(chosen, new_ns)},
+        section="roofline",
+    )

@@ -1,0 +1,207 @@
+"""Rules on how a model's matrix products are written. They come first, since they explain the most."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from msprof_py.advisor import Case, Finding, rule
+from msprof_py.advisor.kernels import Kernels, faster
+from msprof_py.analysis.replay.columns import named
+from msprof_py.arrays import NULL, Array, Frame, Mask, group_by, match, pick
+from msprof_py.calculators.efficiency.tensors import DATA_TYPES
+from msprof_py.results.efficiency import compute_ns, reachable_ns
+from msprof_py.store.schema.efficiency import SHORTEST_KERNEL_NS
+from msprof_py.units import listed
+
+_SHORTEST_PRODUCT_NS = 5000
+_BATCHED = r"bmm|BatchMatMul|^aten::matmul$"
+_SOFTMAX = r"(?i)^(?!.*(log_?softmax|entropy)).*softmax"
+_MOST_KERNELS_BETWEEN = 8
+_FUSED_ATTENTION = {
+    "ascend": "Call torch_npu.npu_fusion_attention (npu_fused_infer_attention_score for inference), or "
+    "torch.nn.functional.scaled_dot_product_attention.",
+    "other": "Call torch.nn.functional.scaled_dot_product_attention on 16-bit tensors, with is_causal=True in place "
+    "of a causal mask. If you do already, torch.nn.attention.sdpa_kernel shows why it fell back.",
+}
+_FP32_KERNEL = r"sgemm|scudnn|f32f32_f32|_SB_|(?:dgrad|wgrad\w*)_engine<float|gemv\w*<int, int, float"
+_TF32_KERNEL = r"tf32|tensorop_s1688(?:gemm|fprop|dgrad|wgrad)(?!_b?f16)"
+_IN_16_BITS = {"fp32": 0.25, "tf32": 0.6, "hf32": 0.6, "fp64": 0.125}
+"""What a product takes in 16 bits, as a share of its time, where its shapes or the chip's peaks are not known."""
+_HALF_THE_BYTES = 0.6
+"""The same for the operators around the products, some of which stay in fp32."""
+_FAST_ROW_BYTES = {"ascend": 256, "other": 16}
+"""Rows must be a multiple of this long for the fast kernels."""
+_CLEARLY_SLOW, _MOST_PADDING, _TILE = 1.5, 1.125, 64
+
+
+@rule()
+def unfused_attention(case: Case) -> Iterator[Finding]:
+    if not (kernels := Kernels.of(case)):
+        return
+    calls, is_softmax = kernels.calls, kernels.named(_SOFTMAX)
+    is_product = (calls.kind == "matmul") & kernels.named(_BATCHED)
+    chosen = _on_scores(calls, is_softmax, is_product) | _between_products(calls, is_softmax, is_product)
+    products = chosen & is_product
+    # A fused backward pass works the scores out again, which makes seven products of six.
+    work = 7 / 6 if (chosen & is_softmax & kernels.named("(?i)backward|grad")).any() else 1
+    is_square = calls.matrix[:, 1] == calls.matrix[:, 2]
+    work *= 0.5 if (chosen & is_square & kernels.named("(?i)masked_?fill|where|Select|Masked")).any() else 1
+    fused_ns = kernels.by_rank(compute_ns, kind=np.full(calls.length, "attention", object), flops=calls.flops * work)
+    # Small products are far from any peak, and so is the fused kernel that replaces them.
+    fused_ns = np.clip(np.where(np.isnan(fused_ns), calls.total_ns, fused_ns), calls.total_ns / 2, None)
+    around_ns, extra_ns = calls.total_ns[chosen & ~products].sum(), np.maximum(fused_ns - calls.total_ns, 0)
+    new_ns = np.where(products, fused_ns, calls.total_ns * extra_ns[products].sum() / max(around_ns, 1))
+
+    def describe(_: Mask) -> tuple[str, str]:
+        text = (
+            f"Attention is written out as matrix products and a softmax, which take {kernels.time_of(chosen)}. "
+            "Each of these operators moves the whole matrix of scores through memory; a fused kernel "
+            "never stores it."
+        )
+        return text, _FUSED_ATTENTION.get(case.platform, _FUSED_ATTENTION["other"])
+
+    yield from faster(
+        case, "unfused_attention", chosen, new_ns, describe, always=around_ns > 0.01 * calls.total_ns.sum()
+    )
+
+
+def _on_scores(calls: Frame, is_softmax: Mask, is_product: Mask) -> Mask:
+    """Scores are a batch of matrices that one product makes, a softmax takes and another product uses."""
+
+    def keys(matrices: Array) -> list[Array]:
+        known = np.nan_to_num(matrices, nan=NULL).clip(None, 2**62).astype(np.int64)
+        return [known[:, 0], known[:, 1:].min(axis=1), known[:, 1:].max(axis=1)]
+
+    def among(matrices: Array, others: Array) -> Mask:
+        is_among: Mask = (match(keys(others), keys(matrices)) != NULL) & ~np.isnan(matrices[:, 0])
+        return is_among
+
+    scores = calls.matrix[is_softmax]
+    scores = scores[among(scores, calls.result[is_product]) & among(scores, calls.a[is_product])]
+    if not len(scores):
+        return np.zeros(calls.length, bool)
+    multiplies = among(calls.a, scores) | among(calls.b, scores) | among(calls.result, scores)
+    return np.where(np.isin(calls.kind, ("matmul", "attention")), is_product & multiplies, among(calls.matrix, scores))
+
+
+def _between_products(calls: Frame, is_softmax: Mask, is_product: Mask) -> Mask:
+    """Without shapes: everything from the batched product before a softmax to the one after it."""
+    products, softmax = np.flatnonzero(calls.kind == "matmul"), np.flatnonzero(is_softmax & np.isnan(calls.size))
+    place = np.searchsorted(products, softmax)
+    before, after = pick(products, place - 1), np.append(products, NULL)[place]
+    is_close = (
+        pick(is_product, before, False) & pick(is_product, after, False) & (after - before <= _MOST_KERNELS_BETWEEN)
+    )
+    edges = np.bincount(before[is_close], minlength=calls.length + 1)
+    is_between: Mask = np.cumsum(edges - np.bincount(after[is_close] + 1, minlength=calls.length + 1))[:-1] > 0
+    return is_between
+
+
+@rule()
+def full_precision(case: Case) -> Iterator[Finding]:
+    if not (kernels := Kernels.of(case)) or not _has_16_bit_units(case):
+        return
+    calls, types = kernels.calls, kernels.calls.data_type.copy()
+    for name, pattern in (("tf32", _TF32_KERNEL), ("fp32", _FP32_KERNEL)):
+        types[~types.astype(bool) & named(calls.kernel, pattern)] = name
+    products = kernels.is_matrix & np.isin(types, list(_IN_16_BITS))
+    if not products.any():
+        return
+    narrow = {"data_type": np.full(calls.length, "fp16", object), "bytes": calls.bytes / 2}
+    ratio = kernels.by_rank(reachable_ns, **narrow) / kernels.reachable_ns
+    for name, share in _IN_16_BITS.items():
+        ratio[(types == name) & np.isnan(ratio)] = share
+    new_ns = np.where(products, np.maximum(calls.total_ns * ratio, _SHORTEST_PRODUCT_NS), calls.total_ns)
+    share = calls.total_ns[products].sum() / max(calls.total_ns[kernels.is_matrix].sum(), 1)
+    around = kernels.is_streaming & ~kernels.in_optimizer & (types == "fp32") & (share > 0.5)
+    new_ns[around] = np.maximum(calls.total_ns[around] * _HALF_THE_BYTES, SHORTEST_KERNEL_NS)
+
+    def describe(_: Mask) -> tuple[str, str]:
+        used = [name for name in _IN_16_BITS if (products & (types == name)).any()]
+        tflops = next(iter(kernels.limits.values())).tflops
+        text = f"{kernels.names_of(products)} compute in {listed(used)}, for {kernels.time_of(products)}."
+        if {used[0], "fp16"} <= tflops.keys():
+            text += f" This chip's peak in 16 bits is {tflops['fp16'] / tflops[used[0]]:.0f} times that in {used[0]}."
+        device = "npu" if case.platform == "ascend" else "cuda"
+        dtype = "float16" if tflops and "bf16" not in tflops else "bfloat16"
+        remedy = f'Run the model under torch.autocast("{device}", dtype=torch.{dtype}), and check its accuracy.'
+        if share <= 0.5:
+            remedy = "The other products use fewer bits. Convert these too, unless they need the precision."
+        if "fp32" in used and tflops.keys() & {"tf32", "hf32"}:
+            flag = "npu.matmul.allow_hf32" if case.platform == "ascend" else "backends.cuda.matmul.allow_tf32"
+            remedy += f" If the tensors must stay in fp32, torch.{flag} = True gains a part of this."
+        return text, remedy
+
+    explained = kernels.explained.copy()
+    yield from faster(case, "full_precision", products | around, new_ns, describe)
+    kernels.explained &= explained | products  # the operators around them may have faults of their own
+
+
+def _has_16_bit_units(case: Case) -> bool:
+    before_volta = "SELECT 1 FROM device_properties WHERE compute_major BETWEEN 1 AND 6"
+    return not case.rank.query(before_volta)
+
+
+@rule()
+def unaligned_shapes(case: Case) -> Iterator[Finding]:
+    if not (kernels := Kernels.of(case)):
+        return
+    calls, is_ascend = kernels.calls, case.platform == "ascend"
+    is_product = (calls.kind == "matmul") & ~calls.is_tiled & ~np.isnan(calls.result[:, 0])
+    # A GPU's fp32 kernels do not use the matrix units, and do not mind.
+    is_product &= np.isin(calls.data_type, ("fp16", "bf16", "fp8", "int8", "tf32", *("fp32", "hf32") * is_ascend))
+    width = np.ones(calls.length)
+    for name in set(calls.data_type[is_product]):
+        width[calls.data_type == name] = DATA_TYPES.get(name, DATA_TYPES["fp32"])[0]
+    lengths, multiple = _row_lengths(calls, is_product), _FAST_ROW_BYTES.get(case.platform, 16) / width[:, None]
+    is_odd = is_product[:, None] & (lengths > 1) & (lengths % multiple > 0)
+    # Padding a short row to 256 bytes would add more work than it saves.
+    is_odd &= (lengths * width[:, None] % 32 > 0) | (_padded(lengths, multiple) <= _MOST_PADDING * lengths)
+
+    sides = np.stack([*calls.result[:, 1:].T, calls.flops / 2 / calls.result[:, 0]], axis=1).round()
+    in_tiles = calls.flops * (_padded(sides, 16 if is_ascend else _TILE) / sides).prod(axis=1)
+    new_ns = kernels.by_rank(reachable_ns, flops=in_tiles) + _SHORTEST_PRODUCT_NS
+    chosen = is_odd.any(axis=1) & (calls.total_ns > _CLEARLY_SLOW * new_ns)
+
+    def describe(chosen: Mask) -> tuple[str, str]:
+        rows, columns = np.nonzero(is_odd & chosen[:, None])
+        groups = group_by(lengths[rows, columns].astype(np.int64))
+        first = groups.first[np.argsort(-groups.sum(calls.total_ns[rows]))]
+        odd, needed = lengths[rows, columns][first], multiple[rows[first], 0]
+        best = _padded(odd, needed * (2 if is_ascend else 8))
+        best = np.where(best <= _MOST_PADDING * odd, best, _padded(odd, needed))
+        text = (
+            f"Matrix products with rows of {listed([f'{length:,.0f}' for length in odd])} elements take "
+            f"{kernels.time_of(chosen)}, at {kernels.peak_share(chosen)} of the peak. The fast kernels need "
+            f"rows that are a multiple of {needed[0]:.0f} elements."
+        )
+        pads = listed([f"{old:,.0f} to {new:,.0f}" for old, new in zip(odd, best, strict=True)])
+        return text, f"Pad the vocabulary, layer or batch that has this size: {pads}."
+
+    yield from faster(case, "unaligned_shapes", chosen, new_ns, describe)
+
+
+def _row_lengths(calls: Frame, is_product: Mask) -> Array:
+    """Of both matrices and the result, as they lie in memory. PyTorch's shapes hide a transpose; its strides do not."""
+    lengths = np.stack([calls[name][:, 2] for name in ("a", "b", "result")], axis=1)
+    rows = np.flatnonzero(is_product & calls.attributes.astype(bool))
+    transposed = {text: _transposed(text) for text in set(calls.attributes[rows])}
+    flags = np.array([transposed[text] for text in calls.attributes[rows]], bool).reshape(-1, 2)
+    for side, name in enumerate("ab"):
+        lengths[rows[flags[:, side]], side] = calls[name][rows[flags[:, side]], 1]
+    return lengths
+
+
+def _transposed(attributes: str) -> list[bool]:
+    """For the two matrices, which come last among a product's tensors."""
+    with suppress(ValueError, TypeError, LookupError):
+        *_, a, b = (strides for strides in json.loads(attributes)["Input Strides"][:3] if len(strides) > 1)
+        return [a[-1] != 1, b[-1] != 1]
+    return [False, False]
+
+
+def _padded(lengths: Array, multiple: Array | int) -> Array:
+    padded: Array = np.ceil(lengths / multiple) * multiple
+    return padded

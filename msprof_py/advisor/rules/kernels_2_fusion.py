@@ -1,0 +1,176 @@
+"""Rules on kernels that need not run at all: pieces of a fused operator, and conversions."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from msprof_py.advisor import Case, Finding, rule
+from msprof_py.advisor.host import LAUNCH_BOUND
+from msprof_py.advisor.kernels import Kernels, faster
+from msprof_py.analysis.replay import ScaleSpans
+from msprof_py.analysis.replay.columns import named
+from msprof_py.arrays import NULL, Array, Ints, Mask, encode, group_by, run_starts
+from msprof_py.units import listed
+
+_LETTERS = {
+    "*": "muls?",
+    "+": "adds?|addv2|axpy",
+    "-": "subs?",
+    "/": "(real)?div",
+    "c": "cast|copy|tensormove|(strided)?slice|splitv?d?",
+    "e": "erf",
+    "g": "sigmoid",
+    "j": "cat|concat(v2)?d?",
+    "m": "(reduce)?meand?",
+    "n": "neg",
+    "p": "pows?|square",
+    "q": "r?sqrt",
+    "s": "silu|swish",
+    "t": "tanh",
+    "N": "rmsnorm|layernorm(v\\d)?",
+    "X": "(add|b)?mm|(batch)?matmul(v\\d)?|linear",
+}
+"""A letter for each operator, under its PyTorch and its CANN names, so that a sequence is a regular expression."""
+
+
+class Fusion(NamedTuple):
+    name: str
+    pattern: str
+    on_ascend: str
+    elsewhere: str | None
+
+
+FUSIONS = (
+    Fusion("layer norm", r"m-[p*]m-?\+q[/*]\*?\+?", "torch.nn.LayerNorm", "torch.nn.LayerNorm"),
+    Fusion("RMS norm", r"c?[p*]m\+q[/*]c?\*?", "torch_npu.npu_rms_norm", "torch.nn.RMSNorm"),
+    Fusion("rotary embedding", r"\*?c*njc?\*\*?\+", "torch_npu.npu_rotary_mul", "torch.compile"),
+    Fusion("GELU", r"\*?p\*\+\*t\+\*\*?|\*?[/*]e\+\*\*?", "torch.nn.functional.gelu", "torch.nn.functional.gelu"),
+    Fusion("SwiGLU", r"c*(s|g\*)[Xc]?\*", "torch_npu.npu_swiglu", "torch.compile"),
+    Fusion("residual add and norm", r"\+N", "torch_npu.npu_add_rms_norm or npu_add_layer_norm", None),
+)
+_SHORTEST_CHAIN = 3
+_IDLE_SHARE = 0.1
+_AT_MOST = "The saving is that of removing them all."
+_LAYOUT_KERNELS = r"nchwToNhwc|nhwcToNchw|batched_transpose|transpose_NCHW2CNHW|transpose_CNHW2NCHW"
+
+
+@cache
+def _letter(name: str) -> str:
+    plain = name.removeprefix("aten::").strip("_").lower()
+    return next((letter for letter, pattern in _LETTERS.items() if re.fullmatch(pattern, plain)), ".")
+
+
+@rule()
+def unfused_operators(case: Case) -> Iterator[Finding]:
+    if not (kernels := Kernels.of(case)):
+        return
+    calls, is_ascend = kernels.calls, case.platform == "ascend"
+    letters = np.frombuffer("".join(map(_letter, calls.name.tolist())).encode(), np.uint8).copy()
+    letters[kernels.explained & ~kernels.is_matrix | kernels.in_optimizer] = ord(".")
+    chain, fusion_of = np.full(calls.length, NULL), np.full(calls.length, NULL)
+    for number, fusion in enumerate(FUSIONS):
+        for found in re.finditer(fusion.pattern.encode(), letters.tobytes()) if is_ascend or fusion.elsewhere else ():
+            chain[slice(*found.span())], fusion_of[slice(*found.span())] = found.start(), number
+        letters[(chain != NULL) & ~kernels.is_matrix] = ord(".")
+    chosen = (chain != NULL) & ~kernels.is_matrix
+    new_ns, is_kept = _fused(calls.total_ns, chain, chosen)
+
+    def describe(_: Mask) -> tuple[str, str]:
+        gains = np.bincount(fusion_of[chosen], (calls.total_ns - new_ns)[chosen])
+        found = [FUSIONS[at] for at in np.argsort(-gains) if gains[at] > gains.sum() / 20]
+        text = (
+            f"The program computes {listed([fusion.name for fusion in found], 6)} in several kernels each, which take "
+            f"{kernels.time_of(chosen)}."
+        )
+        text += " The backward pass, which is not counted here, would gain too." * case.has_backward
+        uses = [f"{fusion.on_ascend if is_ascend else fusion.elsewhere} for {fusion.name}" for fusion in found]
+        return text, f"Use {listed(uses, 6)}."
+
+    # Where the device waits for the host, the launches that go are the larger part of the gain.
+    replay, step = case.replay, case.job.step
+    launches = np.append(calls.span[chosen & ~is_kept], replay.tasks.span[kernels.tasks_of(chosen & ~is_kept)])
+    is_starved = replay.has_host and step is not None and step.free_ns > _IDLE_SHARE * step.period_ns
+    on_host = (ScaleSpans(np.isin(np.arange(replay.spans.length), launches), 0),) * is_starved
+    part_of = LAUNCH_BOUND if is_starved else None
+    yield from faster(case, "unfused_operators", chosen, new_ns, describe, on_host=on_host, part_of=part_of)
+
+
+def _fused(total_ns: Array, chain: Ints, chosen: Mask) -> tuple[Array, Mask]:
+    """One kernel that reads and writes once takes about as long as the longest of the chain. That one is `kept`."""
+    groups = group_by(np.where(chosen, chain, NULL))
+    longest, whole = groups.max(total_ns)[groups.of_row], groups.sum(total_ns)[groups.of_row]
+    return total_ns * longest / np.maximum(whole, 1), total_ns == longest
+
+
+@rule()
+def fusible_kernels(case: Case) -> Iterator[Finding]:
+    """Kernels that follow each other over tensors of one size, for which there is no ready-made operator."""
+    if not (kernels := Kernels.of(case)):
+        return
+    calls = kernels.calls
+    is_simple = np.isin(calls.kind, ("elementwise", "reduction")) | calls.is_cast | kernels.named("^Cast$")
+    is_simple &= ~kernels.explained & ~kernels.in_optimizer & (calls.size > 1) & ~kernels.named("^triton")
+    run = np.cumsum(run_starts(calls.rank, calls.stream_id, calls.step) | ~kernels.is_streaming)
+    chains = group_by(run, np.where(is_simple, calls.size, NULL).astype(np.int64))
+    operators = np.bincount(chains.of_row[group_by(chains.of_row, encode(calls.name)).first])
+    chosen = is_simple & ((chains.sizes() >= _SHORTEST_CHAIN) & (operators > 1))[chains.of_row]
+    # A reduction must end before what uses it begins, which takes a second pass over the data.
+    passes = 1 + chains.max(calls.kind == "reduction")[chains.of_row]
+    new_ns = _fused(calls.total_ns, chains.of_row, chosen)[0] * passes
+
+    def describe(chosen: Mask) -> tuple[str, str]:
+        worst = chosen & (chains.of_row == chains.sum((calls.total_ns - new_ns) * chosen).argmax())
+        text = (
+            f"Runs of simple kernels over tensors of one size take {kernels.time_of(chosen)}, and each "
+            f"kernel reads and writes memory anew. The costliest run is {listed(calls.name[worst].tolist(), 8)}, over "
+            f"{calls.size[worst][0]:,.0f} elements."
+        )
+        compiler = (
+            "torch.compile with TorchAir, or an Ascend C kernel" if case.platform == "ascend" else "torch.compile"
+        )
+        return text, f"Replace each run with a fused operator. Where there is none, use {compiler}."
+
+    yield from faster(case, "fusible_kernels", chosen, new_ns, describe)
+
+
+@rule()
+def layout_conversions(case: Case) -> Iterator[Finding]:
+    if not (kernels := Kernels.of(case)):
+        return
+    calls, tasks = kernels.calls, case.replay.tasks
+    is_conversion = named(tasks.name, _LAYOUT_KERNELS) & (kernels.call_of_task != NULL)
+    inside_ns = np.bincount(kernels.call_of_task[is_conversion], tasks.work_ns[is_conversion], calls.length)
+    converting_ns = np.where(kernels.named("^(TransData|Transpose)") & ~kernels.explained, calls.total_ns, inside_ns)
+
+    def describe(chosen: Mask) -> tuple[str, str]:
+        time = kernels.time_of(chosen, converting_ns)
+        if case.platform != "ascend":
+            text = f"Kernels inside {kernels.names_of(chosen)} only convert between NCHW and NHWC, for {time}."
+            return text, "Convert the model and its inputs once, with .to(memory_format=torch.channels_last)."
+        remedy = "Arrange the tensors so that a permute or transpose need not be followed by a copy."
+        if kernels.per_step(chosen & kernels.named("^TransData")) > kernels.per_step(chosen) / 2:
+            remedy = (
+                "CANN converts to the cube's own layout and back around a product or convolution. Let tensors stay in "
+                "it with torch.npu.config.allow_internal_format = True, and convert weights once with "
+                "torch_npu.npu_format_cast."
+            )
+        return f"Changes of layout ({kernels.names_of(chosen)}) compute nothing and take {time}. {_AT_MOST}", remedy
+
+    yield from faster(case, "layout_conversions", converting_ns > 0, calls.total_ns - converting_ns, describe)
+
+
+@rule()
+def type_conversions(case: Case) -> Iterator[Finding]:
+    if not (kernels := Kernels.of(case)):
+        return
+    calls = kernels.calls
+    chosen = (kernels.named("^Cast$") | calls.is_cast) & ~kernels.explained & (calls.core != "ai_cpu")
+
+    def describe(chosen: Mask) -> tuple[str, str]:
+        text = f"Conversions between data types take {kernels.time_of(chosen)}. {_AT_MOST}"
+        return text, "Keep weights and activations in the type that they are computed in, where the accuracy allows."
+
+    yield from faster(case, "type_conversions", chosen, np.zeros(calls.length), describe)
