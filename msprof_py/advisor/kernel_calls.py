@@ -13,6 +13,7 @@ from msprof_py.arrays import NULL, Array, Frame, Ints, encode, find, group_by, m
 from msprof_py.calculators.efficiency import ascend_operators, torch_operators
 from msprof_py.calculators.efficiency.calls import outermost_whole
 from msprof_py.calculators.efficiency.formulas import Call
+from msprof_py.calculators.efficiency.kernels import CORE_OF_TASK_TYPE
 from msprof_py.calculators.efficiency.tensors import Tensor
 from msprof_py.results import Rank
 from msprof_py.store.schema import common, efficiency, framework
@@ -23,13 +24,13 @@ _COPY_ON_DEVICE = r"DtoD|Memset"
 def read_calls(replay: Replay, ranks: list[Rank]) -> tuple[Frame, Ints]:
     """The calls, in the order in which each stream ran them, and the call of each task.
 
-    A call has rank, stream_id, step, total_ns, kernel (the name of its longest), span (its operator's row, or -1),
-    what `work_records` says about it, and what `_facts` reads from its shapes.
+    A call has rank, stream_id, step, start_ns, total_ns, ai_cpu_ns, the kernel (name) and blocks of its longest task,
+    span (its operator's row, or -1), what `work_records` says about it, and what `_facts` reads from its shapes.
     """
     tasks, spans = replay.tasks, replay.spans
     is_work = (tasks.category == "compute") | ((tasks.category == "memory") & named(tasks.name, _COPY_ON_DEVICE))
     rows = np.flatnonzero(is_work & (tasks.operator_id != NULL))
-    names = (*ascend_operators.COLUMNS, "block_num")
+    names = (*ascend_operators.COLUMNS, "block_num", "task_type")
     operators, operator = _described(ranks, common.operators, tasks.rank[rows], tasks.operator_id[rows], *names)
     has_shapes = operators.input_shapes.astype(bool).any()
     span = np.full(len(rows), NULL) if has_shapes else _operator_spans(replay, ranks, tasks.span[rows])
@@ -42,6 +43,8 @@ def read_calls(replay: Replay, ranks: list[Rank]) -> tuple[Frame, Ints]:
     calls = tasks.only("rank", "stream_id", "step", "operator_id", "start_ns").take(rows[longest])
     calls.update(span=span[longest], kernel=tasks.name[rows[longest]], blocks=operators.block_num[operator[longest]])
     calls["total_ns"] = groups.sum(tasks.work_ns[rows].astype(float))[order]
+    on_ai_cpu = np.array([CORE_OF_TASK_TYPE.get(name) == "ai_cpu" for name in operators.task_type.tolist()], bool)
+    calls["ai_cpu_ns"] = groups.sum(tasks.work_ns[rows] * on_ai_cpu[operator])[order]
 
     calls.update(_facts(operators.input_shapes, ascend_operators.calls_of(operators)).take(operator[longest]))
     kind_id, called = pick(spans.kind_id, calls.span), calls.span != NULL

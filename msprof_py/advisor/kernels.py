@@ -76,12 +76,17 @@ class Kernels:
         return pick(calls, self.call_of_task, False)
 
     def per_step(self, chosen: Mask, values: Array | None = None) -> float:
-        """By default their time."""
-        return self._replay.per_step(self.calls.total_ns if values is None else values, chosen)
+        """By default their time. It is a mean over the ranks that have such calls."""
+        spread = len(self.ranks) / max(len(np.unique(self.calls.rank[chosen])), 1)
+        return spread * self._replay.per_step(self.calls.total_ns if values is None else values, chosen)
+
+    def whole_ns(self, chosen: Mask) -> float:
+        """All the kernel time of a step on those ranks."""
+        return self.per_step(np.isin(self.calls.rank, self.calls.rank[chosen]))
 
     def time_of(self, chosen: Mask, values: Array | None = None) -> str:
         """For sentences, such as `1.20 ms a step (35.0% of the kernel time)`."""
-        time_ns, whole_ns = self.per_step(chosen, values), self._replay.per_step(self.calls.total_ns)
+        time_ns, whole_ns = self.per_step(chosen, values), self.whole_ns(chosen)
         return f"{duration(time_ns)} {self._a_step} ({percent(time_ns, whole_ns)} of the kernel time)"
 
     def peak_share(self, chosen: Mask) -> str:
@@ -98,7 +103,10 @@ class Kernels:
     def table(self, chosen: Mask, new_ns: Array | None = None) -> list[dict[str, object]]:
         """Evidence: the five operators and shapes with the most time, or the most to gain, in a step."""
         calls = self.calls.only("name", "shapes", "total_ns").take(chosen)
-        groups, scale = group_by(encode(calls.name), encode(calls.shapes)), self._replay.per_step(np.ones(1))
+        groups, scale = (
+            group_by(encode(calls.name), encode(calls.shapes)),
+            self.per_step(chosen, np.ones(len(chosen))) / calls.length,
+        )
         time, count = groups.sum(calls.total_ns) * scale, groups.sizes() * scale
         after = np.zeros(len(time)) if new_ns is None else groups.sum(new_ns[chosen]) * scale
         rows: list[dict[str, object]] = []
@@ -130,14 +138,17 @@ def faster(
     new_ns = np.where(chosen, np.fmin(new_ns, old_ns), old_ns)
     chosen = chosen if always else new_ns < old_ns
     less_ns = kernels.per_step(chosen, old_ns - new_ns)
-    least_ns = min(MINOR_SHARE * case.step_ns, _NOTABLE_SHARE_OF_KERNELS * case.replay.per_step(old_ns))
+    least_ns = min(MINOR_SHARE * case.step_ns, _NOTABLE_SHARE_OF_KERNELS * kernels.whole_ns(chosen))
     if not chosen.any() or (less_ns < least_ns and not always):
         return
     tasks, factor = kernels.tasks_of(chosen), pick(new_ns / np.maximum(old_ns, 1), kernels.call_of_task, 1)
     saving_ns = case.gain(ScaleTasks(tasks, factor), *on_host, part_of=part_of)
     text, remedy = describe(chosen)
     if saving_ns is not None and saving_ns < less_ns / 2 and less_ns >= least_ns:
-        text += f" The kernels could take {duration(less_ns)} less, but the step mostly waits for something else."
+        text += f" The kernels could take {duration(less_ns)} less, but most of that is not on the critical path."
+        is_benchmark = not (case.job.step and case.job.step.marked) and less_ns > kernels.whole_ns(chosen) / 4
+        if is_benchmark and saving_ns < MINOR_SHARE * case.step_ns:
+            saving_ns = None  # whoever profiles one kernel cares for it, however little of the run it takes
     kernels.explained |= chosen
     at_fault = np.unique(kernels.calls.rank[chosen]).tolist()
     yield Finding(

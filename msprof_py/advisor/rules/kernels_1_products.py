@@ -10,6 +10,7 @@ from msprof_py.advisor import Case, Finding, rule
 from msprof_py.advisor.kernels import Kernels, faster
 from msprof_py.analysis.replay.columns import named
 from msprof_py.arrays import NULL, Array, Frame, Mask, group_by, match, pick
+from msprof_py.calculators.efficiency.calculator import TF32_KERNEL
 from msprof_py.calculators.efficiency.tensors import DATA_TYPES
 from msprof_py.results.efficiency import compute_ns, reachable_ns
 from msprof_py.store.schema.efficiency import SHORTEST_KERNEL_NS
@@ -26,11 +27,12 @@ _FUSED_ATTENTION = {
     "of a causal mask. If you do already, torch.nn.attention.sdpa_kernel shows why it fell back.",
 }
 _FP32_KERNEL = r"sgemm|scudnn|f32f32_f32|_SB_|(?:dgrad|wgrad\w*)_engine<float|gemv\w*<int, int, float"
-_TF32_KERNEL = r"tf32|tensorop_s1688(?:gemm|fprop|dgrad|wgrad)(?!_b?f16)"
 _IN_16_BITS = {"fp32": 0.25, "tf32": 0.6, "hf32": 0.6, "fp64": 0.125}
 """What a product takes in 16 bits, as a share of its time, where its shapes or the chip's peaks are not known."""
 _HALF_THE_BYTES = 0.6
 """The same for the operators around the products, some of which stay in fp32."""
+_MEMORY_BOUND_BELOW = 50
+"""In FLOPs a byte. Such a product gains only by moving half the bytes."""
 _FAST_ROW_BYTES = {"ascend": 256, "other": 16}
 """Rows must be a multiple of this long for the fast kernels."""
 _CLEARLY_SLOW, _MOST_PADDING, _TILE = 1.5, 1.125, 64
@@ -104,13 +106,14 @@ def full_precision(case: Case) -> Iterator[Finding]:
     if not (kernels := Kernels.of(case)) or not _has_16_bit_units(case):
         return
     calls, types = kernels.calls, kernels.calls.data_type.copy()
-    for name, pattern in (("tf32", _TF32_KERNEL), ("fp32", _FP32_KERNEL)):
+    for name, pattern in (("tf32", TF32_KERNEL), ("fp32", _FP32_KERNEL)):
         types[~types.astype(bool) & named(calls.kernel, pattern)] = name
     products = kernels.is_matrix & np.isin(types, list(_IN_16_BITS))
     if not products.any():
         return
     narrow = {"data_type": np.full(calls.length, "fp16", object), "bytes": calls.bytes / 2}
     ratio = kernels.by_rank(reachable_ns, **narrow) / kernels.reachable_ns
+    ratio[np.isnan(ratio) & (calls.flops < _MEMORY_BOUND_BELOW * calls.bytes)] = 0.5
     for name, share in _IN_16_BITS.items():
         ratio[(types == name) & np.isnan(ratio)] = share
     new_ns = np.where(products, np.maximum(calls.total_ns * ratio, _SHORTEST_PRODUCT_NS), calls.total_ns)
@@ -119,13 +122,14 @@ def full_precision(case: Case) -> Iterator[Finding]:
     new_ns[around] = np.maximum(calls.total_ns[around] * _HALF_THE_BYTES, SHORTEST_KERNEL_NS)
 
     def describe(_: Mask) -> tuple[str, str]:
-        used = [name for name in _IN_16_BITS if (products & (types == name)).any()]
+        used = sorted(set(types[products]), key=lambda name: -calls.total_ns[products & (types == name)].sum())
         tflops = next(iter(kernels.limits.values())).tflops
-        text = f"{kernels.names_of(products)} compute in {listed(used)}, for {kernels.time_of(products)}."
+        text = f"Products in {listed(used)} take {kernels.time_of(products)}: {kernels.names_of(products)}."
         if {used[0], "fp16"} <= tflops.keys():
             text += f" This chip's peak in 16 bits is {tflops['fp16'] / tflops[used[0]]:.0f} times that in {used[0]}."
         device = "npu" if case.platform == "ascend" else "cuda"
-        dtype = "float16" if tflops and "bf16" not in tflops else "bfloat16"
+        is_old = "bf16" not in tflops if tflops else named(calls.kernel, "^(volta|turing)_").any()
+        dtype = "float16" if is_old else "bfloat16"
         remedy = f'Run the model under torch.autocast("{device}", dtype=torch.{dtype}), and check its accuracy.'
         if share <= 0.5:
             remedy = "The other products use fewer bits. Convert these too, unless they need the precision."
@@ -173,11 +177,11 @@ def unaligned_shapes(case: Case) -> Iterator[Finding]:
         best = _padded(odd, needed * (2 if is_ascend else 8))
         best = np.where(best <= _MOST_PADDING * odd, best, _padded(odd, needed))
         text = (
-            f"Matrix products with rows of {listed([f'{length:,.0f}' for length in odd])} elements take "
+            f"Matrix products with unaligned rows (of length {listed([f'{length:.0f}' for length in odd])}) take "
             f"{kernels.time_of(chosen)}, at {kernels.peak_share(chosen)} of the peak. The fast kernels need "
             f"rows that are a multiple of {needed[0]:.0f} elements."
         )
-        pads = listed([f"{old:,.0f} to {new:,.0f}" for old, new in zip(odd, best, strict=True)])
+        pads = listed([f"{old:.0f} to {new:.0f}" for old, new in zip(odd, best, strict=True)])
         return text, f"Pad the vocabulary, layer or batch that has this size: {pads}."
 
     yield from faster(case, "unaligned_shapes", chosen, new_ns, describe)

@@ -54,7 +54,7 @@ FUSIONS = (
 _SHORTEST_CHAIN = 3
 _IDLE_SHARE = 0.1
 _AT_MOST = "The saving is that of removing them all."
-_LAYOUT_KERNELS = r"nchwToNhwc|nhwcToNchw|batched_transpose|transpose_NCHW2CNHW|transpose_CNHW2NCHW"
+_LAYOUT_KERNELS = r"TransData|nchwToNhwc|nhwcToNchw|batched_transpose|transpose_NCHW2CNHW|transpose_CNHW2NCHW"
 
 
 @cache
@@ -113,19 +113,21 @@ def fusible_kernels(case: Case) -> Iterator[Finding]:
     calls = kernels.calls
     is_simple = np.isin(calls.kind, ("elementwise", "reduction")) | calls.is_cast | kernels.named("^Cast$")
     is_simple &= ~kernels.explained & ~kernels.in_optimizer & (calls.size > 1) & ~kernels.named("^triton")
-    run = np.cumsum(run_starts(calls.rank, calls.stream_id, calls.step) | ~kernels.is_streaming)
+    run = np.cumsum(run_starts(calls.rank, calls.stream_id, calls.step) | kernels.is_matrix | (calls.kind == "norm"))
     chains = group_by(run, np.where(is_simple, calls.size, NULL).astype(np.int64))
+    # Where each operator comes several times there are probably several tensors, and each needs a pass of its own.
     operators = np.bincount(chains.of_row[group_by(chains.of_row, encode(calls.name)).first])
+    tensors = chains.sizes() / operators
     chosen = is_simple & ((chains.sizes() >= _SHORTEST_CHAIN) & (operators > 1))[chains.of_row]
     # A reduction must end before what uses it begins, which takes a second pass over the data.
-    passes = 1 + chains.max(calls.kind == "reduction")[chains.of_row]
+    passes = (tensors * (1 + chains.max(calls.kind == "reduction")))[chains.of_row]
     new_ns = _fused(calls.total_ns, chains.of_row, chosen)[0] * passes
 
     def describe(chosen: Mask) -> tuple[str, str]:
         worst = chosen & (chains.of_row == chains.sum((calls.total_ns - new_ns) * chosen).argmax())
         text = (
             f"Runs of simple kernels over tensors of one size take {kernels.time_of(chosen)}, and each "
-            f"kernel reads and writes memory anew. The costliest run is {listed(calls.name[worst].tolist(), 8)}, over "
+            f"kernel reads and writes memory anew. The costliest run is {listed(calls.name[worst].tolist(), 6)}, over "
             f"{calls.size[worst][0]:,.0f} elements."
         )
         compiler = (
@@ -143,21 +145,23 @@ def layout_conversions(case: Case) -> Iterator[Finding]:
     calls, tasks = kernels.calls, case.replay.tasks
     is_conversion = named(tasks.name, _LAYOUT_KERNELS) & (kernels.call_of_task != NULL)
     inside_ns = np.bincount(kernels.call_of_task[is_conversion], tasks.work_ns[is_conversion], calls.length)
-    converting_ns = np.where(kernels.named("^(TransData|Transpose)") & ~kernels.explained, calls.total_ns, inside_ns)
+    converting_ns = np.where(kernels.named("^Transpose") & ~kernels.explained, calls.total_ns, inside_ns)
 
     def describe(chosen: Mask) -> tuple[str, str]:
         time = kernels.time_of(chosen, converting_ns)
         if case.platform != "ascend":
             text = f"Kernels inside {kernels.names_of(chosen)} only convert between NCHW and NHWC, for {time}."
             return text, "Convert the model and its inputs once, with .to(memory_format=torch.channels_last)."
+        names = "Transpose"
         remedy = "Arrange the tensors so that a permute or transpose need not be followed by a copy."
-        if kernels.per_step(chosen & kernels.named("^TransData")) > kernels.per_step(chosen) / 2:
+        if inside_ns.sum() > converting_ns.sum() / 2:
+            names = "mostly TransData" if inside_ns.sum() < converting_ns.sum() else "TransData"
             remedy = (
-                "CANN converts to the cube's own layout and back around a product or convolution. Let tensors stay in "
-                "it with torch.npu.config.allow_internal_format = True, and convert weights once with "
+                "CANN converts to the cube's own layout and back around a product or convolution. In PyTorch, let "
+                "tensors stay in it with torch.npu.config.allow_internal_format = True, and convert weights once with "
                 "torch_npu.npu_format_cast."
             )
-        return f"Changes of layout ({kernels.names_of(chosen)}) compute nothing and take {time}. {_AT_MOST}", remedy
+        return f"Changes of layout ({names}) compute nothing and take {time}. {_AT_MOST}", remedy
 
     yield from faster(case, "layout_conversions", converting_ns > 0, calls.total_ns - converting_ns, describe)
 

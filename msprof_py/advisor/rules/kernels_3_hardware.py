@@ -36,14 +36,15 @@ def ai_cpu(case: Case) -> Iterator[Finding]:
     if not (kernels := Kernels.of(case)):
         return
     calls = kernels.calls
-    chosen = (calls.core == "ai_cpu") & ~_beside_ai_cpu(calls) & ~kernels.named("GetNext")  # GetNext waits for data
+    chosen = (calls.ai_cpu_ns > 0) & ~_beside_ai_cpu(calls) & ~kernels.named("GetNext")  # GetNext waits for data
     # Such operators are seldom as simple as a copy, so allow them a quarter of the bandwidth.
     new_ns = 4 * kernels.by_rank(lambda own, limits: own.bytes / limits.reachable_gbps)
-    new_ns = np.maximum(np.where(np.isnan(new_ns), calls.total_ns / 10, new_ns), SHORT_KERNEL_NS)
+    new_ns = np.maximum(np.where(np.isnan(new_ns), calls.ai_cpu_ns / 10, new_ns), SHORT_KERNEL_NS)
+    new_ns += calls.total_ns - calls.ai_cpu_ns
 
     def describe(chosen: Mask) -> tuple[str, str]:
-        text = f"{kernels.names_of(chosen)} ran on the AI CPU, for {kernels.time_of(chosen)}."
-        remedy = "The AI Cores have no kernel for this operator with these types or shapes. "
+        text = f"Kernels on the AI CPU take {kernels.time_of(chosen, calls.ai_cpu_ns)}: {kernels.names_of(chosen)}."
+        remedy = "The AI Cores have no kernel for such an operator with these types or shapes. "
         if wide := sorted({"fp64", "int64"} & set(calls.data_type[chosen])):
             remedy += f"Use 32-bit tensors in place of {listed(wide)}. Otherwise write it with other operators"
         else:
@@ -101,7 +102,7 @@ def idle_cores(case: Case) -> Iterator[Finding]:
     new_ns = np.maximum(np.fmax(calls.total_ns * used, floor_ns), SHORT_KERNEL_NS)
 
     def describe(chosen: Mask) -> tuple[str, str]:
-        worst = ((calls.total_ns - new_ns) * chosen).argmax()
+        worst = np.where(chosen, calls.total_ns - new_ns, 0).argmax()
         cores = f"{present[worst]:.0f} {'vector cores' if calls.core[worst] == 'vector' else 'AI Cores'}"
         how = (
             f"has {blocks[worst]} blocks for {cores}" if calls.blocks[worst] > 0 else f"uses {blocks[worst]} of {cores}"
@@ -131,8 +132,8 @@ def low_frequency(case: Case) -> Iterator[Finding]:
     def describe(chosen: Mask) -> tuple[str, str]:
         mean = np.average(mhz[chosen], weights=calls.total_ns[chosen])
         text = (
-            f"The AI Cores ran at {mean:,.0f} MHz on average, and not at {rated[chosen].max():,.0f} MHz, during kernels "
-            f"that take {kernels.time_of(chosen)}."
+            f"The AI Cores ran at {mean:,.0f} MHz on average, and not at {rated[chosen].max():,.0f} MHz, during "
+            f"kernels that take {kernels.time_of(chosen)}."
         )
         return text, "Check the device's temperature and power limit with npu-smi, and the machine's cooling."
 
@@ -155,12 +156,17 @@ def slow_products(case: Case) -> Iterator[Finding]:
     calls, reachable_ns = kernels.calls, kernels.reachable_ns
     # A product that could be done in less than this is too small to fill the chip.
     chosen = np.isin(calls.kind, ("matmul", "convolution")) & (reachable_ns >= LONG_KERNEL_NS) & ~kernels.explained
-    chosen &= calls.total_ns > _SLOW * reachable_ns
+    # Go by the fastest rank: what one rank alone does slowly is the fault of that rank.
+    shapes = group_by(encode(calls.name), encode(calls.shapes), encode(calls.data_type))
+    on_rank = group_by(shapes.of_row, calls.rank)
+    best_ns = shapes.min((on_rank.sum(calls.total_ns) / on_rank.sizes())[on_rank.of_row])[shapes.of_row]
+    chosen &= best_ns > _SLOW * reachable_ns
+    new_ns = calls.total_ns * _OUT_OF_REACH * reachable_ns / np.maximum(best_ns, 1)
 
     def describe(chosen: Mask) -> tuple[str, str]:
         text = (
-            f"Some shapes of {kernels.names_of(chosen)} reach only {kernels.peak_share(chosen)} of the peak, though they are large "
-            f"enough for more. They take {kernels.time_of(chosen)}. The capture does not show why, so "
+            f"Some shapes of {kernels.names_of(chosen)} reach only {kernels.peak_share(chosen)} of the peak, though "
+            f"they are large enough for more. They take {kernels.time_of(chosen)}. The capture does not show why, so "
             "the saving is the most to expect."
         )
         tuner = "AOE" if case.platform == "ascend" else "PYTORCH_TUNABLEOP_ENABLED=1"
@@ -171,7 +177,7 @@ def slow_products(case: Case) -> Iterator[Finding]:
             f"Let {tuner} choose other kernels for them, or try them transposed or split along the longest side.",
         )
 
-    yield from faster(case, "slow_products", chosen, _OUT_OF_REACH * reachable_ns, describe)
+    yield from faster(case, "slow_products", chosen, new_ns, describe)
 
 
 @rule()
@@ -185,7 +191,7 @@ def idle_pipes(case: Case) -> Iterator[Finding]:
 
     def describe(chosen: Mask) -> tuple[str, str]:
         text = (
-            f"No pipe works for even {BUSY:.0%} of the cycles in {kernels.names_of(chosen)}, which take "
+            f"No pipe works for even {BUSY:.0%} of the cycles in {kernels.names_of(chosen)}, for "
             f"{kernels.time_of(chosen)}. Loading, computing and storing seem to wait for each other."
         )
         return text, f"In your own kernel, overlap them with double buffering, and use larger tiles. {_IF_CANNS}"
@@ -202,7 +208,7 @@ def memory_bound(case: Case) -> Iterator[Finding]:
     if chosen.any() and calls.total_ns[chosen].sum() >= _NOTABLE_SHARE * calls.total_ns.sum():
         yield Finding(
             "memory_bound",
-            f"Loads and stores bound {kernels.names_of(chosen)}, for {kernels.time_of(chosen)}.",
+            f"Kernels that wait for memory take {kernels.time_of(chosen)}: {kernels.names_of(chosen)}.",
             "Only moving less data makes them faster: use narrower data types, or fuse them with their neighbours.",
             evidence={"operators": kernels.table(chosen)},
             section="roofline",

@@ -1,6 +1,7 @@
 """The FLOPs and bytes of CANN's operators, whose inputs and outputs are recorded but whose arguments are not."""
 
 import math
+import re
 from collections.abc import Iterator
 from functools import cache, partial
 
@@ -111,7 +112,7 @@ OPERATORS = (
     Operator(r".*(reduce_kernel|triton_(red|per)_).*", "reduction"),
     Operator(r"(?i).*(attention|attn|fmha|flash_?(fwd|bwd)).*", "attention"),
     Operator(r"(?i).*(conv\dd|fprop|dgrad|wgrad|convolve).*", "convolution"),
-    Operator(r"(?i).*(matmul|gemm|gemv|nvjet|cijk_).*", "matmul"),
+    Operator(r"(?i).*(matmul|(?<!fb)gemm|gemv|nvjet|cijk_).*", "matmul"),
     Operator(r"(?i).*(rms_?norm|layer_?norm|softmax).*", "norm"),
     Operator(r"(?s).*", "other", every_tensor),
 )
@@ -124,7 +125,9 @@ def operator_named(name: str) -> Operator:
 
 
 def type_of(name: str) -> str:
-    """Level 0 records no type, but names such as `aclnnDiv_RealDivAiCore_RealDiv` end in it."""
+    """Level 0 records no type, but names end in it: `aclnnDiv_RealDivAiCore_RealDiv`, `Default/net/Conv2D-op12`."""
+    if name.startswith(("Default/", "Gradients/")):
+        return re.sub(r"-op\d+.*", "", name.rpartition("/")[2])
     return name.rpartition("_")[2] if name.startswith("aclnn") else name
 
 

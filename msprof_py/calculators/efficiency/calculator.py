@@ -14,7 +14,7 @@ from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
 
 _BASES = np.array([None, "shapes", "causal", "mark", "counter"], object)
-_TF32_KERNEL = re.compile(r"tf32|xf32|tensorop_s1688(gemm|fprop|dgrad|wgrad)(?!_b?f16)|_S_MX_")
+TF32_KERNEL = re.compile(r"tf32|xf32|tensorop_s1688(?:gemm|fprop|dgrad|wgrad)(?!_b?f16)")
 _IDLE_CUBE = 0.001
 _SLACK = 1.02
 """The vendor's files round ratios to three digits."""
@@ -69,7 +69,7 @@ def _settle_fp32(work: Frame, limits: peaks.Limits) -> None:
         # Without the flag or the counters, go by torch_npu's defaults.
         is_reduced |= (own.hf32 == 1) | ((own.hf32 == NULL) & np.isnan(own.mac_cycles) & (own.kind == "convolution"))
     else:
-        is_reduced |= np.array([_TF32_KERNEL.search(name) is not None for name in own.kernel.tolist()], bool)
+        is_reduced |= np.array([TF32_KERNEL.search(name) is not None for name in own.kernel.tolist()], bool)
     reduced = "hf32" if limits.vendor == "ascend" else "tf32"
     if reduced in limits.tflops or not limits.tflops:
         work.data_type[rows[is_reduced]] = reduced

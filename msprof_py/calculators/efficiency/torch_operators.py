@@ -148,7 +148,7 @@ OPERATORS = (
     Operator(r"aten::(_foreach_\w+|_fused_(adamw?|sgd)_|eq|ne|[lg][te])", "elementwise"),
     Operator(r"(?i).*(attention|attn|mha_).*", "attention"),
     Operator(r"(?i).*(convolution|conv\dd).*", "convolution"),
-    Operator(r"(?i).*(matmul|gemm|_mm\b|triton_tem_).*", "matmul"),
+    Operator(r"(?i).*(matmul|(?<!fb)gemm|_mm\b|triton_tem_).*", "matmul"),
     Operator(r"(?i).*(rms_?norm|layer_?norm).*", "norm"),
 )
 """The first entry that matches an operator's name applies."""

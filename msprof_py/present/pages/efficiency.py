@@ -33,7 +33,8 @@ def _chapter(answer: Efficiency, job: JobEfficiency) -> Chapter:
     return Chapter(title, [ranks, step, answer.selection and f"{answer.selection} only"], sections(job))
 
 
-def sections(job: JobEfficiency) -> list[Section | None]:
+def sections(job: JobEfficiency, whole: bool = False) -> list[Section | None]:
+    """With `whole`, names and shapes are not cut short, and have a column each."""
     if job.peaks is None:
         text = "There are no kernels to measure. For a database of an earlier release, run `parse` again."
         return [section("mfu", "", Text(text))]
@@ -45,7 +46,9 @@ def sections(job: JobEfficiency) -> list[Section | None]:
     return [
         section("mfu", "", lead, *map(Text, _about_peaks(job.peaks, job))),
         section("kinds", "Kernel time by kind", kinds),
-        section("roofline", "Operators and shapes, the longest first", _table(job.operators), *_legend(job.operators)),
+        section(
+            "roofline", "Operators and shapes, the longest first", _table(job.operators, whole), *_legend(job.operators)
+        ),
     ]
 
 
@@ -90,17 +93,19 @@ def _about_peaks(peaks: Peaks, job: JobEfficiency) -> Iterator[str]:
         )
 
 
-def _table(rows: list[OperatorEfficiency]) -> Table | None:
+def _table(rows: list[OperatorEfficiency], is_whole: bool) -> Table | None:
     def cells(row: OperatorEfficiency) -> tuple[object, ...]:
         shapes = plain_shapes(row.input_shapes)
-        name = " ".join(filter(None, [shortened(row.name, 50), row.data_type, shapes and shortened(shapes, 44)]))
+        marked = " *" * (row.basis == "counter")
+        short = " ".join(filter(None, [shortened(row.name, 50), row.data_type, shortened(shapes, 44)]))
+        names = (row.name + marked, row.data_type, shapes or None) if is_whole else (short + marked, None, None)
         cores = row.cores and (f"{row.cores}/{row.cores_present}" if row.cores_present else str(row.cores))
         share = row.peak_share if row.flops else row.bandwidth_share
         bound = "AI CPU" if row.core == "ai_cpu" else row.bound
-        name += " *" * (row.basis == "counter")
-        return name, row.count, row.total_ns, row.tflops, row.bandwidth_gbps, share, cores, bound, row.saving_ns
+        return *names, row.count, row.total_ns, row.tflops, row.bandwidth_gbps, share, cores, bound, row.saving_ns
 
-    columns: dict[str, Format] = {"operator": None, "calls": whole, "total": duration, "TFLOPS": _rate, "GB/s": _rate}
+    columns: dict[str, Format] = dict.fromkeys(("operator", "type", "shapes"))
+    columns |= {"calls": whole, "total": duration, "TFLOPS": _rate, "GB/s": _rate}
     columns |= {"of peak": percent, "cores": str, "bound": None, "could save": _saving}
     return Table.of(columns, map(cells, rows))
 
