@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Iterator
 
 import numpy as np
 from sqlalchemy import Table
@@ -12,7 +11,7 @@ from msprof_py.analysis.replay.columns import named
 from msprof_py.arrays import NULL, Array, Frame, Ints, encode, find, group_by, match, order_by, pick
 from msprof_py.calculators.efficiency import ascend_operators, torch_operators
 from msprof_py.calculators.efficiency.calls import outermost_whole
-from msprof_py.calculators.efficiency.formulas import Call
+from msprof_py.calculators.efficiency.formulas import Alike
 from msprof_py.calculators.efficiency.kernels import CORE_OF_TASK_TYPE
 from msprof_py.calculators.efficiency.tensors import Tensor
 from msprof_py.results import Rank
@@ -46,19 +45,20 @@ def read_calls(replay: Replay, ranks: list[Rank]) -> tuple[Frame, Ints]:
     on_ai_cpu = np.array([CORE_OF_TASK_TYPE.get(name) == "ai_cpu" for name in operators.task_type.tolist()], bool)
     calls["ai_cpu_ns"] = groups.sum(tasks.work_ns[rows] * on_ai_cpu[operator])[order]
 
-    calls.update(_facts(operators.input_shapes, ascend_operators.calls_of(operators)).take(operator[longest]))
+    types = np.array([*map(ascend_operators.type_of, ascend_operators.types_of(operators).tolist())], object)
+    calls.update(_facts(types, operators.input_shapes, ascend_operators.calls_of(operators)).take(operator[longest]))
     kind_id, called = pick(spans.kind_id, calls.span), calls.span != NULL
     kinds, kind = _described(
         ranks, common.span_kinds, calls.rank[called], kind_id[called], "name", "shape", "attributes"
     )
-    for name, column in _facts(kinds.shape, torch_operators.calls_of(kinds)).items():
+    for name, column in _facts(kinds.name, kinds.shape, torch_operators.calls_of(kinds)).items():
         calls[name][called] = column[kind]
     calls["attributes"] = np.full(calls.length, None, object)
     calls.attributes[called] = kinds.attributes[kind]
     calls.update(_work(ranks, calls, np.where(calls.shapes.astype(bool), kind_id, NULL)))
     # A kernel's name says less than its operator's, which is known even where the shapes are not.
     unshaped = np.flatnonzero(called & ~calls.shapes.astype(bool))
-    calls.kind[unshaped] = [torch_operators.operator_named(name).kind for name in calls.name[unshaped].tolist()]
+    calls.kind[unshaped] = torch_operators.OPERATORS.kinds(calls.name[unshaped])
     return calls, call_of_task
 
 
@@ -106,21 +106,21 @@ def _work(ranks: list[Rank], calls: Frame, kind_id: Ints) -> Frame:
     return work
 
 
-def _facts(shapes: Array, alike: Iterator[tuple[str, Ints, Call]]) -> Frame:
+def _facts(names: Array, shapes: Array, alike: Alike) -> Frame:
     """Name and shapes; the `size` of the largest input; and for a product, the matrices `a`, `b` and `result`.
 
     `matrix` and those three are (elements, rows, columns), with NaN for a tensor that is not a batch of matrices.
     """
-    facts = Frame(name=np.full(len(shapes), None, object), shapes=shapes.copy(), size=np.full(len(shapes), np.nan))
+    facts = Frame(name=names, shapes=shapes, size=np.full(len(shapes), np.nan))
     facts.update({name: np.full((len(shapes), 3), np.nan) for name in ("matrix", "a", "b", "result")})
     facts.update(is_cast=np.zeros(len(shapes), bool), is_tiled=np.zeros(len(shapes), bool))
-    for name, rows, call in alike:
-        facts.name[rows] = ascend_operators.type_of(name)
+    for _, rows, call in alike:
+        name = names[rows[0]]
         if not (shaped := [tensor for tensor in call.inputs if tensor.stored]):
             continue
         largest = max(shaped, key=lambda tensor: np.nansum(tensor.size))
         facts.size[rows], facts.matrix[rows] = largest.size, _matrix(largest)
-        facts.is_cast[rows] = name == "aten::copy_" and len({tensor.data_type for tensor in shaped}) > 1
+        facts.is_cast[rows] = (names[rows] == "aten::copy_") & (len({tensor.data_type for tensor in shaped}) > 1)
         facts.is_tiled[rows] = any(tensor.shape is not tensor.stored for tensor in shaped)
         operands = shaped[1:3] if name.startswith(("aten::add", "aten::badd")) else shaped[:2]
         if len(operands) == 2 and min(len(tensor.shape) for tensor in operands) >= 2:

@@ -51,7 +51,7 @@ class Utilisation(msgspec.Struct):
     flops: float | None
     tflops: float | None
     mfu: float | None
-    """None if no FLOPs were counted, or if the peak is not known."""
+    """None if the peak is not known, or if most of the time that may hold products has no FLOP count."""
     counted_share: float
     """Share of the kernel time that has a FLOP count."""
     unknown_share: float

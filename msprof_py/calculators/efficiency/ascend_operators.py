@@ -2,12 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
-from msprof_py.arrays import Frame, Ints
+from msprof_py.arrays import Array, Frame
 from msprof_py.calculators.efficiency import formulas
 from msprof_py.calculators.efficiency.formulas import Call, Cost, Operator, bytes_of, every_tensor
 from msprof_py.calculators.efficiency.tensors import Shapes, Tensor, alike, tensors_of
@@ -81,13 +80,13 @@ _ELEMENTWISE = (
     "Log|Logical(And|Not|Or)|MaskedFill|Maximum|Minimum|Muls?|Neg|NotEqual|Pows?|RealDiv|Reciprocal|Rotary.*|Rsqrt|"
     "Select(V2)?|Sigmoid(Grad)?|Silu(Grad)?|Sin|Sqrt|Square|Sub|SwiGlu(Grad)?|Swish(Grad)?|Tanh(Grad)?"
 )
-OPERATORS = (
+OPERATORS = formulas.Table(
     Operator(r"(Batch)?MatMul(V\d)?", "matmul", partial(product, has_bias=True)),
     Operator(r"Gemm(V\d)?|(Weight)?QuantBatchMat[mM]ul(V\d)?", "matmul", product),
     Operator(r"GroupedMatmul(V\d|Add)?", "matmul", grouped_product),
     Operator(r"Matmul(AllReduce|ReduceScatter)(V\d)?", "matmul_collective", product),
     Operator(r"AllGatherMatmul(V\d)?", "matmul_collective", gathered_product),
-    Operator(r"(?i).*all(to|gather|reduce).*matmul.*|.*matmul.*all(to|gather|reduce).*", "matmul_collective"),
+    Operator(r"All(to|Gather)\w*Mat[mM]ul\w*|(Grouped|Batch)?Mat[mM]ul\w*All\w+", "matmul_collective"),
     Operator(r"FlashAttentionScore", "attention", partial(attention, is_backward=False)),
     Operator(r"FlashAttentionScoreGrad", "attention", partial(attention, is_backward=True)),
     Operator(r"Conv[23]D(V2)?", "convolution", partial(convolution, weights=1, result=-1)),
@@ -104,24 +103,11 @@ OPERATORS = (
     Operator(r"ApplyAdam.*", "elementwise", partial(update_in_place, tensors=3)),
     Operator(_ELEMENTWISE, "elementwise", every_tensor),
     Operator(r"Reduce\w+|LpNorm.*|Arg(Max|Min).*|ForeachNorm", "reduction", every_tensor),
-    Operator(r".*(Layer|Rms|Batch|Group)Norm.*|BN(Training|Infer).*|.*Softmax.*", "norm", every_tensor),
+    Operator(r"(Batch|Group)Norm.*|BN(Training|Infer).*", "norm", every_tensor),
     # These touch only a part of their inputs.
-    Operator(r".*(Scatter|Cache|IndexPut|Embedding|ViewCopy).*", "other"),
-    # From here on, a name is all that there is to go by. That serves for GPU kernels inside a graph too.
-    Operator(r".*(elementwise_kernel|triton_poi_).*", "elementwise"),
-    Operator(r".*(reduce_kernel|triton_(red|per)_).*", "reduction"),
-    Operator(r"(?i).*(attention|attn|fmha|flash_?(fwd|bwd)).*", "attention"),
-    Operator(r"(?i).*(conv\dd|fprop|dgrad|wgrad|convolve).*", "convolution"),
-    Operator(r"(?i).*(matmul|(?<!fb)gemm|gemv|nvjet|cijk_).*", "matmul"),
-    Operator(r"(?i).*(rms_?norm|layer_?norm|softmax).*", "norm"),
-    Operator(r"(?s).*", "other", every_tensor),
+    Operator(r"(?=[A-Z])\w*(Scatter|Cache|IndexPut|Embedding|ViewCopy)\w*", "other"),
+    otherwise=every_tensor,
 )
-"""The first entry that matches an operator's type applies."""
-
-
-@cache
-def operator_named(name: str) -> Operator:
-    return formulas.look_up(OPERATORS, type_of(name)[:500])
 
 
 def type_of(name: str) -> str:
@@ -131,20 +117,16 @@ def type_of(name: str) -> str:
     return name.rpartition("_")[2] if name.startswith("aclnn") else name
 
 
-def calls_of(operators: Frame) -> Iterator[tuple[str, Ints, Call]]:
-    """Rows of `operators` (with the COLUMNS) that are alike: their type or name, their positions and their Call."""
+def calls_of(operators: Frame) -> formulas.Alike:
+    """Rows of `operators` (with the COLUMNS) that are alike."""
     inputs, outputs = Shapes(operators.input_shapes.tolist()), Shapes(operators.output_shapes.tolist())
-    names = np.where(operators.op_type.astype(bool), operators.op_type, operators.name)
+    entries = OPERATORS.look_up(types_of(operators), type_of)
     texts = (operators[f"{side}_{what}"].tolist() for side in ("input", "output") for what in ("data_types", "formats"))
-    for key, rows in alike(names.tolist(), *texts, inputs.outlines, outputs.outlines):
+    for key, rows in alike(entries.tolist(), *texts, inputs.outlines, outputs.outlines):
         lists = [(text or "").split(";") for text in key[1:5]]
         call = Call(tensors_of(inputs.columns(rows), *lists[:2]), tensors_of(outputs.columns(rows), *lists[2:]))
-        yield key[0], rows, call
+        yield OPERATORS.entries[key[0]], rows, call
 
 
-def kernel_costs(operators: Frame) -> Frame:
-    """The cost of one run of each row of `operators`."""
-    costs = formulas.no_costs(operators.length)
-    for name, rows, call in calls_of(operators):
-        formulas.fill(costs, rows, operator_named(name), call)
-    return costs
+def types_of(operators: Frame) -> Array:
+    return np.where(operators.op_type.astype(bool), operators.op_type, operators.name)

@@ -19,11 +19,12 @@ from msprof_py.arrays import (
     run_starts,
 )
 from msprof_py.calculators.common.work import WORK_TABLES, window_at, work_by_device
-from msprof_py.calculators.efficiency.torch_operators import WHOLE_OPERATORS, operator_named
+from msprof_py.calculators.efficiency.torch_operators import WHOLE_OPERATORS
 from msprof_py.store.schema import analysed, common, framework
 from msprof_py.store.view_model import ViewModel
 
 TABLES = (*WORK_TABLES, analysed.span_tree, framework.span_origins)
+_WHOLE = re.compile("|".join(entry.pattern for entry in WHOLE_OPERATORS))
 _MARK = re.compile(r"(\d{1,18})-.*")
 _DEEPEST_OPERATOR = 6
 """How far a kernel's own operator may lie below one that counts it, as `aten::add_` does below `aten::convolution`."""
@@ -43,9 +44,7 @@ def calling_operators(view: ViewModel, launches: Ints) -> Frame:
 
 def outermost_whole(own: Ints, parent: Ints, names: Array, name_of_span: Ints) -> Ints:
     """Each of the spans `own`, or the outermost product, attention or convolution that it is a part of."""
-    is_operator = [name.startswith(("aten::", "flash_attn::")) for name in names.tolist()]
-    is_whole = np.array(is_operator, bool)
-    is_whole[is_whole] = [operator_named(name) in WHOLE_OPERATORS for name in names[is_whole].tolist()]
+    is_whole = np.array([_WHOLE.fullmatch(name) is not None for name in names.tolist()], bool)
     is_whole, parent = np.append(is_whole[name_of_span], False), np.append(parent, NULL)
     call = above = own
     for _ in range(_DEEPEST_OPERATOR):

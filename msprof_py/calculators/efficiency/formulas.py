@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from msprof_py.arrays import Frame, Ints
+from msprof_py.arrays import Array, Frame, Ints, encode, group_by
 from msprof_py.calculators.efficiency.tensors import Tensor
+from msprof_py.store.schema.efficiency import MATRIX_KINDS
 
+_LONGEST_LISTED = 200
 EXACT, AT_MOST, FULL_OR_CAUSAL, UNDER_A_MASK = range(4)
 """How far the shapes settle a FLOP count. All but the first two need the cube's counter to give any count."""
 
@@ -43,21 +45,62 @@ class Operator(NamedTuple):
     formula: Formula | None = None
 
 
-def look_up(table: Sequence[Operator], name: str) -> Operator:
-    return next((entry for entry in table if re.fullmatch(entry.pattern, name)), Operator("", "other"))
+KEYWORDS = {
+    "elementwise": ("elementwise_kernel", "triton_poi_"),
+    "reduction": ("reduce_kernel", "triton_red_", "triton_per_"),
+    "other": ("fbgemm",),
+    "attention": ("attention", "attn", "fmha", "mha_", "flash_fwd", "flash_bwd"),
+    "convolution": ("convol", "conv1d", "conv2d", "conv3d", "fprop", "dgrad", "wgrad"),
+    "matmul": ("matmul", "gemm", "gemv", "nvjet", "cijk_", "triton_tem_"),
+    "norm": ("rms_norm", "rmsnorm", "layer_norm", "layernorm", "softmax"),
+}
+"""The kind of a GPU kernel, or of an operator that no table lists, is the first with a word that is in its name."""
 
 
-def no_costs(count: int) -> Frame:
-    return Frame(
-        kind=np.full(count, "other", object),
-        data_type=np.full(count, None, object),
-        flops=np.full(count, np.nan),
-        bytes=np.full(count, np.nan),
-        certainty=np.zeros(count, np.int64),
-    )
+class Table:
+    """Operators by name. The first entry that matches applies."""
+
+    def __init__(self, *entries: Operator, otherwise: Formula | None = None) -> None:
+        guesses = [Operator("", kind, None if kind in MATRIX_KINDS else otherwise) for kind in (*KEYWORDS, "other")]
+        self.entries, self._listed = [*entries, *guesses], len(entries)
+        self._match = re.compile("|".join(f"(?P<e{at}>{entry.pattern})" for at, entry in enumerate(entries))).fullmatch
+
+    def look_up(self, names: Array, plain: Callable[[str], str] = str) -> Ints:
+        """For each name, once it is made `plain`, a position in `entries`."""
+        groups = group_by(encode(names))
+        return self._positions([*map(plain, names[groups.first].tolist())])[groups.of_row]
+
+    def kinds(self, names: Array) -> Array:
+        return np.array([entry.kind for entry in self.entries], object)[self.look_up(names)]
+
+    def _positions(self, names: Sequence[str]) -> Ints:
+        """A trace may have 100,000 names, so keywords are sought in all of them at once."""
+        lowered = [name.lower() for name in names]
+        text, ends = "\0".join(lowered), np.cumsum(np.fromiter(map(len, lowered), np.int64, len(names)) + 1)
+        positions = np.full(len(names), len(self.entries) - 1)
+        for at, words in reversed(list(enumerate(KEYWORDS.values(), self._listed))):
+            found = [match.start() for word in words for match in re.finditer(word, text)]
+            positions[np.searchsorted(ends, found)] = at
+        for at, name in enumerate(names):
+            if len(name) <= _LONGEST_LISTED and (match := self._match(name)):
+                positions[at] = int((match.lastgroup or "")[1:])
+        return positions
 
 
-def fill(costs: Frame, rows: Ints, operator: Operator, call: Call) -> None:
+Alike = Iterator[tuple[Operator, Ints, Call]]
+"""Groups of calls that differ only in their dimensions, each with its positions among all the calls."""
+
+
+def costs_of(groups: Alike, count: int) -> Frame:
+    """The cost of one call, for each of `count` descriptions."""
+    costs = Frame({name: np.full(count, None, object) for name in ("kind", "data_type")})
+    costs.update(flops=np.full(count, np.nan), bytes=np.full(count, np.nan), certainty=np.full(count, EXACT))
+    for operator, rows, call in groups:
+        _fill(costs, rows, operator, call)
+    return costs
+
+
+def _fill(costs: Frame, rows: Ints, operator: Operator, call: Call) -> None:
     costs.kind[rows] = operator.kind
     shaped = [tensor for tensor in (*call.inputs, *call.outputs) if tensor.stored]
     costs.data_type[rows] = shaped[0].data_type if shaped else None

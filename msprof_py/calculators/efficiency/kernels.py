@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, find, group_by, pick
-from msprof_py.calculators.efficiency import ascend_operators, calls, counters
-from msprof_py.calculators.efficiency.formulas import EXACT
-from msprof_py.calculators.efficiency.torch_operators import call_costs
+from msprof_py.calculators.efficiency import ascend_operators, calls, counters, torch_operators
+from msprof_py.calculators.efficiency.formulas import EXACT, costs_of
 from msprof_py.store.schema import analysed, common
 from msprof_py.store.view_model import ViewModel
 
@@ -26,7 +25,7 @@ def work_by_device(view: ViewModel) -> Iterator[tuple[int, Frame]]:
     operators = operators.take(operators.category == "compute")
     operators["core"] = np.array([*map(CORE_OF_TASK_TYPE.get, operators.pop("task_type").tolist())], object)
     operators["is_shaped"] = operators.input_shapes.astype(bool) | operators.output_shapes.astype(bool)
-    costs = ascend_operators.kernel_costs(operators)
+    costs = costs_of(ascend_operators.calls_of(operators), operators.length)
 
     tasks = view.columns(common.task_records, "id", "device_id", "operator_id", "span_id", "start_ns", "end_ns")
     tasks.update(operator=find(operators.id, tasks.pop("operator_id")), ns=tasks.pop("end_ns") - tasks.pop("start_ns"))
@@ -43,7 +42,7 @@ def _added_up(view: ViewModel, tasks: Frame, operators: Frame, kernel_costs: Fra
     call = calls.calling_operators(view, launches)
     kinds = _shaped_kinds(view, call.kind_id)
     kind = find(kinds.id, call.kind_id)
-    costs = Frame.concatenate([Frame(kernel_costs), call_costs(kinds)]) if kinds.length else kernel_costs
+    costs = Frame.concatenate([Frame(kernel_costs), costs_of(torch_operators.calls_of(kinds), kinds.length)])
     cost = np.where(kind == NULL, tasks.operator, operators.length + kind)
     marked = calls.marked_flops(view, tasks.id, ((costs.flops > 0) & (costs.certainty == EXACT))[cost])
 

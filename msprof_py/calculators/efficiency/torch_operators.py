@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial, reduce
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from msprof_py.arrays import Frame, Ints
+from msprof_py.arrays import Frame
 from msprof_py.calculators.efficiency import formulas
 from msprof_py.calculators.efficiency.formulas import Call, Cost, Operator, bytes_of, every_tensor
 from msprof_py.calculators.efficiency.tensors import Shapes, Tensor, alike, tensors_of
@@ -129,7 +128,7 @@ _ELEMENTWISE = (
     "masked_fill|maximum|minimum|mul|native_dropout|neg|pow|reciprocal|relu|rsqrt|rsub|sigmoid|silu|sin|sqrt|sub|tanh|"
     "threshold|where"
 )
-OPERATORS = (
+OPERATORS = formulas.Table(
     *WHOLE_OPERATORS,
     Operator(r"aten::matmul", "matmul", product),
     Operator(r"aten::linear", "matmul", linear),
@@ -146,17 +145,8 @@ OPERATORS = (
     Operator(r"aten::\w*((layer|batch|group|rms)_norm|softmax)(_backward)?(_data)?", "norm", like_first),
     Operator(r"aten::(cat|index\w*|gather|embedding\w*|scatter\w*)", "copy"),
     Operator(r"aten::(_foreach_\w+|_fused_(adamw?|sgd)_|eq|ne|[lg][te])", "elementwise"),
-    Operator(r"(?i).*(attention|attn|mha_).*", "attention"),
-    Operator(r"(?i).*(convolution|conv\dd).*", "convolution"),
-    Operator(r"(?i).*(matmul|(?<!fb)gemm|_mm\b|triton_tem_).*", "matmul"),
-    Operator(r"(?i).*(rms_?norm|layer_?norm).*", "norm"),
+    Operator(r"\w+::\w+_mm", "matmul"),
 )
-"""The first entry that matches an operator's name applies."""
-
-
-@cache
-def operator_named(name: str) -> Operator:
-    return formulas.look_up(OPERATORS, name[:500])
 
 
 class Attributes(msgspec.Struct, frozen=True):
@@ -172,20 +162,12 @@ def _attributes(text: str | None) -> Attributes:
     return Attributes()
 
 
-def calls_of(kinds: Frame) -> Iterator[tuple[str, Ints, Call]]:
-    """Rows of `span_kinds` (name, shape, attributes) that are alike: their name, their positions and their Call."""
+def calls_of(kinds: Frame) -> formulas.Alike:
+    """Rows of `span_kinds` (name, shape, attributes) that are alike."""
     shapes = Shapes(kinds.shape.tolist())
-    attributes = [_attributes(text) for text in kinds.attributes.tolist()]
-    for (name, known, _), rows in alike(kinds.name.tolist(), attributes, shapes.outlines):
+    attributes = [*map(cache(_attributes), kinds.attributes.tolist())]
+    for (entry, known, _), rows in alike(OPERATORS.look_up(kinds.name).tolist(), attributes, shapes.outlines):
         types = known.types.split(";") if isinstance(known.types, str) else known.types
         # A list of tensors has one type for several shapes, which would shift the types of the other arguments.
         inputs = tensors_of(shapes.columns(rows), () if "TensorList" in types else types)
-        yield name, rows, Call(inputs, arguments=known.arguments)
-
-
-def call_costs(kinds: Frame) -> Frame:
-    """The cost of one call of each row of `span_kinds`."""
-    costs = formulas.no_costs(kinds.length)
-    for name, rows, call in calls_of(kinds):
-        formulas.fill(costs, rows, operator_named(name), call)
-    return costs
+        yield OPERATORS.entries[entry], rows, Call(inputs, arguments=known.arguments)

@@ -57,6 +57,12 @@ def mfu_sentence(used: Utilisation) -> str:
     if used.tflops is None:
         reason = "no kernel has a FLOP count" if used.unknown_share else "no kernel runs on the matrix units"
         return f"There is no MFU: {reason}."
+    if used.unknown_share > used.counted_share:
+        return (
+            f"There is no MFU: only {percent(used.counted_share)} of the kernel time has a FLOP count, and "
+            f"{percent(used.unknown_share)} may hold products whose shapes are not on record, as in a graph replay. "
+            "Capture a step without graphs, and with shapes."
+        )
     at_least = "at least " * (used.unknown_share >= _MUCH_UNKNOWN)
     rate = f"{at_least}{_rate(used.tflops)} TFLOPS"
     text = f"A device does {rate}" if used.mfu is None else f"MFU is {at_least}{percent(used.mfu)} ({rate} a device)"

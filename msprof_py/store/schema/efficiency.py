@@ -84,6 +84,8 @@ _TOTAL = "sum(w.total_ns)"
 _COMPUTE_NS, _MEMORY_NS = "sum(w.flops) / p.tflops / 1000", "sum(w.bytes) / l.bandwidth_gbps"
 _MFU = "sum(w.flops / p.tflops) / 1000 / s.period_ns"
 _MAY_MULTIPLY = f"c.kind IN {(*MATRIX_KINDS, 'other')} AND ifnull(c.core, 'cube') = 'cube'"
+_COUNTED_NS = "total(w.total_ns * (w.flops NOT NULL))"
+_UNKNOWN_NS = f"total(w.total_ns * (w.flops IS NULL AND {_MAY_MULTIPLY}))"
 _BOUND = f"""CASE WHEN c.pipe NOT NULL THEN c.pipe
 \t\tWHEN c.kind IN {MATRIX_KINDS} AND {_COMPUTE_NS} IS NULL THEN NULL
 \t\tWHEN {_COMPUTE_NS} >= max(ifnull({_MEMORY_NS}, 0), {_NEAR} * {_TOTAL}) THEN 'compute'
@@ -138,17 +140,18 @@ PROJECT.view(
     Field("tflops", "sum(w.flops) / s.period_ns / 1000", "FLOPs over the period."),
     Field(
         "mfu",
-        f"CASE WHEN {_MFU} <= 1 THEN {_MFU} END",
-        "The time that those FLOPs would take at the peak of their data types, over the period.",
+        f"CASE WHEN {_MFU} <= 1 AND {_COUNTED_NS} >= {_UNKNOWN_NS} THEN {_MFU} END",
+        "The time that those FLOPs would take at the peak of their data types, over the period. NULL if "
+        "`unknown_share` exceeds `counted_share`.",
     ),
     Field(
         "counted_share",
-        f"total(w.total_ns * (w.flops NOT NULL)) / {_TOTAL}",
+        f"{_COUNTED_NS} / {_TOTAL}",
         "Share of the step's kernel time that has a FLOP count.",
     ),
     Field(
         "unknown_share",
-        f"total(w.total_ns * (w.flops IS NULL AND {_MAY_MULTIPLY})) / {_TOTAL}",
+        f"{_UNKNOWN_NS} / {_TOTAL}",
         "Share that may hold products but has no count. `mfu` is too low by what those do.",
     ),
     source=f"work_records w JOIN work_classes c ON c.id = w.class_id JOIN steps s ON s.id = w.step_id\n{_PEAK}\n"
