@@ -71,9 +71,11 @@ def unfused_operators(case: Case) -> Iterator[Finding]:
     letters = np.frombuffer("".join(map(_letter, calls.name.tolist())).encode(), np.uint8).copy()
     letters[kernels.explained & ~kernels.is_matrix | kernels.in_optimizer] = ord(".")
     chain, fusion_of = np.full(calls.length, NULL), np.full(calls.length, NULL)
+    lane = np.cumsum(run_starts(calls.rank, calls.stream_id, calls.step))
     for number, fusion in enumerate(FUSIONS):
         for found in re.finditer(fusion.pattern.encode(), letters.tobytes()) if is_ascend or fusion.elsewhere else ():
-            chain[slice(*found.span())], fusion_of[slice(*found.span())] = found.start(), number
+            if lane[found.start()] == lane[found.end() - 1]:
+                chain[slice(*found.span())], fusion_of[slice(*found.span())] = found.start(), number
         letters[(chain != NULL) & ~kernels.is_matrix] = ord(".")
     chosen = (chain != NULL) & ~kernels.is_matrix
     new_ns, is_kept = _fused(calls.total_ns, chain, chosen)

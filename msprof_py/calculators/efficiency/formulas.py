@@ -80,7 +80,7 @@ class Table:
         positions = np.full(len(names), len(self.entries) - 1)
         for at, words in reversed(list(enumerate(KEYWORDS.values(), self._listed))):
             found = [match.start() for word in words for match in re.finditer(word, text)]
-            positions[np.searchsorted(ends, found)] = at
+            positions[np.searchsorted(ends, found, "right")] = at
         for at, name in enumerate(names):
             if len(name) <= _LONGEST_LISTED and (match := self._match(name)):
                 positions[at] = int((match.lastgroup or "")[1:])
