@@ -62,7 +62,7 @@ def planted(folder, kernels, *, steps=3, mhz=None, **settings):
     dump = TypedDump(**settings)
     step_ns = 10 * (sum(int(kernel.us * US) + 100 for kernel in kernels) // 10 + 20)
     starts = now = times(100 * MS + step_ns * np.arange(steps))
-    dump.host_ns = times(MS + 10 * MS * np.arange(steps))
+    dump.host_ns = times(MS + 5 * US * (len(kernels) + 2) * np.arange(steps))
     dump.mark(60000, np.arange(steps) + 1, starts)
     for kernel in kernels:
         now = dump.plant(kernel, now + 100)
