@@ -136,10 +136,25 @@ def group_by(*columns: Array) -> Groups:
 
 
 def encode(texts: Array) -> Ints:
-    """A small integer for each distinct value of an object column, so that it can be a key."""
-    values = texts.tolist()
+    """A small integer for each distinct value of an object column, counted as they appear, to serve as a key."""
+    if len(texts) > _FEW and texts.dtype == object and (same := same_objects(texts)):
+        order = np.argsort(same.first)
+        codes = np.empty_like(order)
+        codes[order] = _encode(texts[same.first[order]].tolist())
+        return codes[same.of_row]
+    return _encode(texts.tolist())
+
+
+def _encode(values: list[object]) -> Ints:
     codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
     return np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
+
+
+def same_objects(values: Array) -> Groups | None:
+    """The rows of an object column that hold the very same object. None if a sample shows that few do."""
+    addresses = np.frombuffer(values.tobytes(), np.intp)  # such an array is one of pointers
+    sample = addresses[:: max(len(values) // _FEW, 1)]
+    return group_by(addresses) if 2 * len(distinct(sample)) <= len(sample) else None
 
 
 def scramble(values: Array) -> Array:

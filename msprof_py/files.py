@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from msprof_py.errors import SCRATCH_PREFIX as SCRATCH_PREFIX
 from msprof_py.errors import TEMPORARY_PREFIX, ProfileError, cannot_write
 
@@ -68,33 +66,44 @@ def locked(path: Path, before_waiting: Callable[[], object] = lambda: None) -> I
 
     Some NFS and Lustre mounts have no locks. There the block runs without one, and gets False.
     """
-    if not _has_locks(path.parent):
-        yield False
-        return
-    lock = FileLock(path, mode=0o666)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        before_waiting()
-        lock.acquire()
-    try:
-        yield True
-    finally:
-        lock.release()
+    with ExitStack() as stack:
+        try:
+            is_held = stack.enter_context(_lock(path, wait=False))
+        except BlockingIOError:
+            before_waiting()
+            is_held = stack.enter_context(_lock(path, wait=True))
+        yield is_held
 
 
-def _has_locks(folder: Path) -> bool:
-    """Tries a file that nobody else can hold. filelock would take a refusal for a held lock, and wait for ever."""
-    if sys.platform == "win32":
-        return True
+if sys.platform == "win32":
+    from filelock import FileLock, Timeout
+
+    @contextmanager
+    def _lock(path: Path, wait: bool) -> Iterator[bool]:
+        try:
+            held = FileLock(path).acquire(timeout=-1 if wait else 0)
+        except Timeout:
+            raise BlockingIOError from None
+        with held:
+            yield True
+
+else:
     import fcntl
 
-    with tempfile.TemporaryFile(prefix=SCRATCH_PREFIX, dir=folder) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            return False
-    return True
+    @contextmanager
+    def _lock(path: Path, wait: bool) -> Iterator[bool]:
+        """Not filelock, which cannot tell a file system without locks from a lock that is held, and waits for ever."""
+        with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "rb+") as file:
+            with suppress(OSError):  # so that other users of a shared folder can take their turn
+                os.fchmod(file.fileno(), 0o666)
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                is_held = True
+            except BlockingIOError:
+                raise
+            except OSError:
+                is_held = False
+            yield is_held
 
 
 @contextmanager
@@ -125,9 +134,6 @@ def sweep(target: Path) -> None:
     Where there are no locks, a folder is removed once it has not changed for a day.
     """
     for scratch in target.parent.glob(_prefix(target) + "*"):
-        with suppress(OSError):
-            if _has_locks(target.parent):
-                with FileLock(scratch / "lock", timeout=0):
-                    shutil.rmtree(scratch, ignore_errors=True)
-            elif time.time() - scratch.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+        with suppress(OSError), _lock(scratch / "lock", wait=False) as is_held:
+            if is_held or time.time() - scratch.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                 shutil.rmtree(scratch, ignore_errors=True)

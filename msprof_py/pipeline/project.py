@@ -22,7 +22,7 @@ from msprof_py.pipeline.runner import run_stages
 from msprof_py.pipeline.sources import calculators_for
 from msprof_py.pipeline.workers import usable_cores
 from msprof_py.stages import ParseOptions, Parser, Stage
-from msprof_py.store.database import check_version, create_all, is_of, migrated, reading, writing
+from msprof_py.store.database import check_version, create_database, is_of, migrated, reading
 from msprof_py.store.schema import PROJECT, common
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.store.writer import Writer, storable
@@ -191,6 +191,16 @@ def _recalculate(database: Path, draft: Path, workers: int | None, progress: boo
         build_database(draft, stages, provenance, database.stat().st_size, workers, progress)
 
 
+class _Provenance(Parser):
+    writes = (common.provenance,)
+
+    def __init__(self, row: dict[str, str]) -> None:
+        self._row = row
+
+    def parse(self, out: Writer) -> None:
+        out.write(common.provenance, **{"version": __version__, **self._row})
+
+
 class _StoredTable(Parser):
     """Stands in for the parsers, by copying what they once wrote."""
 
@@ -210,10 +220,8 @@ def build_database(
     is_small = size < _SMALL_PROJECT_BYTES
     if workers is None:
         workers = 1 if is_small else min(usable_cores(), _MOST_WORKERS)
-    with writing(draft, page_size=4096 if is_small else 32768) as connection:
-        create_all(connection, PROJECT)
-        connection.execute(common.provenance.insert(), {"version": __version__, **provenance})
-    return run_stages(stages, draft, workers, progress)
+    create_database(draft, PROJECT, page_size=4096 if is_small else 32768)
+    return run_stages([_Provenance(provenance), *stages], draft, workers, progress)
 
 
 def _check_output(project: Project, database: Path, force: bool) -> None:

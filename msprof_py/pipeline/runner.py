@@ -1,14 +1,15 @@
 """Runs a plan. Stages work side by side. SQLite has one writer at a time, so finished tables are saved in turns."""
 
+import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from sqlalchemy import Table
-from tqdm import tqdm
 
 from msprof_py.errors import ProfileError
 from msprof_py.files import sync
@@ -22,7 +23,6 @@ from msprof_py.store.schema import PROJECT, common
 from msprof_py.store.view_model import CachedView, windows
 from msprof_py.store.writer import Diagnostic, Writer
 
-tqdm.monitor_interval = 0  # its watchdog thread must not be alive when workers are forked
 SAVING = "Saving"
 _BYTES_PER_SYNC = 32 * 2**20
 _HUGE_TABLE_ROWS = 8_000_000
@@ -48,11 +48,10 @@ def run_stages(stages: Sequence[Stage], database: Path, workers: int, progress: 
     """Fill a new database, which lies in a scratch folder. Return the seconds that each kind of stage took."""
     run, synced = _Run(make_plan(stages), saves_early=workers > 1), 0
     seconds = dict.fromkeys([*(stage.name for stage in stages), SAVING], 0.0)
-    bar = tqdm(total=len(stages) + 1, unit="stage", leave=False, disable=None if progress else True)
-    with Workers(workers, partial(_perform, run.plan, database)) as pool, bar:
+    with Workers(workers, partial(_perform, run.plan, database)) as pool, _bar(len(stages) + 1, progress) as show:
         while True:
             while pool.has_room and (job := run.next_job()):
-                bar.set_description(SAVING if job.stage is None else stages[job.stage].name)
+                show(len(run.done), SAVING if job.stage is None else stages[job.stage].name)
                 pool.start(job, str(database) if job.stage is None else stages[job.stage].subject)
             if not pool.busy:
                 break
@@ -64,8 +63,25 @@ def run_stages(stages: Sequence[Stage], database: Path, workers: int, progress: 
                 raise answer
             run.finish(job, answer)
             seconds[SAVING if job.stage is None else stages[job.stage].name] += answer.seconds
-            bar.update(len(run.done) - bar.n)
     return seconds
+
+
+@contextmanager
+def _bar(total: int, is_wanted: bool) -> Iterator[Callable[[int, str], None]]:
+    """Yields a function that takes the number of stages done and the name of the next."""
+    if not (is_wanted and sys.stderr and sys.stderr.isatty()):
+        yield lambda *_: None
+        return
+    from tqdm import tqdm
+
+    tqdm.monitor_interval = 0  # its watchdog thread must not be alive when workers are forked
+    with tqdm(total=total, unit="stage", leave=False) as bar:
+
+        def show(done: int, name: str) -> None:
+            bar.n = done
+            bar.set_description(name)
+
+        yield show
 
 
 class _Run:

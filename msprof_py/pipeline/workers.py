@@ -1,5 +1,6 @@
 """Worker processes. One that is killed costs its own job alone, and all die with their parent."""
 
+import ctypes
 import os
 import pickle
 import signal
@@ -10,10 +11,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-import multiprocess
-import psutil
-from multiprocess.connection import wait
-
 from msprof_py.errors import ProfileError, UsageError, WorkerKilledError, explain
 
 Job = TypeVar("Job")
@@ -21,8 +18,7 @@ Answer = TypeVar("Answer")
 
 
 def usable_cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 class Workers(Generic[Job, Answer]):
@@ -68,6 +64,8 @@ class Workers(Generic[Job, Answer]):
         """Wait for a job to end. A failure is returned, not raised."""
         if self._finished:
             return self._finished.pop()
+        from multiprocess.connection import wait
+
         connection = wait(list(self._running))[0]
         job, subject = self._running.pop(connection)
         try:
@@ -77,6 +75,8 @@ class Workers(Generic[Job, Answer]):
             return job, WorkerKilledError(f"{subject}: {_describe_death(self._dismiss(connection))}")
 
     def _hire(self) -> Any:
+        import multiprocess  # not before it is needed, since a small project is parsed in less time than its imports
+
         # Forked children share the parent's imports, which would cost more than most jobs.
         context = multiprocess.get_context("fork" if sys.platform == "linux" else "spawn")
         ours, theirs = context.Pipe()
@@ -114,7 +114,7 @@ def _hold_signals(hold: bool) -> None:
 
 def _is_daemon() -> bool:
     """Daemons may have no children, whichever of the two libraries started them."""
-    libraries = (multiprocess, sys.modules.get("multiprocessing"))
+    libraries = map(sys.modules.get, ("multiprocess", "multiprocessing"))
     return any(library and library.current_process().daemon for library in libraries)
 
 
@@ -128,6 +128,7 @@ def _serve(connection: Any, perform: Callable[[Any], object]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent tidies up
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _hold_signals(False)
+    _keep_freed_memory()
     threading.Thread(target=_die_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):  # the parent is gone
         while True:
@@ -135,6 +136,16 @@ def _serve(connection: Any, perform: Callable[[Any], object]) -> None:
             connection.send_bytes(pickle.dumps(attempt(subject, partial(perform, job))))
 
 
+def _keep_freed_memory() -> None:
+    """glibc gives the pages of each freed array back to the kernel. Getting them again takes a tenth of a job."""
+    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+        trim_threshold, mmap_threshold = -1, -3
+        set_option(trim_threshold, 64 * 2**20)
+        set_option(mmap_threshold, 16 * 2**20)
+
+
 def _die_with_parent() -> None:
+    import multiprocess
+
     multiprocess.parent_process().join()
     os._exit(1)

@@ -9,10 +9,11 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from sqlalchemy import Table
 
-from msprof_py.arrays import NULL, Array, Ints, find
+from msprof_py.arrays import NULL, Array, Ints, find, same_objects
 from msprof_py.errors import cannot_write
 
 ROWS_PER_CHUNK = 2**17
+_FEW_TEXTS = 2**11
 _ROWS_IN_MEMORY = 2**11
 """A write of fewer rows is not worth a trip through a file."""
 
@@ -28,6 +29,8 @@ class Piece(NamedTuple):
     low: int = -(2**63)
     high: int = 2**63 - 1
     """No integer lies outside these two."""
+    texts: Array | None = None
+    """For text that repeats: the file holds positions in this."""
 
 
 class Chunk(NamedTuple):
@@ -57,6 +60,8 @@ class Chunk(NamedTuple):
         piece = self.pieces[column]
         values = self._read(piece) if piece.values is None else piece.values
         values = values[self.rows] if values.ndim else values
+        if piece.texts is not None:
+            return piece.texts.take(values, out=out, mode="clip")
         if values.dtype.kind == "u":
             return np.add(values, piece.low, out=out, dtype=np.int64)
         if out is not None:
@@ -128,6 +133,10 @@ def _store_column(values: Array, file: BinaryIO) -> Piece:
         elif piece.high - piece.low < 2**32:
             narrow = np.empty(len(values), np.min_scalar_type(piece.high - piece.low))
             values = np.subtract(values, piece.low, out=narrow, casting="unsafe")
+    elif values.dtype == object and values.ndim and (same := same_objects(values)) and len(same.first) <= _FEW_TEXTS:
+        if len(same.first) == 1:
+            return Piece(values[:1].reshape(()).copy())
+        piece, values = piece._replace(texts=values[same.first]), same.of_row.astype(np.uint16)
     if not values.ndim:
         return piece._replace(values=values)
     if values.dtype == object:

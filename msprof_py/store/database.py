@@ -4,11 +4,12 @@ import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import Connection, create_engine
+from sqlalchemy import Connection, Engine, create_engine
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import NullPool
 
@@ -20,6 +21,8 @@ _OLDEST_SQLITE = (3, 25)
 _MAGIC = b"SQLite format 3\0"
 _READING_ACTIONS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, 33)  # 33 is RECURSIVE
 _READING_PRAGMAS = ("table_info", "table_xinfo", "table_list", "index_list", "index_info", "quick_check")
+_uri: ContextVar[str] = ContextVar("the file that the engine opens next")
+_templates: dict[tuple[Schema, int, int], bytes] = {}
 
 
 class Stamp(NamedTuple):
@@ -60,15 +63,20 @@ def check_sqlite() -> None:
         )
 
 
+@cache
+def _engine() -> Engine:
+    """One engine serves every file, because making one costs more than reading a small database."""
+    return create_engine(
+        "sqlite://", creator=lambda: sqlite3.connect(_uri.get(), uri=True, check_same_thread=False), poolclass=NullPool
+    )
+
+
 @contextmanager
 def _connect(path: Path, parameters: str, failure: Callable[[object], ProfileError]) -> Iterator[Connection]:
     check_sqlite()
-    uri = f"{path.absolute().as_uri()}?{parameters}"
-    engine = create_engine(
-        "sqlite://", creator=lambda: sqlite3.connect(uri, uri=True, check_same_thread=False), poolclass=NullPool
-    )
+    _uri.set(f"{path.absolute().as_uri()}?{parameters}")
     try:
-        with engine.connect() as connection:
+        with _engine().connect() as connection:
             yield connection
     except (DBAPIError, sqlite3.Error) as error:
         raise failure(getattr(error, "orig", error)) from error
@@ -78,18 +86,30 @@ def _connect(path: Path, parameters: str, failure: Callable[[object], ProfileErr
 def writing(path: Path, page_size: int = 4096) -> Iterator[Connection]:
     """Write a draft. It needs no journal, since a draft that fails is thrown away."""
     with _connect(path, "mode=rwc", partial(cannot_write, path.parent)) as connection:
-        for pragma in (f"page_size = {page_size}", "journal_mode = OFF", "synchronous = OFF"):
-            connection.exec_driver_sql(f"PRAGMA {pragma}").close()  # an open statement would block the commit
+        pragmas = (f"page_size = {page_size}", "journal_mode = OFF", "synchronous = OFF")
+        driver(connection).executescript("".join(f"PRAGMA {pragma};" for pragma in pragmas))
         yield connection
         driver(connection).commit()  # SQLAlchemy does not see the transactions of bulk inserts
 
 
 def create_all(connection: Connection, schema: Schema) -> None:
-    connection.exec_driver_sql("BEGIN")
-    for statement in schema.statements():
-        connection.exec_driver_sql(statement)
+    driver(connection).executescript(";".join(["BEGIN", *schema.statements()]))
     write_help(connection, schema)
-    connection.commit()
+    driver(connection).commit()
+
+
+def create_database(path: Path, schema: Schema, page_size: int = 4096) -> None:
+    """As `create_all`, for a new file. After the first time in a process it only copies bytes, which suits a batch."""
+    key = schema, len(schema.metadata.tables) + len(schema.views), page_size  # a script may declare more tables
+    if key not in _templates:
+        with writing(path, page_size) as connection:
+            create_all(connection, schema)
+        _templates[key] = path.read_bytes()
+        return
+    try:
+        path.write_bytes(_templates[key])
+    except OSError as error:
+        raise cannot_write(path.parent, error.strerror) from error
 
 
 def write_help(connection: Connection, schema: Schema) -> None:

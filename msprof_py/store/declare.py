@@ -2,12 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import REAL, Column, Connection, Integer, MetaData, Table, Text
-from sqlalchemy.dialects import sqlite
-from sqlalchemy.schema import CreateTable
 
 Ids = Literal["serial", "content", "given", "none"]
 """How a table's rows get their `id`: counted by the writer, hashed from the row, supplied by the stage, or not."""
@@ -95,7 +92,7 @@ class Schema:
         return [
             f"PRAGMA application_id = {self.application_id}",
             f"PRAGMA user_version = {self.version}",
-            *map(_table_ddl, (HELP, *self.metadata.tables.values())),
+            *map(table_ddl, (HELP, *self.metadata.tables.values())),
             *(view.ddl for view in self.views),
         ]
 
@@ -112,6 +109,13 @@ HELP = Schema("help", 0).table(
 """Every database has this table. It belongs to no schema's `metadata`, because no stage writes it."""
 
 
-@cache
-def _table_ddl(table: Table) -> str:
-    return str(CreateTable(table).compile(dialect=sqlite.dialect())).strip().replace(", \n", ",\n")
+def table_ddl(table: Table) -> str:
+    """What SQLAlchemy's compiler would give. That takes longer than all the stages of a small project."""
+    lines = [f"{column.name} {type_name(column)}{'' if column.nullable else ' NOT NULL'}" for column in table.c]
+    lines += ["PRIMARY KEY (id)"] * bool(table.primary_key)
+    name = table.name if table.name.islower() else f'"{table.name}"'
+    return f"CREATE TABLE {name} (\n\t" + ",\n\t".join(lines) + "\n)"
+
+
+def type_name(column: Column[Any]) -> str:
+    return column.type.__visit_name__.upper()

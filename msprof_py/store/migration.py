@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from msprof_py.store.database import write_help
-from msprof_py.store.declare import HELP, Schema
+from msprof_py.store.declare import HELP, Schema, table_ddl
 
 
 def add_what_is_missing(connection: Connection, schema: Schema) -> None:
@@ -13,12 +13,12 @@ def add_what_is_missing(connection: Connection, schema: Schema) -> None:
     for table in schema.metadata.tables.values():
         present = {row[1] for row in connection.exec_driver_sql(f'PRAGMA table_info("{table.name}")')}
         if not present:
-            table.create(connection)
+            connection.exec_driver_sql(table_ddl(table))
         for column in table.c if present else ():
             if column.name not in present:
                 connection.exec_driver_sql(f'ALTER TABLE "{table.name}" ADD COLUMN {column.name} {column.type}')
     for view in schema.views:
         connection.exec_driver_sql(view.ddl)
-    HELP.drop(connection, checkfirst=True)
-    HELP.create(connection)
+    connection.exec_driver_sql("DROP TABLE IF EXISTS help")
+    connection.exec_driver_sql(table_ddl(HELP))
     write_help(connection, schema)

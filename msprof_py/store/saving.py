@@ -13,7 +13,7 @@ from msprof_py.store.database import driver, writing
 from msprof_py.store.pages import LARGEST_ID, LONGEST_TEXT, fill_table
 from msprof_py.store.view_model import CachedView
 
-_ROWS_WORTH_PAGES = 1000
+_ROWS_WORTH_PAGES = 300
 """The mean length of a table's chunks from which building its pages is faster than inserting."""
 
 

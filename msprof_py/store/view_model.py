@@ -1,15 +1,15 @@
 """View models: tables as NumPy columns, in the order they were written. NULL reads as -1, NaN or None."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, pairwise
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from sqlalchemy import Column, ColumnElement, Connection, RowMapping, Table, func, literal_column, select, text
+from sqlalchemy import Column, ColumnElement, Connection, RowMapping, Table, text
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, find, pick, run_starts
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, distinct, find, pick, run_starts
 from msprof_py.store.cache import Chunk
 from msprof_py.store.columns import as_array, dtype_of
 from msprof_py.store.database import driver
@@ -78,15 +78,12 @@ class DatabaseView(ViewModel):
     ) -> Frame:
         wanted = [table.c[name] for name in names] or list(table.c)
         integers = [dtype_of(column) == np.int64 for column in wanted]
-        query = select(
-            *(
-                func.ifnull(column, NULL) if is_integer and column.nullable else column
-                for column, is_integer in zip(wanted, integers, strict=True)
-            )
-        ).order_by(literal_column("rowid"))
-        if where is not None:
-            query = query.where(where)
-        sql = str(query.compile(self.connection, compile_kwargs={"literal_binds": True}))
+        listed = ", ".join(
+            f"ifnull({column.name}, {NULL})" if is_integer and column.nullable else column.name
+            for column, is_integer in zip(wanted, integers, strict=True)
+        )
+        condition = 1 if where is None else where.compile(self.connection, compile_kwargs={"literal_binds": True})
+        sql = f'SELECT {listed} FROM "{table.name}" WHERE {condition} ORDER BY rowid'
         cells = chain.from_iterable(driver(self.connection).execute(sql))
         grid = np.fromiter(cells, np.int64 if all(integers) else object).reshape(-1, len(wanted))
         frame = Frame({column.name: grid[:, index].astype(dtype_of(column)) for index, column in enumerate(wanted)})
@@ -95,6 +92,9 @@ class DatabaseView(ViewModel):
     def blocks(self, table: Table, *names: str) -> Iterator[Frame]:
         whole = self.columns(table, *names)
         return (whole.take(rows) for rows in windows(whole.length))
+
+    def length(self, table: Table) -> int:
+        return int(driver(self.connection).execute(f'SELECT count(*) FROM "{table.name}"').fetchone()[0])
 
     def query(self, sql: str, **parameters: Any) -> list[RowMapping]:
         """Rows by column name, for results small enough to show."""
@@ -116,18 +116,14 @@ class CachedView(ViewModel):
 
     def __init__(self, chunks: Mapping[str, list[Chunk]]) -> None:
         self._chunks = chunks
-        self._orders: dict[Table, Ints] = {}
+        self._orders: dict[Table, tuple[Ints, Ints]] = {}
 
     def columns(self, table: Table, *names: str, mask: Mask | None = None) -> Frame:
         names = names or tuple(table.c.keys())
         if self.is_in_order(table):
             chunks = self._of(table) if mask is None else self._kept(table, mask)
             return Frame({name: _load(chunks, table.c[name]) for name in names})
-        if table not in self._orders:  # as SQLite would give them: by id, each once
-            ids = _load(self._of(table), table.c.id)
-            order = np.argsort(ids, kind="stable")
-            self._orders[table] = order[run_starts(ids[order])]
-        rows = self._orders[table] if mask is None else self._orders[table][mask]
+        rows = self._order(table)[1][slice(None) if mask is None else mask]
         return Frame({name: _load(self._of(table), table.c[name])[rows] for name in names})
 
     def is_in_order(self, table: Table) -> bool:
@@ -161,8 +157,10 @@ class CachedView(ViewModel):
 
     def lookup(self, table: Table, ids: Array, *names: str) -> Frame:
         chunks = self._of(table)
-        if not 1 < len(chunks) < 2**15 or not self.is_in_order(table):
+        if not 1 < len(chunks) < 2**15:
             return super().lookup(table, ids, *names)
+        if not self.is_in_order(table):
+            return self._lookup_unordered(table, ids, names or table.c.keys())
         found = Frame({name: np.full(len(ids), as_array(table.c[name], None)) for name in names or table.c.keys()})
         first_ids = np.array([chunk.pieces["id"].low for chunk in chunks])
         for window in windows(len(ids)):
@@ -176,6 +174,24 @@ class CachedView(ViewModel):
                 for name, values in found.items():
                     values[asking] = _load(chosen, table.c[name])
         return found
+
+    def _lookup_unordered(self, table: Table, ids: Array, names: Sequence[str]) -> Frame:
+        """Loads only the chunks that have some of the rows, which matters for text that does not repeat."""
+        stored, order = self._order(table)
+        rows = pick(order, find(stored, ids))
+        wanted = distinct(rows[rows != NULL])
+        chunks, rows = self._kept(table, wanted), find(wanted, rows)
+        columns = (table.c[name] for name in names)
+        return Frame({c.name: pick(_load(chunks, c), rows, as_array(c, None)[()]) for c in columns})
+
+    def _order(self, table: Table) -> tuple[Ints, Ints]:
+        """The ids as SQLite would give them, rising and each once; and the row in the chunks that has each."""
+        if table not in self._orders:
+            ids = _load(self._of(table), table.c.id)
+            order = np.argsort(ids, kind="stable")
+            order = order[run_starts(ids[order])]
+            self._orders[table] = ids[order], order
+        return self._orders[table]
 
     def _of(self, table: Table) -> list[Chunk]:
         if table.name not in self._chunks:

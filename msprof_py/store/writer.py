@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sqlalchemy import Table
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, group_by, scramble
+from msprof_py.arrays import NULL, Array, Frame, Ints, encode, group_by, scramble
 from msprof_py.store.columns import as_array
 
 ID_RANGE = 10**9
@@ -68,6 +68,21 @@ class Writer:
         groups = group_by(*keys)
         return np.array([self.intern(table, **describe(row)) for row in groups.first.tolist()], np.int64)[groups.of_row]
 
+    def intern_columns(self, table: Table, **columns: Any) -> Ints:
+        """As `intern` for many rows at once, with columns as for `write`. The two give equal rows different ids."""
+        arrays = {name: as_array(table.c[name], values) for name, values in sorted(columns.items())}
+        digests = np.zeros(next((len(values) for values in arrays.values() if values.ndim), 1), np.uint64)
+        for name, values in arrays.items():
+            values = np.atleast_1d(values)
+            if values.dtype == object:
+                texts = group_by(encode(values))
+                values = np.fromiter(map(_digest, values[texts.first].tolist()), np.int64)[texts.of_row]
+            digests = scramble(digests + scramble(values.view(np.uint64) ^ np.uint64(_digest(name))))
+        ids = (digests >> np.uint64(1)).view(np.int64)
+        rows = group_by(ids).first
+        self.write(table, id=ids[rows], **{n: values[rows] if values.ndim else values for n, values in arrays.items()})
+        return ids
+
     def intern_variants(self, table: Table, bases: Frame, changes: Sequence[Mapping[str, Any]], which: Ints) -> Ints:
         """Ids for rows that are each a row of `bases` with the columns of `changes[which]` set.
 
@@ -81,6 +96,7 @@ class Writer:
         is_empty = np.array([not change for change in changes], bool)[which]
         known = np.where(is_empty, bases.id, np.array(whole, np.int64)[which])
         rows, columns = np.flatnonzero(known == NULL), {}
+        rows = rows[np.argsort(ids[rows])]
         for name in names:
             values = as_array(table.c[name], [_plain(change.get(name)) for change in changes])[which[rows]]
             is_set = np.array([name in change for change in changes], bool)[which[rows]]

@@ -70,6 +70,34 @@ def test_a_narrowed_cache_gives_what_whole_columns_would(tmp_path_factory, data,
         assert view.lookup(things, asked, "b").b.tolist() == [known.get(key, -1) for key in asked]
 
 
+def test_many_rows_that_differ_in_few_columns_come_back_whole(tmp_path):
+    wide = Schema("wide", 2)
+    table = wide.table("t", "", *(text(n, "", null=True) for n in "abc"), integer("d", "", null=True), text("e", ""))
+    random, choices = np.random.default_rng(1), np.array([None, "0", "", "{}"], object)
+    columns = Frame({name: random.choice(choices, 30_001) for name in "abc"}, d=random.integers(-1, 2, 30_001))
+    columns["e"] = np.array([str(number) for number in range(30_001)], object)
+    cache = CacheWriter(tmp_path / "cache")
+    cache.append(table, columns, columns.length)
+    with writing(tmp_path / "a.db") as connection:
+        create_all(connection, wide)
+        insert(connection, table, cache.chunks["t"][0].load_all(), columns.length)
+    assert rows(tmp_path / "a.db", "SELECT a, b, c, ifnull(d, -1), e FROM t") == list(
+        zip(*columns.values(), strict=True)
+    )
+    assert rows(tmp_path / "a.db", "SELECT min(d) FROM t") == [(0,)]
+
+
+def test_rows_interned_as_columns_are_stored_once(tmp_path):
+    names, sizes = ["x", "y", "x", "x", "y"], [1, 1, 1, None, 2]
+    with writing(tmp_path / "a.db") as connection:
+        create_all(connection, SCHEMA)
+        out = Writer(partial(insert, connection), {kinds: 0})
+        ids = out.intern_columns(kinds, name=names, size=sizes).tolist()
+        assert out.intern_columns(kinds, size=2, name="y").tolist() == ids[-1:]
+    assert rows(tmp_path / "a.db", "SELECT * FROM kinds") == sorted(set(zip(ids, names, sizes, strict=True)))
+    assert len(set(ids)) == 4
+
+
 def test_equal_rows_get_equal_ids_in_separate_writers(tmp_path):
     ids = []
     with writing(tmp_path / "a.db") as connection:

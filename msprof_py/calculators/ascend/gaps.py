@@ -3,13 +3,15 @@ from functools import partial
 import numpy as np
 from sqlalchemy import Table
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, distinct, find
+from msprof_py.arrays import NULL, Frame, Ints, Mask, distinct, find
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import analysed, common, hardware
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
 
 _COUNTED_TYPES = ("AI_CORE", "AI_VECTOR_CORE", "MIX_AIC", "MIX_AIV", "KERNEL_AICORE", "KERNEL_AIVEC")
+_TYPES = ("input_data_types", "output_data_types")
+"""An operator has these if it has shapes, and they load faster, because they repeat."""
 
 
 class Gaps(Calculator):
@@ -27,9 +29,7 @@ class Gaps(Calculator):
     )
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
-        operators = view.columns(
-            common.operators, "id", "category", "task_type", "op_type", "input_shapes", "output_shapes"
-        )
+        operators = view.columns(common.operators, "id", "category", "task_type", "op_type", *_TYPES)
         operator = view.mapped(common.task_records, "operator_id", lambda ids: find(operators.id, ids).astype(np.int32))
         runs = np.bincount(operator, minlength=operators.length)
 
@@ -46,7 +46,9 @@ class Gaps(Calculator):
         note = out.warn if is_measured.any() else out.inform  # a part of the counts could be taken for the whole
         note("missing_records", "pmu_records", unmeasured, "These kernels have no PMU counters.")
 
-        shapeless = ~_is_null(operators.op_type) & _is_null(operators.input_shapes) & _is_null(operators.output_shapes)
+        shapeless = operators.op_type.astype(bool) & ~(
+            operators[_TYPES[0]].astype(bool) | operators[_TYPES[1]].astype(bool)
+        )
         out.inform(
             "missing_records", "tensor_records", runs[is_kernel & shapeless].sum(), "These kernels have no shapes."
         )
@@ -88,7 +90,3 @@ def _last(view: ViewModel, table: Table, time: str, wanted: Ints) -> Ints:
     for block in view.blocks(table, "device_id", time):
         np.maximum.at(latest, find(devices, block.device_id), block[time])
     return latest[find(devices, wanted)]
-
-
-def _is_null(texts: Array) -> Mask:
-    return np.array([text is None for text in texts.tolist()], bool)

@@ -1,11 +1,11 @@
-from collections import defaultdict
+from itertools import product
 from types import SimpleNamespace
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, distinct, find, group_by, match, nearest, occurrence, pick
+from msprof_py.arrays import NULL, Array, Frame, Ints, distinct, find, match, nearest, occurrence, pick
 from msprof_py.calculators.ascend.pmu_events import WIDE_PLATFORMS, formulas
-from msprof_py.calculators.ascend.pmu_metrics import divide, evaluate
+from msprof_py.calculators.ascend.pmu_metrics import divide
 from msprof_py.calculators.ascend.shares import shares
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import common, hardware
@@ -13,7 +13,6 @@ from msprof_py.store.view_model import ViewModel, windows
 from msprof_py.store.writer import Writer
 
 _KEY = ("device_id", "stream_id", "task_id", "context_id")
-_COUNTS = ("cycles", *hardware.COUNTERS)
 _SLACK_NS = 1_000_000
 """A record that ended further than this from a task's run belongs to another run."""
 _IMPLAUSIBLE_FACTOR = 10
@@ -28,13 +27,13 @@ _IS_VECTOR = {
 
 
 class TaskPmu(Calculator):
-    """Ties PMU records to the runs that they measured, and works out core times and each operator's metrics."""
+    """Ties PMU records to the runs that they measured, and works out their core times."""
 
     reads = (
         *(hardware.pmu_records, hardware.pmu_durations, hardware.frequencies),
         *(common.task_records, common.operators, common.devices),
     )
-    writes = (hardware.task_pmu, hardware.pmu_formulas, hardware.operator_metrics)
+    writes = (hardware.task_pmu, hardware.pmu_formulas)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
         if not view.length(hardware.pmu_records):
@@ -44,17 +43,17 @@ class TaskPmu(Calculator):
         out.warn("pmu_unmatched", "pmu_records", np.count_nonzero(task_id == NULL), message)
         operators = view.columns(common.operators, "id", "block_num", "mix_block_num")
         devices = {device.device_id: device for device in view.columns(common.devices).rows()}
-        totals: dict[int, list[Frame]] = defaultdict(list)
+        measured: set[int] = set()
         for rows in windows(len(task_id)):
             records = _with_tasks(view.narrowed(hardware.pmu_records, rows), task_id[rows], operators, out)
             for device_id in devices.keys() & distinct(records.device_id).tolist():
                 is_own = records.is_usable & (records.device_id == device_id)
                 own = records if is_own.all() else records.take(is_own)
-                records.core_ns[is_own] = own["core_ns"] = _core_times(devices[device_id], own, view, out)
-                totals[device_id].append(_added_up(own))
+                records.core_ns[is_own] = _core_times(devices[device_id], own, view, out)
+                measured.add(device_id)
             out.write(hardware.task_pmu, **records.only("id", "task", "core_ns").take(records.is_usable))
-        for device_id in sorted(totals):
-            _write_metrics(devices[device_id], _added_up(Frame.concatenate(totals[device_id])), out)
+        for device_id, is_vector in product(sorted(measured), (False, True)):
+            out.write_rows(hardware.pmu_formulas, list(formulas(devices[device_id], is_vector)))
 
 
 def _measured_tasks(view: ViewModel) -> Ints:
@@ -78,7 +77,7 @@ def _measured_tasks(view: ViewModel) -> Ints:
 
 def _with_tasks(view: ViewModel, task_id: Ints, operators: Frame, out: Writer) -> Frame:
     """The records with their tasks' figures. Only the Ascend 950 measures `core_ns` itself; elsewhere it is -1."""
-    records = view.columns(hardware.pmu_records, "id", "device_id", "end_ns", "is_vector", "is_leading", *_COUNTS)
+    records = view.columns(hardware.pmu_records, "id", "device_id", "end_ns", "is_vector", "is_leading", "cycles")
     tasks = view.lookup(common.task_records, task_id, "start_ns", "end_ns", "operator_id")
     operator = find(operators.id, tasks.operator_id)
     blocks = np.where(records.is_leading, pick(operators.block_num, operator), pick(operators.mix_block_num, operator))
@@ -86,7 +85,7 @@ def _with_tasks(view: ViewModel, task_id: Ints, operators: Frame, out: Writer) -
     uncounted = (task_id != NULL) & (records.is_leading == 0) & (blocks <= 0) & (core_ns == NULL)
     message = "The other core of these mix kernels has no block count, so it is in pmu_records alone."
     out.inform("pmu_without_blocks", "pmu_records", np.count_nonzero(uncounted), message)
-    records.update(task=task_id, operator_id=tasks.operator_id, duration=tasks.end_ns - tasks.start_ns)
+    records.update(task=task_id, duration=tasks.end_ns - tasks.start_ns)
     return Frame(records, blocks=np.maximum(blocks, 0), core_ns=core_ns, is_usable=(task_id != NULL) & ~uncounted)
 
 
@@ -124,23 +123,6 @@ def _core_times(device: SimpleNamespace, records: Frame, view: ViewModel, out: W
         return records.core_ns
     rounds = np.ceil(divide(records.blocks, cores))
     return divide(records.cycles * 1000.0 * rounds, _frequency(device, records.end_ns, view, out) * records.blocks)
-
-
-def _added_up(records: Frame) -> Frame:
-    groups = group_by(records.is_vector, records.operator_id)
-    sums = {name: groups.sum(records[name].astype(float)) for name in (*_COUNTS, "core_ns")}
-    return Frame(records.only("is_vector", "operator_id").take(groups.first), **sums)
-
-
-def _write_metrics(device: SimpleNamespace, totals: Frame, out: Writer) -> None:
-    for is_vector in (False, True):
-        own, rows = totals.take(totals.is_vector == is_vector), list(formulas(device, is_vector))
-        out.write_rows(hardware.pmu_formulas, rows)
-        for row in rows:
-            ids = {"device_id": device.device_id, "operator_id": own.operator_id}
-            out.write(
-                hardware.operator_metrics, **ids, metric=row["metric"], value=evaluate(SimpleNamespace(**row), own)
-            )
 
 
 def _frequency(device: SimpleNamespace, times: Ints, view: ViewModel, out: Writer) -> Array:

@@ -41,12 +41,14 @@ def describe_runs(runs: Frame, launch: Ints, view: ViewModel, out: Writer) -> In
     facts = facts.take(rows)
 
     variants = group_by(operator_id[rows], *facts.values())
-    launched = view.lookup(common.operators, operator_id[rows[variants.first]])
-    facts = Frame(facts.take(variants.first), **launched.only("name", "task_type", "category", "runtime_type"))
-    facts["is_operator"] = launched.is_operator
+    launched = operator_id[rows[variants.first]]
+    names = ("name", "task_type", "category", "runtime_type", "is_operator")
+    facts = Frame(facts.take(variants.first), **view.lookup(common.operators, launched, *names))
     cases = group_by(*(encode(column) if column.dtype == object else column for column in facts.values()))
     changes = [_changes(case, type_names[case.type_id]) for case in facts.take(cases.first).rows()]
-    operator_id[rows] = out.intern_variants(common.operators, launched, changes, cases.of_row)[variants.of_row]
+    is_partial = np.array([0 < len(change) < len(_BLANK) for change in changes], bool)[cases.of_row]
+    bases = Frame(view.lookup(common.operators, np.where(is_partial, launched, NULL)), id=launched)
+    operator_id[rows] = out.intern_variants(common.operators, bases, changes, cases.of_row)[variants.of_row]
 
     rows = np.flatnonzero(launch == NULL)
     operator_id[rows] = _describe_unlaunched(Frame(runs, role=role).take(rows), type_names, view, out)
@@ -87,7 +89,10 @@ def _changes(run: SimpleNamespace, device_type: str) -> dict[str, Any]:
         changes["category"] = "compute"
     if run.block_num != NULL and run.is_operator:
         changes |= {"block_num": run.block_num, "mix_block_num": run.mix_block_num}
-    return changes | (_WRAPPER if run.role == _ENVELOPE else {})
+    if run.role == _ENVELOPE:  # the shapes and other details stay with the work inside it
+        kept = {"name": run.name, "task_type": run.task_type, "runtime_type": run.runtime_type}
+        return _BLANK | kept | changes | _WRAPPER
+    return changes
 
 
 def _describe_unlaunched(runs: Frame, type_names: dict[int, str], view: ViewModel, out: Writer) -> Ints:

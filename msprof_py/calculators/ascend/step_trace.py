@@ -91,7 +91,7 @@ def _iterations(edges: Frame) -> Iterator[tuple[int, int] | None]:
     those settle which belong together; else the oldest launch ends first.
     """
     is_start = edges.tag_id == _MODEL_START
-    numbered = len(np.intersect1d(edges.index_id[is_start], edges.index_id[~is_start])) > 0
+    numbered = not set(edges.index_id[is_start]).isdisjoint(edges.index_id[~is_start])
     launches: dict[int, list[int]] = defaultdict(list)
     loop: tuple[int, int] | None = None  # the number and time of the last loop end
     for tag, index, time in zip(edges.tag_id.tolist(), edges.index_id.tolist(), edges.time_ns.tolist(), strict=True):

@@ -152,9 +152,14 @@ def select(records: Array, rows: Array) -> Array:
 
 def _find_phase(piece: Slice, layout: Layout, expected: int) -> int:
     """Where the slice's first whole record begins: the offset at which the magic number repeats."""
-    assert layout.dtype.fields
+    assert layout.dtype.fields and layout.magic
     record_size, offset = layout.dtype.itemsize, layout.dtype.fields["magic"][1]
-    head = np.fromfile(piece.path, np.uint8, record_size * _RECORDS_TO_FIND_PHASE).astype(np.uint16)
+    with piece.path.open("rb", buffering=0) as file:
+        content = file.read(record_size * _RECORDS_TO_FIND_PHASE)
+    low_bytes, high_bytes = (set(content[expected + offset + byte :: record_size]) for byte in (0, 1))
+    if low_bytes == {layout.magic & 0xFF} and high_bytes == {layout.magic >> 8}:
+        return expected
+    head = np.frombuffer(content, np.uint8).astype(np.uint16)
     found = np.flatnonzero((head[:-1] | head[1:] << 8) == layout.magic)
     votes = np.bincount((found - offset) % record_size, minlength=record_size)
     return expected if 2 * votes[expected] >= votes.max() or piece.size < record_size else int(votes.argmax())

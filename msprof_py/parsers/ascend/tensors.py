@@ -1,13 +1,12 @@
 """`tensor_info`: the inputs and outputs of each launch, five tensors a record."""
 
-import sys
+from functools import lru_cache
 
 import numpy as np
 
 from msprof_py.arrays import Array, Frame, Ints, group_by, order_by, rank_in_run, run_starts, scramble
 from msprof_py.parsers.ascend import enums, layouts
 from msprof_py.parsers.ascend.base import StreamParser
-from msprof_py.parsers.ascend.fields import map_distinct
 from msprof_py.parsers.ascend.slices import select
 from msprof_py.store.schema import ascend
 from msprof_py.store.writer import Writer
@@ -17,7 +16,6 @@ _MOST_HELD = 10_000
 """So many records with one stamp are damage, and not a launch."""
 _KIND, _FORMAT, _DATA_TYPE, _FIRST_DIMENSION = range(4)
 _WORD_WEIGHTS = scramble(np.arange(1, layouts.TENSOR_WORDS + 1, dtype=np.uint64)) | np.uint64(1)
-_SHAPE_FORMATS = np.array([",".join(["%d"] * rank) for rank in range(layouts.TENSOR_WORDS)], object)
 
 
 class TensorParser(StreamParser):
@@ -62,33 +60,47 @@ def write_lists(tensors: Array, owner: Ints, count: int, out: Writer) -> Ints:
     Most launches repeat an earlier list, so the lists are hashed as numbers and only distinct ones become text.
     """
     lists = group_by(_ids(tensors, owner, count))
-    is_first = lists.first[lists.of_row[owner]] == owner
-    order = np.argsort(lists.of_row[owner[is_first]], kind="stable")
-    tensors, owner = tensors[is_first][order], lists.of_row[owner[is_first]][order]
-    dimensions = tensors[:, _FIRST_DIMENSION:]
-    dimensions *= np.logical_and.accumulate(dimensions != 0, axis=1)  # a shape stops at its first 0
+    rows = np.flatnonzero(lists.first[lists.of_row[owner]] == owner)
+    rows = rows[order_by(lists.of_row[owner[rows]])]
+    tensors, owner = tensors.take(rows, axis=0), lists.of_row[owner[rows]]
+    for word in range(_FIRST_DIMENSION + 1, layouts.TENSOR_WORDS):  # a shape stops at its first 0
+        tensors[:, word] *= tensors[:, word - 1] != 0
     columns = Frame(id=_ids(tensors, owner, len(lists.first)))
     for kind, side in enumerate(("input", "output")):
-        own, whose = tensors[tensors[:, _KIND] == kind], owner[tensors[:, _KIND] == kind]
-        is_last, dimensions = np.roll(run_starts(whose), -1), own[:, _FIRST_DIMENSION:]
-        shapes = _joined(_SHAPE_FORMATS[np.count_nonzero(dimensions, axis=1)], is_last)
-        texts = {
-            "shapes": shapes % tuple(dimensions[dimensions != 0].tolist()),
-            "data_types": _joined(map_distinct(enums.DATA_TYPES, own[:, _DATA_TYPE]), is_last),
-            "formats": _joined(map_distinct(enums.tensor_format, own[:, _FORMAT]), is_last),
-        }
-        for what, text in texts.items():
-            lines = text.split("\n")[:-1]
+        rows = np.flatnonzero(tensors[:, _KIND] == kind)
+        own, whose = tensors.take(rows, axis=0), owner[rows]
+        for what, texts in _describe(own, whose).items():
             columns[f"{side}_{what}"] = np.full(len(lists.first), None)
-            columns[f"{side}_{what}"][whose[is_last]] = lines if what == "shapes" else list(map(sys.intern, lines))
+            columns[f"{side}_{what}"][whose[run_starts(whose)]] = texts
     out.write(ascend.tensor_lists, **columns)
     ids: Ints = columns.id[lists.of_row]
     return ids
 
 
-def _joined(texts: Array, is_last: Array) -> str:
-    """A line for each list, with `;` between its tensors."""
-    return "".join(np.column_stack([texts, np.array([";", "\n"], object)[is_last.astype(int)]]).ravel().tolist())
+def _describe(tensors: Array, owner: Ints) -> dict[str, Array | list[str]]:
+    """The texts of each owner's tensors. All but the dimensions repeats, and is put into words once."""
+    dimensions, starts = tensors[:, _FIRST_DIMENSION:], run_starts(owner)
+    outline, owner = np.minimum(tensors, 1), np.cumsum(starts) - 1
+    outline[:, :_FIRST_DIMENSION] = tensors[:, :_FIRST_DIMENSION]
+    first = np.flatnonzero(starts)
+    outlines, edges = group_by(_ids(outline, owner, len(first))), np.append(first, len(owner))
+    texts = np.empty((3, len(outlines.first)), object)
+    for column, example in enumerate(outlines.first.tolist()):
+        texts[:, column] = _in_words(outline[edges[example] : edges[example + 1]].tobytes())
+    patterns, data_types, formats = texts[:, outlines.of_row]
+    shapes = "\n".join([*patterns.tolist(), ""]) % tuple(dimensions[dimensions != 0].tolist())
+    return {"shapes": shapes.split("\n")[:-1], "data_types": data_types, "formats": formats}
+
+
+@lru_cache(maxsize=2**14)
+def _in_words(outline: bytes) -> tuple[str, str, str]:
+    """A pattern for the shapes, such as `%d,%d;%d`; the data types; and the formats."""
+    tensors = np.frombuffer(outline, np.uint32).reshape(-1, layouts.TENSOR_WORDS).tolist()
+    return (
+        ";".join(",".join(["%d"] * sum(tensor[_FIRST_DIMENSION:])) for tensor in tensors),
+        ";".join(enums.DATA_TYPES(tensor[_DATA_TYPE]) for tensor in tensors),
+        ";".join(enums.tensor_format(tensor[_FORMAT]) for tensor in tensors),
+    )
 
 
 def _ids(tensors: Array, owner: Ints, count: int) -> Ints:

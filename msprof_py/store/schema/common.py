@@ -1,10 +1,20 @@
 """The tables that every source ends in."""
 
+from sqlalchemy import Connection
+
 from msprof_py.store.declare import Schema, given_id, integer, real, text
 from msprof_py.store.migration import add_what_is_missing
 
-PROJECT = Schema("project", application_id=0x6D737070)
-PROJECT.migrations.append(lambda connection: add_what_is_missing(connection, PROJECT))
+
+def _to_version_2(connection: Connection) -> None:
+    """`operator_metrics` became a view, which works out the metrics of raw counters by itself."""
+    connection.exec_driver_sql("DELETE FROM operator_metrics WHERE EXISTS (SELECT 1 FROM task_pmu)")
+    connection.exec_driver_sql("ALTER TABLE operator_metrics RENAME TO reported_operator_metrics")
+    add_what_is_missing(connection, PROJECT)
+    connection.exec_driver_sql("INSERT INTO name_times SELECT * FROM operator_times")
+
+
+PROJECT = Schema("project", application_id=0x6D737070, migrations=[_to_version_2])
 NO_MODEL = 0xFFFFFFFF
 """The model id of work that belongs to no compiled graph, as in the official tables."""
 HOST_DEVICE = -1

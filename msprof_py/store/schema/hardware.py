@@ -101,8 +101,8 @@ pmu_formulas = PROJECT.table(
     *(real(name, f"Weight of counter {index}.") for index, name in enumerate(WEIGHTS)),
 )
 operator_metrics = PROJECT.table(
-    "operator_metrics",
-    "PMU metrics over all runs of an operator: sums for counts and times, means by cycle for ratios.",
+    "reported_operator_metrics",
+    "The rows of `operator_metrics` for a source that has the vendor's figures and not the raw counters.",
     integer("device_id", "The device."),
     integer("operator_id", "Row of `operators`."),
     text("metric", "The official column name."),

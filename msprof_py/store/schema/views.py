@@ -4,7 +4,7 @@ from msprof_py.store.declare import Field, fields_of
 from msprof_py.store.schema import analysed, common
 from msprof_py.store.schema.ascend import CANN_LEVELS, TENSOR_COLUMNS
 from msprof_py.store.schema.common import PROJECT, operators, span_details, span_kinds, span_records, task_records
-from msprof_py.store.schema.hardware import COUNTERS, WEIGHTS
+from msprof_py.store.schema.hardware import COUNTERS, WEIGHTS, operator_metrics
 from msprof_py.store.schema.reported import REPORTED_TASK_METRICS
 
 _TOTALS = (
@@ -18,6 +18,14 @@ _WEIGHTED = " + ".join(
     f"f.{weight} * r.{counter}" for weight, counter in zip(("w_cycles", *WEIGHTS), ("cycles", *COUNTERS), strict=True)
 )
 _DIVISOR = "CASE f.divisor " + " ".join(f"WHEN {index} THEN r.{name}" for index, name in enumerate(COUNTERS)) + " END"
+
+
+def _metric(core_ns: str) -> str:
+    """The formula `f` on the counters `r`."""
+    return (
+        f"ifnull(({_WEIGHTED}) * CASE f.kind WHEN 'count' THEN 1 WHEN 'ratio' THEN 1.0 / r.cycles "
+        f"WHEN 'time' THEN {core_ns} / 1000 / r.cycles ELSE 1.0 / ({_DIVISOR}) END, 0.0)"
+    )
 
 
 def _of_step(column: str) -> str:
@@ -117,13 +125,20 @@ PROJECT.view(
     "PMU metrics, a row for each task and metric.",
     Field("task", "p.task", "`id` in `tasks`."),
     Field("metric", "f.metric", "The official column name."),
-    Field(
-        "value",
-        f"ifnull(({_WEIGHTED}) * CASE f.kind WHEN 'count' THEN 1 WHEN 'ratio' THEN 1.0 / r.cycles "
-        f"WHEN 'time' THEN p.core_ns / 1000 / r.cycles ELSE 1.0 / ({_DIVISOR}) END, 0.0)",
-        "Its value; 0 where the divisor is 0.",
-    ),
+    Field("value", _metric("p.core_ns"), "Its value; 0 where the divisor is 0."),
     source="task_pmu p JOIN pmu_records r ON r.id = p.id\n"
     "JOIN pmu_formulas f ON f.device_id = r.device_id AND f.is_vector = r.is_vector\n"
     f"UNION ALL {REPORTED_TASK_METRICS}",
+)
+_SUMS = ", ".join(f"total({name}) AS {name}" for name in ("core_ns", "cycles", *COUNTERS))
+PROJECT.view(
+    "operator_metrics",
+    "PMU metrics over all runs of an operator: sums for counts and times, means by cycle for ratios.",
+    *fields_of(operator_metrics, "r", "device_id", "operator_id"),
+    *fields_of(operator_metrics, "f", "metric"),
+    Field("value", _metric("r.core_ns"), "Its value."),
+    source=f"(SELECT c.device_id, c.is_vector, t.operator_id, {_SUMS}\n"
+    "FROM task_pmu p JOIN pmu_records c ON c.id = p.id JOIN task_records t ON t.id = p.task GROUP BY 1, 2, 3) r\n"
+    "JOIN pmu_formulas f ON f.device_id = r.device_id AND f.is_vector = r.is_vector\n"
+    f"UNION ALL SELECT * FROM {operator_metrics.name}",
 )
