@@ -7,21 +7,20 @@ that rank. Kept as a fixed gap, that wait would hide all that mending the other 
 import numpy as np
 
 from msprof_py.analysis.replay.rank_model import Edge, Model
-from msprof_py.arrays import NULL, Frame, Ints, group_by, occurrence, order_by, pick, run_starts
+from msprof_py.arrays import NULL, Frame, Ints, group_by, order_by, pick, run_starts
 
 _LONG_NS = 200_000
 _COINCIDENCE = 0.05
 """Two times coincide if they differ by less than this share of the gap."""
 
 
-def add_hidden_barriers(model: Model, peer_set: Ints) -> None:
+def add_hidden_barriers(model: Model) -> None:
     """The same point is the same task of a step on a peer or on any rank, or another member of a collective."""
     tasks = model.tasks
     if model.moments.gap_ns[tasks.started].max(initial=0) <= _LONG_NS:
         return
-    turn = occurrence([tasks.rank, tasks.period, tasks.kind], tasks.start_ns)
-    for circle in (peer_set, np.zeros_like(peer_set)):
-        _add(model, tasks.started, group_by(circle, tasks.period, tasks.kind, turn).of_row)
+    for circle in (tasks.peer_set, np.zeros_like(tasks.peer_set)):
+        _add(model, tasks.started, group_by(circle, tasks.period, tasks.kind, tasks.turn).of_row)
     is_matched = tasks.match_id != NULL
     _add(model, tasks.started[is_matched], group_by(tasks.match_id[is_matched]).of_row)
 

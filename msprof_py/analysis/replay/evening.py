@@ -69,7 +69,7 @@ class Balance:
 
     Args:
         across: "batches" evens out the replicas, micro-batches and steps within each pipeline stage, "stages" gives
-            every stage the same work, and "all" does both.
+            every stage the same work, and "all" does both and gives each transfer its usual time.
     """
 
     across: Literal["all", "stages", "batches"] = "all"
@@ -81,7 +81,8 @@ class Balance:
         if len(scenario.peer_sets) < 2:
             raise CannotTell("work can be balanced only between ranks, and there is one here. Capture the other ranks.")
         tasks, steps = scenario.model.tasks, scenario.model.steps
-        rows = np.flatnonzero(tasks.category == "compute")
+        if not len(rows := np.flatnonzero(tasks.category == "compute")):
+            raise CannotTell("only kernels on a device can be balanced, and the capture has none.")
         ranks, step_counts = np.unique(steps.rank, return_counts=True)
         sets = np.unique([scenario.peer_sets[rank] for rank in ranks.tolist()], return_inverse=True)[1]
         rank, kind = np.searchsorted(ranks, tasks.rank[rows]), tasks.kind[rows]
@@ -95,6 +96,17 @@ class Balance:
         if self.across != "batches":
             ns = _share_out(_share_out(ns, kind, stage, stage_steps), everything, stage, stage_steps)
         scenario.tasks[rows] = _ratio(ns, tasks.work_ns[rows])
+        if self.across == "all":
+            _even_out_transfers(scenario)
+
+
+def _even_out_transfers(scenario: Scenario) -> None:
+    """Each takes the median of those at the same place in other steps and on the rank's peers."""
+    rows = np.flatnonzero(scenario.model.tasks.op_id != NULL)
+    ops = scenario.model.tasks.only("peer_set", "kind", "turn", "work_ns").take(rows)
+    alike, ns = group_by(ops.peer_set, ops.kind, ops.turn), ops.work_ns * scenario.tasks[rows]
+    medians = ns[np.lexsort((ns, alike.of_row))][np.cumsum(alike.sizes()) - alike.sizes() // 2 - 1]
+    scenario.tasks[rows] = _ratio(medians[alike.of_row], ops.work_ns)
 
 
 def _share_out(ns: Array, pool: Ints, holder: Ints, steps_of_holder: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from msprof_py.analysis.replay.barriers import add_hidden_barriers
 from msprof_py.analysis.replay.rank_model import Edge, Model
-from msprof_py.arrays import NULL, Frame, Groups, Ints, Mask, encode, group_by, pick
+from msprof_py.arrays import NULL, Frame, Groups, Ints, Mask, encode, group_by, occurrence, pick
 from msprof_py.op_types import Pattern, pattern_of
 
 _REFERENCES = {
@@ -32,12 +32,14 @@ def model_job(ranks: dict[int, Model], peer_sets: dict[int, int], world_size: in
     # Tasks are of one kind if they have the same name, and ops if they have the same type and sizes.
     labels = np.where(tasks.op_id == NULL, tasks.name, tasks.op_type)
     tasks["kind"] = group_by(encode(labels), tasks.op_id == NULL, tasks.bytes, tasks.group_size).of_row
+    tasks["turn"] = occurrence([tasks.rank, tasks.period, tasks.kind], tasks.start_ns)
+    tasks["peer_set"] = np.array([peer_sets[rank] for rank in ranks])[np.searchsorted(list(ranks), tasks.rank)]
     ops = np.flatnonzero(tasks.op_id != NULL)
     matches = group_by(np.where(tasks.match_id[ops] == NULL, NULL - ops, tasks.match_id[ops]))
     types = group_by(tasks.kind[ops])
     pattern = np.array([pattern_of(name) for name in tasks.op_type[ops[types.first]]], np.int64)[types.of_row]
     _set_clocks(model, ops, matches, pattern)
-    add_hidden_barriers(model, np.array([peer_sets[rank] for rank in ranks])[np.searchsorted(list(ranks), tasks.rank)])
+    add_hidden_barriers(model)
     is_pair = np.isin(pattern, (Pattern.SEND, Pattern.RECEIVE, Pattern.EXCHANGE))
     size = np.where(is_pair, 2, np.where(tasks.group_size[ops] == NULL, max(world_size, 2), tasks.group_size[ops]))
     tasks["lacks_peers"] = np.zeros(tasks.length, bool)

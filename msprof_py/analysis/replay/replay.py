@@ -122,8 +122,8 @@ class Replay:
             doubt: max(abs(self.error), self.unexplained_share) > MOST_ERROR,
             "The capture does not tie its tasks to host calls, so it cannot tell whether the host is the limit. "
             "Capture the CPU's activity too, and keep the timeline or the database.": not self.has_host,
-            "Some ranks of the job are absent. Waits for them are kept as recorded or count as transfers, so a gain "
-            "may be smaller than predicted. Capture all ranks, and analyse them together.": lacks_peers,
+            "Some collectives lack members, because ranks are absent or could not be matched. Those ranks may limit "
+            "the step, so a gain may be smaller than predicted. Capture all ranks, and analyse them together.": lacks_peers,
             f"The step is too long to replay whole, so the middle {percent(sample.share_of_step)} of it stands for the "
             "rest. Mark the steps, or let `parse --find-steps` find them.": sample.share_of_step < 1,
             f"The job is large, so {len(self.rank_ids)} ranks, the slowest among them, stand for the "

@@ -8,6 +8,7 @@ import msprof_py
 from msprof_py import results
 from msprof_py.analysis.replay import Balance, MendRank, Network, NoHost, Replay, ScaleSpans, ScaleTasks, sample
 from msprof_py.synthetic.hybrid import HybridJob
+from tests.support import ROOT
 
 HEALTHY = HybridJob(tensor=2, pipeline=2, data=2, steps=3, micro_batches=3, layers=1, host_microseconds=50)
 SLOW_HOST = replace(HEALTHY, host_microseconds=1200)
@@ -73,3 +74,12 @@ def test_a_few_pipelines_stand_for_a_large_job(job_of, monkeypatch):
     assert len(replay.rank_ids) == 4 and {1, 5} < set(replay.rank_ids)
     assert replay.predict(MendRank(5)) == pytest.approx(job_of(HEALTHY).step_ns, abs=0.03 * replay.step_ns)
     assert "4 ranks" in replay.caveats[0]
+
+
+def test_the_example_in_the_manual_runs(job_of, tmp_path, monkeypatch):
+    (tmp_path / "dumps").symlink_to(job_of(HEALTHY).result.database.parent)
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec((ROOT / "docs/replay.md").read_text().partition("```python")[2].partition("```")[0], names)
+    [job] = names["prediction"].jobs
+    assert job.predicted_step_ns < job.step_ns and names["saved_ns"] > 0

@@ -15,15 +15,18 @@ from tests.support import plant_steps, plant_tasks, planted_database, run
 class Machine:
     """A host and a GPU whose queue holds `depth` kernels."""
 
-    def __init__(self, depth=10**6):
-        self.events, self.now, self.thread, self.depth = [], 1000, 1, depth
+    def __init__(self):
+        self.events, self.now, self.thread, self.depth = [], 1000, 1, 10**6
         self.free, self.ends = defaultdict(int), []
+
+    def event(self, cat, name, tid, ts, dur, **args):
+        self.events.append(
+            {"ph": "X", "cat": cat, "name": name, "pid": 1, "tid": tid, "ts": ts, "dur": dur, "args": args}
+        )
 
     def span(self, name, until, cat="cpu_op", since=None, **args):
         start = self.now if since is None else since
-        self.events.append(
-            dict(ph="X", cat=cat, name=name, pid=1, tid=self.thread, ts=start, dur=until - start, args=args)
-        )
+        self.event(cat, name, self.thread, start, until - start, **args)
         self.now = until
 
     def work(self, name, microseconds):
@@ -34,10 +37,7 @@ class Machine:
         room = self.ends[-self.depth] if len(self.ends) >= self.depth else 0
         self.span("cudaLaunchKernel", max(self.now, room) + 4, "cuda_runtime", **ids)
         start = max(self.now + 3, self.free[stream] + 1)
-        args = {"device": 0, "stream": stream, **ids}
-        self.events.append(
-            dict(ph="X", cat="kernel", name=name, pid=0, tid=stream, ts=start, dur=microseconds, args=args)
-        )
+        self.event("kernel", name, stream, start, microseconds, device=0, stream=stream, **ids)
         self.free[stream] = start + microseconds
         self.ends.append(start + microseconds)
 
