@@ -56,9 +56,9 @@ def profiler_info(folder: Path) -> ProfilerInfo:
     for path in profiler_info_files(folder):
         content = json_if_readable(path)
         named = re.fullmatch(r"profiler_info_(\d+)\.json", path.name)
-        rank_id = whole_number(content.get("rank_id", named and named[1]))
-        return ProfilerInfo(path, rank_id, whole_number(content.get("world_size")) or world_size(metadata))
-    return ProfilerInfo(None, whole_number(section(metadata, "distributed_args").get("rank")), world_size(metadata))
+        rank_id = _rank(content.get("rank_id", named and named[1]))
+        return ProfilerInfo(path, rank_id, _rank(content.get("world_size")) or world_size(metadata))
+    return ProfilerInfo(None, _rank(section(metadata, "distributed_args").get("rank")), world_size(metadata))
 
 
 def json_if_readable(path: Path) -> dict[str, Any]:
@@ -78,12 +78,18 @@ def parallel_groups(metadata: Mapping[str, Any]) -> list[ParallelGroup]:
     for name in noted:
         facts = section(noted, name)
         listed, role = facts.get("global_ranks"), facts.get("group_name")
-        ranks = [rank for rank in map(whole_number, listed if isinstance(listed, list) else ()) if rank is not None]
+        ranks = [rank for rank in map(_rank, listed if isinstance(listed, list) else ()) if rank is not None]
         names = storable(name), storable(str(role)) if role else None
-        groups.append(ParallelGroup(*names, whole_number(facts.get("group_rank")), ranks))
+        groups.append(ParallelGroup(*names, _rank(facts.get("group_rank")), ranks))
     return groups
 
 
 def world_size(metadata: Mapping[str, Any]) -> int | None:
     everyone = (len(group.global_ranks) for group in parallel_groups(metadata) if group.role == "default_group")
-    return whole_number(section(metadata, "distributed_args").get("world_size")) or next(everyone, 0) or None
+    return _rank(section(metadata, "distributed_args").get("world_size")) or next(everyone, 0) or None
+
+
+def _rank(value: object) -> int | None:
+    """A rank or a number of ranks, which HCCL keeps in 32 bits."""
+    number = whole_number(value)
+    return number if number is not None and number < 2**31 else None

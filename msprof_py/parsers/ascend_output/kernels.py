@@ -100,7 +100,7 @@ def _read_block(block: Block, codes: dict[tuple[Any, ...], int]) -> Frame:
     duration = block.nanoseconds(_DURATION)
     rows = Frame({name: block.integers(column) for name, column in _IDS.items()})
     rows.update(start_ns=start, end_ns=np.where(duration == NULL, NULL - 1, start + duration))
-    for name in ("model_id", "context_id"):
+    for name in _IDS:  # they have 32 bits, and all ones for none
         rows[name][rows[name] >= NO_MODEL] = NULL
     described = zip(
         *map(block.cells, _TEXTS.values()), *(block.integers(c).tolist() for c in _BLOCKS.values()), strict=True

@@ -8,7 +8,7 @@ from msprof_py.parsers.ascend.chips import CHIPS
 from msprof_py.parsers.ascend_output.settings import write_metadata
 from msprof_py.parsers.msprof_db import pytorch, resources, tasks
 from msprof_py.parsers.msprof_db.finding import side_files
-from msprof_py.parsers.msprof_db.tables import DatabaseParser, Tables
+from msprof_py.parsers.msprof_db.tables import DatabaseParser, Tables, optional
 from msprof_py.parsers.torch_npu.spans import plausible
 from msprof_py.parsers.torch_npu_folder import (
     METADATA_NAME,
@@ -47,7 +47,8 @@ class DatabaseCapture(DatabaseParser):
         has_end = session.endTimeNs - session.startTimeNs != UNFINISHED_SESSION_NS
         ends = session.endTimeNs[plausible(session.startTimeNs, session.endTimeNs) & has_end]
         start_ns = starts.min() if len(starts) else None
-        rank_of = {row.deviceId: row.rankId for row in tables.read("RANK_DEVICE_MAP", "deviceId", "rankId").rows()}
+        mapped = tables.read("RANK_DEVICE_MAP", "deviceId", "rankId")
+        rank_of = dict(zip(mapped.deviceId.tolist(), optional(mapped.rankId).tolist(), strict=True))
         ranks = {rank for rank in rank_of.values() if rank >= 0}
         info, named = profiler_info(capture_folder(self._project)), _RANK_IN_NAME.match(self.database.name)
         candidates = (info.rank_id, min(ranks) if len(ranks) == 1 else None, int(named[1]) if named else None)
@@ -67,7 +68,9 @@ class DatabaseCapture(DatabaseParser):
             partial=int(len(starts) > len(ends)),
         )
         names = [name for (name,) in tables.rows("NPU_INFO", "name")]
-        for device_id, name in dict(zip(tables.read("NPU_INFO", "id").id.tolist(), names, strict=True)).items():
+        for device_id, name in dict(
+            zip(optional(tables.read("NPU_INFO", "id").id).tolist(), names, strict=True)
+        ).items():
             if device_id >= 0:
                 rank, platform = (
                     max(rank_of.get(device_id, -1), -1) if len(ranks) > 1 else rank_id,

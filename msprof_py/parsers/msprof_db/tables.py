@@ -124,11 +124,11 @@ class Tables:
     @cached_property
     def default_device(self) -> int:
         """For the rows that name no device, as those of schema 1.0 do not."""
-        devices = self.read("NPU_INFO", "id").id
+        devices = optional(self.read("NPU_INFO", "id").id)
         return int(devices[devices >= 0][0]) if (devices >= 0).any() else 0
 
     def devices(self, device_ids: Ints) -> Ints:
-        return np.where(device_ids < 0, self.default_device, device_ids)
+        return np.where(optional(device_ids) == NULL, self.default_device, device_ids)
 
     @cached_property
     def _strings(self) -> dict[int, str]:

@@ -86,7 +86,8 @@ def test_breakdown_is_the_databases_own(packed, tmp_path):
     theirs = tmp_path / "renamed.sqlite"
     theirs.write_bytes(gzip.decompress(packed.read_bytes()))
     ours = msprof_py.parse(theirs).database
-    assert rows(ours, "SELECT * FROM diagnostics WHERE severity = 'warning' OR code = 'unread_table'") == []
+    lost = [("launch_without_kernel",)] * ("lpnorm-no-pmu" in str(packed))  # its one kernel has no row in TASK
+    assert rows(ours, "SELECT code FROM diagnostics WHERE severity = 'warning' OR code = 'unread_table'") == lost
     found = rows(ours, "SELECT compute_ns, communication_ns, exposed_communication_ns, free_ns FROM run_breakdown")
     if "host-only" in str(packed):
         assert found == [] and rows(ours, "SELECT count(*) FROM api_calls") == rows(

@@ -201,7 +201,7 @@ def test_folders(tmp_path):
     for folder, rank in ((dump, None), (dump.parent, 12)):
         ours = msprof_py.parse(folder).database
         assert rows(ours, BREAKDOWN) == RIGHT and rows(ours, "SELECT rank_id FROM capture") == [(rank,)]
-        assert diagnostics(ours) == {"unread_database": 1}
+        assert diagnostics(ours) == {"unread_database": 1, "source_fallback": 1}
 
 
 def test_rank_and_groups_from_what_torch_npu_notes(tmp_path):

@@ -65,7 +65,7 @@ def test_planted_files(tmp_path):
     blocks = f"SELECT owner, bytes, (start_ns - {WALL}) / 10, (end_ns - {WALL}) / 10 FROM allocations"
     assert rows(ours, blocks) == [("aten::mm", 512, 22, None), ("aten::mm", 64, 61, 69), ("forward", 8, 80, None)]
     assert rows(ours, "SELECT max(bytes) FROM memory WHERE kind = 'allocated'") == [(576,)]
-    assert rows(ours, "SELECT index_id, rank_id FROM host_steps, capture") == [(7, 3)]
+    assert rows(ours, "SELECT index_id, capture.rank_id FROM host_steps, capture") == [(7, 3)]
     assert set(diagnostics(ours)) == {"no_communication"}
 
 
