@@ -107,8 +107,8 @@ class Meter:
         self.classes = rank.query(
             f"""SELECT c.*, w.* FROM (
                     SELECT class_id, sum(total_ns) AS total_ns, sum(flops) AS flops, sum(bytes) AS bytes,
-                        total(total_ns * (flops NOT NULL)) AS flops_ns, total(total_ns * (bytes NOT NULL)) AS bytes_ns
-                    FROM work_records w WHERE {self._chosen} GROUP BY 1
+                        total(total_ns * (flops NOT NULL)) AS flops_ns, sum(bytes_ns) AS bytes_ns
+                    FROM step_work w WHERE {self._chosen} GROUP BY 1
                 ) w JOIN work_classes c ON c.id = w.class_id"""
         )
         self.flops_by_type: dict[str, float] = defaultdict(float)
@@ -129,6 +129,7 @@ class Meter:
         values = {f"{name}{at}": cell for at, pair in enumerate(peaks) for name, cell in zip("tp", pair, strict=True)}
         return self.rank.query(
             f"""WITH work_records AS (SELECT * FROM main.work_records w WHERE {self._chosen}),
+                step_work AS (SELECT * FROM main.step_work w WHERE {self._chosen}),
                 device_limits AS (SELECT :device AS device_id, :bandwidth AS bandwidth_gbps),
                 device_peaks(device_id, data_type, tflops) AS (
                     VALUES {", ".join(f"(:device, :t{at}, :p{at})" for at in range(len(peaks)))})

@@ -164,7 +164,7 @@ def unaligned_shapes(case: Case) -> Iterator[Finding]:
     # Padding a short row to 256 bytes would add more work than it saves.
     is_odd &= (lengths * width[:, None] % 32 > 0) | (_padded(lengths, multiple) <= _MOST_PADDING * lengths)
 
-    sides = np.stack([*calls.result[:, 1:].T, calls.flops / 2 / calls.result[:, 0]], axis=1).round()
+    sides = np.stack([*calls.result[:, 1:].T, calls.flops / 2 / calls.result[:, 0]], axis=1).round().clip(1)
     in_tiles = calls.flops * (_padded(sides, 16 if is_ascend else _TILE) / sides).prod(axis=1)
     new_ns = kernels.by_rank(reachable_ns, flops=in_tiles) + _SHORTEST_PRODUCT_NS
     chosen = is_odd.any(axis=1) & (calls.total_ns > _CLEARLY_SLOW * new_ns)

@@ -27,20 +27,32 @@ class Efficiency(Calculator):
         *(*kernels.TABLES, common.devices, traces.device_properties),
         *(resources.counter_kinds, resources.counter_samples, efficiency.given_peaks),
     )
-    writes = (efficiency.work_records, efficiency.work_classes, efficiency.device_limits, efficiency.device_peaks)
+    writes = (
+        *(efficiency.work_records, efficiency.work_classes, efficiency.step_work),
+        *(efficiency.device_limits, efficiency.device_peaks),
+    )
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
-        for device_id, work in kernels.work_by_device(view):
-            limits = _limits(view, device_id, work)
-            _settle_fp32(work, limits)
+        chips: dict[int, peaks.Limits] = {}
+        for device_id, work in kernels.Kernels(view).work():
+            is_first = device_id not in chips  # the first half a million tasks tell enough about the chip
+            if is_first:
+                chips[device_id] = _limits(view, device_id, work)
+            _settle_fp32(work, chips[device_id])
             _settle_flops(work)
-            for given in view.columns(efficiency.given_peaks).rows():
-                values = (None if np.isnan(value) else value for value in (given.tflops, given.bandwidth_gbps))
-                limits = limits.overridden(next(values), next(values), flops_by_type(work))
-            _write(device_id, work, limits, out)
+            _write_work(device_id, work, chips[device_id], out)
+            if is_first:
+                _write_limits(device_id, _as_given(view, chips[device_id], work), out)
 
 
-def flops_by_type(work: Frame) -> dict[str, float]:
+def _as_given(view: ViewModel, limits: peaks.Limits, work: Frame) -> peaks.Limits:
+    for given in view.columns(efficiency.given_peaks).rows():
+        tflops, bandwidth_gbps = np.nan_to_num([given.tflops, given.bandwidth_gbps]).tolist()
+        limits = limits.overridden(tflops, bandwidth_gbps, _flops_by_type(work))
+    return limits
+
+
+def _flops_by_type(work: Frame) -> dict[str, float]:
     counted = work.only("data_type", "flops").take(work.flops > 0)
     types = group_by(encode(counted.data_type))
     totals = zip(counted.data_type[types.first], types.sum(counted.flops).tolist(), strict=True)
@@ -62,14 +74,14 @@ def _limits(view: ViewModel, device_id: int, work: Frame) -> peaks.Limits:
 def _settle_fp32(work: Frame, limits: peaks.Limits) -> None:
     """Tensors of fp32 may be multiplied with fewer bits, as HF32 or TF32, which has a peak of its own."""
     rows = np.flatnonzero((work.data_type == "fp32") & np.isin(work.kind, efficiency.MATRIX_KINDS))
-    own = work.only("flops", "total_ns", "kind", "hf32", "mac_cycles", "kernel").take(rows)
+    own = work.only("flops", "total_ns", "kind", "hf32", "mac_cycles", "name").take(rows)
     is_reduced = own.flops > limits.tflops.get("fp32", np.inf) * 1000 * own.total_ns
     if limits.vendor == "ascend":
         is_reduced |= own.flops > own.mac_cycles * peaks.FLOPS_PER_CYCLE["fp32"] * _SLACK
         # Without the flag or the counters, go by torch_npu's defaults.
         is_reduced |= (own.hf32 == 1) | ((own.hf32 == NULL) & np.isnan(own.mac_cycles) & (own.kind == "convolution"))
     else:
-        is_reduced |= np.array([TF32_KERNEL.search(name) is not None for name in own.kernel.tolist()], bool)
+        is_reduced |= np.array([TF32_KERNEL.search(name) is not None for name in own.name.tolist()], bool)
     reduced = "hf32" if limits.vendor == "ascend" else "tf32"
     if reduced in limits.tflops or not limits.tflops:
         work.data_type[rows[is_reduced]] = reduced
@@ -106,12 +118,12 @@ def _cores(work: Frame, limits: peaks.Limits) -> Array:
         np.where(is_vector, work[f"vector_{n}"], work[f"cube_{n}"]) for n in ("cycles", "measured_ns")
     )
     busy = np.ceil(np.nan_to_num(divide(cycles, measured_ns * limits.core_mhz / 1000)) - 0.1).astype(np.int64)
-    cores = np.where(work.blocks > 0, work.blocks, busy)
+    cores = np.where(work.block_num > 0, work.block_num, busy)
     cores = np.where(present > 0, np.minimum(cores, present), cores)
     return np.where((cores > 0) & (work.core != "ai_cpu"), cores, NULL)
 
 
-def _write(device_id: int, work: Frame, limits: peaks.Limits, out: Writer) -> None:
+def _write_work(device_id: int, work: Frame, limits: peaks.Limits, out: Writer) -> None:
     pipe, cores = counters.bounding_pipe(work), _cores(work, limits)
     classes = group_by(*map(encode, (work.kind, work.data_type, work.core)), work.basis, pipe, cores)
     class_ids = out.write(
@@ -129,6 +141,20 @@ def _write(device_id: int, work: Frame, limits: peaks.Limits, out: Writer) -> No
         class_id=class_ids[classes.of_row],
         busiest_permille=np.rint(busiest).astype(np.int64),
     )
+    steps = group_by(work.step_id, classes.of_row)
+    out.write(
+        efficiency.step_work,
+        device_id=device_id,
+        step_id=work.step_id[steps.first],
+        class_id=class_ids[classes.of_row[steps.first]],
+        total_ns=steps.sum(work.total_ns),
+        flops=steps.sum(work.flops),
+        bytes=steps.sum(np.nan_to_num(work.bytes)),
+        bytes_ns=steps.sum(work.total_ns * ~np.isnan(work.bytes)),
+    )
+
+
+def _write_limits(device_id: int, limits: peaks.Limits, out: Writer) -> None:
     columns = asdict(limits)
     tflops = columns.pop("tflops")
     out.write(efficiency.device_limits, device_id=device_id, **columns)

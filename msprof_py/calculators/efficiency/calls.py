@@ -1,6 +1,7 @@
 """On whose behalf kernels ran: the framework operator whose shapes describe them, and `mfu_flops` ranges."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from msprof_py.arrays import (
     Mask,
     find,
     group_by,
-    match,
     neighbours,
     order_by,
     pick,
@@ -30,16 +30,22 @@ _DEEPEST_OPERATOR = 6
 """How far a kernel's own operator may lie below one that counts it, as `aten::add_` does below `aten::convolution`."""
 
 
-def calling_operators(view: ViewModel, launches: Ints) -> Frame:
-    """For each launching span, the `id` and the `kind_id` of the operator that its kernel counts towards."""
-    origins = view.columns(framework.span_origins, "id", "operator_span")
-    if not origins.length or (launches == NULL).all():
-        return Frame(id=np.full(len(launches), NULL), kind_id=np.full(len(launches), NULL))
-    spans, kinds = view.columns(common.span_records, "id", "kind_id"), view.columns(common.span_kinds, "id", "name")
-    own = find(spans.id, pick(origins.operator_span, find(origins.id, launches)))
-    parent_ids = view.column(analysed.span_tree, "parent_id")
-    call = outermost_whole(own, find(spans.id, parent_ids), kinds.name, find(kinds.id, spans.kind_id))
-    return Frame(id=pick(spans.id, call), kind_id=pick(spans.kind_id, call))
+def calling_operators(view: ViewModel, *, wanted: bool) -> tuple[Frame, Frame]:
+    """The launches whose kernels count towards an operator with shapes, and the `span_kinds` of those operators.
+
+    A launch has its span's `id`, a number for its `call`, and that call's row among the kinds, as `kind`.
+    """
+    has_shapes = view.mapped(common.span_kinds, "shape", lambda shapes: shapes.astype(bool) & wanted)
+    launches = Frame({name: np.empty(0, np.int64) for name in ("id", "call", "kind")})
+    if has_shapes.any() and (origins := view.columns(framework.span_origins, "id", "operator_span")).length:
+        spans, kinds = view.columns(common.span_records, "id", "kind_id"), view.columns(common.span_kinds, "id", "name")
+        parent, kind = find(spans.id, view.column(analysed.span_tree, "parent_id")), find(kinds.id, spans.kind_id)
+        call = outermost_whole(find(spans.id, origins.operator_span), parent, kinds.name, kind)
+        launches = Frame(id=origins.id, call=call, kind=pick(kind, call))
+        launches = launches.take(pick(has_shapes, launches.kind, False))
+    is_used = np.bincount(launches.kind, minlength=len(has_shapes)) > 0
+    launches["kind"] = (np.cumsum(is_used) - 1)[launches.kind]
+    return launches, view.columns(common.span_kinds, "id", "name", "shape", "attributes", mask=is_used)
 
 
 def outermost_whole(own: Ints, parent: Ints, names: Array, name_of_span: Ints) -> Ints:
@@ -53,18 +59,18 @@ def outermost_whole(own: Ints, parent: Ints, names: Array, name_of_span: Ints) -
     return call
 
 
-def marked_flops(view: ViewModel, task_ids: Ints, is_counted: Mask) -> Array:
-    """The FLOPs that torch_npu's ranges give each task, or NaN.
+def marked_flops(view: ViewModel, describe: Callable[[Frame], Frame], is_counted: Mask) -> Frame:
+    """The tasks to which torch_npu's ranges give a count: `id`, in order, and `flops`.
 
     A range's count goes to its longest kernel alone, and only if no kernel in it has a count from its shapes.
+    `describe` gives tasks their `cost`, which is a position in `is_counted`.
     """
-    flops = np.full(len(task_ids), np.nan)
-    kinds = view.columns(common.span_kinds, "id", "name", "kind", "item")
-    kinds = kinds.take((kinds.item == "mfu_flops") & (kinds.kind == "mstx"))
+    is_mark = view.mapped(common.span_kinds, "item", lambda items: items == "mfu_flops")
+    kinds = view.columns(common.span_kinds, "id", "name", "kind", mask=is_mark)
+    kinds = kinds.take(kinds.kind == "mstx")
     if not kinds.length:
-        return flops
-    tasks = Frame.concatenate([Frame(work.tasks) for work in work_by_device(view)])
-    tasks = tasks.take(match([tasks.id], [task_ids]))
+        return Frame(id=np.empty(0, np.int64), flops=np.empty(0))
+    tasks = describe(Frame.concatenate([Frame(work.tasks) for work in work_by_device(view)]))
     counts = np.array([float(mark[1]) if (mark := _MARK.fullmatch(name)) else np.nan for name in kinds.name])
     kind = find(kinds.id, view.column(common.span_records, "kind_id"))
     ranges = view.columns(common.span_records, "thread_id", "start_ns", "end_ns", mask=kind != NULL)
@@ -76,7 +82,7 @@ def marked_flops(view: ViewModel, task_ids: Ints, is_counted: Mask) -> Array:
     around[is_queued] = window_at(ranges.start_ns, ranges.end_ns, tasks.request_ns[is_queued])
 
     inside = np.flatnonzero(around != NULL)
-    inside = inside[order_by(around[inside], then=(tasks.start_ns - tasks.end_ns)[inside])]
-    longest = inside[run_starts(around[inside])][~group_by(around[inside]).max(is_counted[inside])]
-    flops[longest] = counts[kind[kind != NULL]][around[longest]]
-    return flops
+    inside = inside[order_by(around[inside], then=-tasks.ns[inside])]
+    longest = inside[run_starts(around[inside])][~group_by(around[inside]).max(is_counted[tasks.cost[inside]])]
+    longest = longest[np.argsort(tasks.id[longest])]
+    return Frame(id=tasks.id[longest], flops=counts[kind[kind != NULL]][around[longest]])

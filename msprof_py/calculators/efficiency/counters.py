@@ -36,7 +36,7 @@ def add_up(view: ViewModel, task_ids: Ints, duration_ns: Ints, group: Ints, grou
     """
     totals = Frame({name: np.full(groups, np.nan) for name in (*PIPES, "mac_cycles")})
     sides: list[dict[str, Array]] = [{}, {}]
-    for is_vector, ids, metrics in _metrics(view):
+    for is_vector, ids, metrics in _metrics(view, task_ids):
         task = find(task_ids, ids)
         cycles = next(values for name, values in metrics if name in _CYCLES)
         is_sound = (task != NULL) & (cycles > 0) & (cycles < _MOST_CYCLES_PER_NS * (duration_ns[task] + 10_000))
@@ -62,16 +62,17 @@ def add_up(view: ViewModel, task_ids: Ints, duration_ns: Ints, group: Ints, grou
     return totals
 
 
-def _metrics(view: ViewModel) -> Iterator[tuple[int, Ints, list[tuple[str, Array]]]]:
+def _metrics(view: ViewModel, task_ids: Ints) -> Iterator[tuple[int, Ints, list[tuple[str, Array]]]]:
     """For each kind of core: the ids of the tasks that were measured, and the metrics that matter here."""
-    measured = view.columns(hardware.task_pmu)
+    measured = view.among(hardware.task_pmu, "task", task_ids).columns(hardware.task_pmu)
     if measured.length:
         formulas = [row for row in view.columns(hardware.pmu_formulas).rows() if _matters(row.metric)]
-        places = view.columns(hardware.pmu_records, "id", "device_id", "is_vector")
+        nearby = view.among(hardware.pmu_records, "id", measured.id)
+        places = nearby.columns(hardware.pmu_records, "id", "device_id", "is_vector")
         row = find(measured.id, places.id)
         for device_id, is_vector in sorted({(formula.device_id, formula.is_vector) for formula in formulas}):
             chosen = (row != NULL) & (places.device_id == device_id) & (places.is_vector == is_vector)
-            records = view.columns(hardware.pmu_records, "cycles", *hardware.COUNTERS, mask=chosen)
+            records = nearby.columns(hardware.pmu_records, "cycles", *hardware.COUNTERS, mask=chosen)
             records["core_ns"] = measured.core_ns[row[chosen]]
             own = (formula for formula in formulas if (formula.device_id, formula.is_vector) == (device_id, is_vector))
             yield is_vector, measured.task[row[chosen]], [(f.metric, evaluate(f, records)) for f in own]
@@ -79,7 +80,8 @@ def _metrics(view: ViewModel) -> Iterator[tuple[int, Ints, list[tuple[str, Array
     for is_vector in (0, 1):
         columns = {row.metric: f"m{row.position}" for row in names if row.metric.startswith("aiv") == is_vector}
         if columns.keys() & set(_CYCLES):
-            values = view.columns(reported.reported_metrics, "id", *columns.values())
+            nearby = view.among(reported.reported_metrics, "id", task_ids)
+            values = nearby.columns(reported.reported_metrics, "id", *columns.values())
             yield is_vector, values.id, [(metric, values[column]) for metric, column in columns.items()]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, find, group_by, pick
+from msprof_py.arrays import NULL, Frame, Ints, distinct, find, group_by, pick
 from msprof_py.calculators.efficiency import ascend_operators, calls, counters, torch_operators
 from msprof_py.calculators.efficiency.formulas import EXACT, costs_of
 from msprof_py.store.schema import analysed, common
@@ -16,62 +16,75 @@ CORE_OF_TASK_TYPE = {
     **dict.fromkeys(("AI_VECTOR_CORE", "MIX_AIV", "KERNEL_AIVEC", "KERNEL_MIX_AIV", "AIV_SQE"), "vector"),
     **dict.fromkeys(("AI_CPU", "KERNEL_AICPU"), "ai_cpu"),
 }
+TASKS_AT_A_TIME = 500_000
 
 
-def work_by_device(view: ViewModel) -> Iterator[tuple[int, Frame]]:
-    """Rows for `work_records`, with their counters, before the FLOPs that the shapes leave open are settled."""
-    names = ("id", "category", "task_type", "block_num", "hf32", *ascend_operators.COLUMNS)
-    operators = view.columns(common.operators, *names)
-    operators = operators.take(operators.category == "compute")
-    operators["core"] = np.array([*map(CORE_OF_TASK_TYPE.get, operators.pop("task_type").tolist())], object)
-    operators["is_shaped"] = operators.input_shapes.astype(bool) | operators.output_shapes.astype(bool)
-    costs = costs_of(ascend_operators.calls_of(operators), operators.length)
+class Kernels:
+    """Knows the cost of each distinct kernel and call, and so of any task."""
 
-    tasks = view.columns(common.task_records, "id", "device_id", "operator_id", "span_id", "start_ns", "end_ns")
-    tasks.update(operator=find(operators.id, tasks.pop("operator_id")), ns=tasks.pop("end_ns") - tasks.pop("start_ns"))
-    tasks = tasks.take(tasks.operator != NULL)
-    ranges = view.columns(analysed.task_steps, "id", "step_id")
-    tasks["step_id"] = np.append(ranges.step_id, NULL)[np.searchsorted(ranges.id, tasks.id)]
-    for device_id in tasks.device_id[group_by(tasks.device_id).first].tolist():
-        yield device_id, _added_up(view, tasks.take(tasks.device_id == device_id), operators, costs)
+    def __init__(self, view: ViewModel) -> None:
+        self._view = view
+        names = ("id", "task_type", "block_num", "hf32", *ascend_operators.COLUMNS)
+        operators = view.columns(common.operators, *names, mask=view.column(common.operators, "category") == "compute")
+        self._costs = costs_of(ascend_operators.calls_of(operators), operators.length)
+        self._operators = operators.only("id", "name", "block_num", "hf32")
+        self._operators["core"] = np.array([*map(CORE_OF_TASK_TYPE.get, operators.task_type.tolist())], object)
+        # Where Ascend describes its kernels, the few without shapes only clear memory or draw random numbers.
+        self._calls, self._kinds = calls.calling_operators(view, wanted=not any(operators.input_shapes))
+        if self._kinds.length:
+            of_calls = costs_of(torch_operators.calls_of(self._kinds), self._kinds.length)
+            self._costs = Frame.concatenate([self._costs, of_calls])
+        self._has_begun = np.zeros(self._calls.call.max(initial=0) + 1, bool)
+        is_exact = (self._costs.flops > 0) & (self._costs.certainty == EXACT)
+        self._marks = calls.marked_flops(view, self._described, is_exact)
 
+    def work(self) -> Iterator[tuple[int, Frame]]:
+        """Devices with rows for `work_records`, before the FLOPs that the shapes leave open are settled."""
+        view, count = self._view, self._view.length(common.task_records)
+        ranges = view.columns(analysed.task_steps, "id", "step_id")
+        names = ("id", "device_id", "operator_id", "span_id", "start_ns", "end_ns")
+        for low in range(0, count, TASKS_AT_A_TIME):
+            window = view.narrowed(common.task_records, slice(low, min(low + TASKS_AT_A_TIME, count)))
+            tasks = self._described(window.columns(common.task_records, *names))
+            tasks["step_id"] = np.append(ranges.step_id, NULL)[np.searchsorted(ranges.id, tasks.id)]
+            for device_id in distinct(tasks.device_id).tolist():
+                yield device_id, self._added_up(tasks.take(tasks.device_id == device_id))
 
-def _added_up(view: ViewModel, tasks: Frame, operators: Frame, kernel_costs: Frame) -> Frame:
-    # Where Ascend describes its kernels, the few without shapes only clear memory or draw random numbers.
-    launches = np.full(tasks.length, NULL) if operators.is_shaped[tasks.operator].any() else tasks.span_id
-    call = calls.calling_operators(view, launches)
-    kinds = _shaped_kinds(view, call.kind_id)
-    kind = find(kinds.id, call.kind_id)
-    costs = Frame.concatenate([Frame(kernel_costs), costs_of(torch_operators.calls_of(kinds), kinds.length)])
-    cost = np.where(kind == NULL, tasks.operator, operators.length + kind)
-    marked = calls.marked_flops(view, tasks.id, ((costs.flops > 0) & (costs.certainty == EXACT))[cost])
+    def _described(self, tasks: Frame) -> Frame:
+        """The compute tasks, each with its `operator`, its `call` and its row among the costs."""
+        tasks = Frame(tasks, operator=find(self._operators.id, tasks.operator_id))
+        tasks = tasks.take(tasks.operator != NULL)
+        row = find(self._calls.id, tasks.span_id)
+        cost = np.where(row == NULL, tasks.operator, self._operators.length + pick(self._calls.kind, row))
+        return Frame(tasks, call=pick(self._calls.call, row), cost=cost, ns=tasks.end_ns - tasks.start_ns)
 
-    groups = group_by(tasks.step_id, cost, marked > 0)
-    first, begins_call, in_calls = groups.first, (kind == NULL).astype(np.int64), np.flatnonzero(kind != NULL)
-    begins_call[in_calls[group_by(call.id[in_calls]).first]] = 1
-    longest, is_longest = np.empty_like(first), tasks.ns == groups.max(tasks.ns)[groups.of_row]
-    longest[groups.of_row[is_longest]] = tasks.operator[is_longest]
-    work, count = costs.take(cost[first]), groups.sum(begins_call)
-    work.update(
-        counters.add_up(view, tasks.id, tasks.ns, groups.of_row, len(first)),
-        step_id=tasks.step_id[first],
-        operator_id=np.where(kind[first] == NULL, operators.id[longest], NULL),
-        kind_id=pick(kinds.id, kind[first]),
-        count=count,
-        runs=groups.sizes(),
-        total_ns=groups.sum(tasks.ns),
-        flops=work.flops * count,
-        bytes=work.bytes * count,
-        marked=groups.sum(marked),
-        kernel=operators.name[longest],
-        core=operators.core[longest],
-        blocks=operators.block_num[longest],
-        hf32=operators.hf32[longest],
-    )
-    return work
+    def _added_up(self, tasks: Frame) -> Frame:
+        marked = pick(self._marks.flops, find(self._marks.id, tasks.id), np.nan)
+        groups = group_by(tasks.step_id, tasks.cost, marked > 0)
+        first, is_longest = groups.first, tasks.ns == groups.max(tasks.ns)[groups.of_row]
+        longest = np.empty_like(first)
+        longest[groups.of_row[is_longest]] = tasks.operator[is_longest]
+        operators, is_kernel = self._operators.take(longest), tasks.call[first] == NULL
+        work, count = self._costs.take(tasks.cost[first]), groups.sum(self._begun(tasks.call))
+        work.update(
+            counters.add_up(self._view, tasks.id, tasks.ns, groups.of_row, len(first)),
+            **operators.only("name", "core", "block_num", "hf32"),
+            step_id=tasks.step_id[first],
+            operator_id=np.where(is_kernel, operators.id, NULL),
+            kind_id=pick(self._kinds.id, np.where(is_kernel, NULL, tasks.cost[first] - self._operators.length)),
+            count=count,
+            runs=groups.sizes(),
+            total_ns=groups.sum(tasks.ns),
+            flops=work.flops * count,
+            bytes=work.bytes * count,
+            marked=groups.sum(marked),
+        )
+        return work
 
-
-def _shaped_kinds(view: ViewModel, kind_ids: Ints) -> Frame:
-    is_used = np.isin(view.column(common.span_kinds, "id"), kind_ids[kind_ids != NULL])
-    kinds = view.columns(common.span_kinds, "id", "name", "shape", "attributes", mask=is_used)
-    return kinds.take(kinds.shape.astype(bool))
+    def _begun(self, call: Ints) -> Ints:
+        """1 for a kernel that stands alone, and for the first kernel of each call."""
+        begins, rows = (call == NULL).astype(np.int64), np.flatnonzero(call != NULL)
+        first = rows[group_by(call[rows]).first]
+        begins[first] = ~self._has_begun[call[first]]
+        self._has_begun[call[first]] = True
+        return begins

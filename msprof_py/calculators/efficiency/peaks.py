@@ -122,13 +122,13 @@ def _chip_from_counters(work: Frame) -> tuple[int, int, float]:
     """The vendor's core time is cycles / frequency / blocks x rounds of blocks, so one round gives the frequency."""
     is_vector = work.cube_cycles <= 0
     cycles, core_us = (np.where(is_vector, work[f"vector_{n}"], work[f"cube_{n}"]) for n in ("cycles", "core_us"))
-    is_timed = (core_us >= 5 * work.runs) & (work.blocks > 0) & (is_vector == (work.core == "vector"))
+    is_timed = (core_us >= 5 * work.runs) & (work.block_num > 0) & (is_vector == (work.core == "vector"))
     if not is_timed.any():
         return -1, -1, 0.0
-    rate = np.where(is_timed, cycles / np.maximum(core_us * work.blocks, 1), 0)
+    rate = np.where(is_timed, cycles / np.maximum(core_us * work.block_num, 1), 0)
     in_one_round = rate > 0.75 * rate.max()
     mhz = round(float(np.median(rate[in_one_round])))
-    cube, vector = (int(work.blocks[in_one_round & (is_vector == side)].max(initial=0)) for side in (False, True))
+    cube, vector = (int(work.block_num[in_one_round & (is_vector == side)].max(initial=0)) for side in (False, True))
     cores = max(cube, math.ceil(vector / 2))  # a chip that counts them apart has two vector cores for each cube
     return (cores, 2 * cores if work.vector_cycles.any() else -1, mhz) if cores >= _FEWEST_CORES else (-1, -1, mhz)
 

@@ -82,7 +82,7 @@ class Shapes:
     """The shapes of many calls, from Ascend's `2,3;4` or PyTorch's `[[2,3],[4]]`."""
 
     def __init__(self, texts: Sequence[str | None]) -> None:
-        joined = "\0".join([text or "" for text in texts])
+        joined = "\0".join(map(str, texts))  # None has no digits, so it has no dimensions
         if joined.count("\0") >= len(texts):
             joined = "\0".join([(text or "").replace("\0", "") for text in texts])
         text = (joined + "\0").encode(errors="replace").replace(b"],", b";").replace(b"-", b"%d" % _UNSET)

@@ -77,6 +77,17 @@ work_records = PROJECT.table(
     real("bytes", "The least that they must move: each tensor once.", null=True),
     integer("busiest_permille", "How busy the busiest pipe other than the scalar unit is, from 0 to 1000.", null=True),
 )
+step_work = PROJECT.table(
+    "step_work",
+    "`work_records` added up by step and class, so that the MFU is quick to read however many shapes there are.",
+    integer("device_id", "The device."),
+    integer("step_id", "Row of `steps`; NULL for work outside every step.", null=True),
+    integer("class_id", "Row of `work_classes`."),
+    integer("total_ns", "Sum of the kernels' durations."),
+    real("flops", "Their FLOPs.", null=True),
+    real("bytes", "The bytes of those for which they are known."),
+    integer("bytes_ns", "The time of those."),
+)
 
 _NAME, _SHAPES = "coalesce(k.name, o.op_type, o.name)", "coalesce(k.shape, o.input_shapes)"
 _PEAK = "LEFT JOIN device_peaks p ON p.device_id = w.device_id AND p.data_type = c.data_type"
@@ -154,6 +165,6 @@ PROJECT.view(
         f"{_UNKNOWN_NS} / {_TOTAL}",
         "Share that may hold products but has no count. `mfu` is too low by what those do.",
     ),
-    source=f"work_records w JOIN work_classes c ON c.id = w.class_id JOIN steps s ON s.id = w.step_id\n{_PEAK}\n"
+    source=f"step_work w JOIN work_classes c ON c.id = w.class_id JOIN steps s ON s.id = w.step_id\n{_PEAK}\n"
     "GROUP BY s.id",
 )

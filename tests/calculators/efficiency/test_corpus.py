@@ -23,8 +23,8 @@ SHEETS = {
 def parse(source, folder):
     """Every capture that is parsed here is also held against its peak."""
     database = msprof_py.parse(source, folder / f"{source.name}.db", workers=1).database
-    sql = "SELECT name FROM operator_efficiency e JOIN device_peaks p USING (device_id, data_type) WHERE e.tflops > p.tflops"
-    assert rows(database, sql) == []
+    with_peaks = "operator_efficiency e JOIN device_peaks p USING (device_id, data_type)"
+    assert rows(database, f"SELECT name FROM {with_peaks} WHERE e.tflops > p.tflops") == []
     return database
 
 
