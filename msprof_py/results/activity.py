@@ -62,9 +62,16 @@ def _tasks(rank: Rank, where: str) -> Frame:
 
 def _ops(rank: Rank, where: str) -> Frame:
     ops = rank.columns(common.communication_ops, *_TIMES, "name", "op_type", "group_id", "group_name", where=where)
-    groups = np.array([f"group {row.group_name or row.group_id or 'unknown'}".replace("group group", "group") for row in ops.rows()], object)
+    groups = np.array(
+        [_group(row.group_name or row.group_id or "unknown") for row in ops.rows()],
+        object,
+    )
     names = np.where(ops.op_type.astype(bool), ops.op_type, ops.name)
     return _frame(ops, GROUP, encode(groups), groups, names, np.full(ops.length, "communication", object))
+
+
+def _group(name: str) -> str:
+    return name if "group" in name.lower() else f"group {name}"
 
 
 def _frame(rows: Frame, kind: int, track: Array, track_name: Array, name: Array, category: Array) -> Frame:

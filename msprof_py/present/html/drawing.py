@@ -6,6 +6,7 @@ Bokeh is imported only when there is a chart, since that takes half a second.
 import base64
 import gzip
 import json
+import math
 import re
 from typing import Any, NamedTuple
 
@@ -61,8 +62,15 @@ def draw(chart: Chart) -> Drawn:
     for line in chart.lines:
         style = {"color": COLOURS[line.colour], "line_dash": "dashed" if line.dashed else "solid", "line_width": 2}
         plot.line(np.divide(line.x, x_scale), np.divide(line.y, y_scale), level="underlay", **style)
-    _dress(plot.xaxis[0], plot.xgrid[0], chart.x, x_unit, every_label=False)
-    _dress(plot.yaxis[0], plot.ygrid[0], chart.y, y_unit, every_label=chart.height > 12 * len(chart.y.labels))
+    _dress(plot.xaxis[0], plot.xgrid[0], chart.x, x_unit, views[0]["x"], every_label=False)
+    _dress(
+        plot.yaxis[0],
+        plot.ygrid[0],
+        chart.y,
+        y_unit,
+        views[0]["y"],
+        every_label=chart.height > 12 * len(chart.y.labels),
+    )
     packed = (gzip.compress(json.dumps(view, separators=(",", ":")).encode(), 5, mtime=0) for view in views)
     return Drawn(json_item(plot), [base64.b64encode(view).decode() for view in packed])
 
@@ -102,7 +110,7 @@ def _plot(chart: Chart, columns: list[str]) -> Any:
     return plot
 
 
-def _dress(drawn: Any, grid: Any, axis: Axis, unit: str, *, every_label: bool) -> None:
+def _dress(drawn: Any, grid: Any, axis: Axis, unit: str, ends: list[float], *, every_label: bool) -> None:
     from bokeh import models
 
     title = f"{axis.title} ({unit})" if axis.title and unit else axis.title or unit
@@ -115,7 +123,14 @@ def _dress(drawn: Any, grid: Any, axis: Axis, unit: str, *, every_label: bool) -
         named = [at for at, name in names.items() if name]
         drawn.ticker = named if every_label else models.BasicTicker(min_interval=1, desired_num_ticks=12)
         drawn.major_label_overrides = {at: names[at] for at in named}
-    elif not axis.log and axis.unit != "date":
+    elif axis.log:
+        steps = (1, 2, 5) if ends[1] < 1000 * ends[0] else (1,)
+        powers = range(math.floor(math.log10(ends[0])), math.ceil(math.log10(ends[1])))
+        drawn.major_label_overrides = {
+            step * 10.0**power: f"{step * 10.0**power:,g}" for power in powers for step in steps
+        }
+        drawn.ticker = grid.ticker = models.FixedTicker(ticks=list(drawn.major_label_overrides))
+    elif axis.unit != "date":
         drawn.formatter = models.BasicTickFormatter(use_scientific=False)
 
 
@@ -153,7 +168,7 @@ def _ends(axis: Axis, values: Any, *, is_tight: bool, is_vertical: bool) -> list
         return [-0.5, len(axis.labels) - 0.5][:: -1 if is_vertical else 1]
     low, high = (float(values.min()), float(values.max())) if len(values) else (1, 1)
     if axis.log:
-        return [low / 1.6, high * 1.6]
+        return [low / 1.3, high * 1.3]
     if axis.unit == "date":
         margin = (high - low) * 0.03 or 3_600_000
         return [low - margin, high + margin]

@@ -42,13 +42,14 @@ def _sections(job: Job, figures: JobSummary, share_of_page: float) -> list[Secti
     ranks = summary.ranks(figures, None)
     for table in (block for block in (ranks.blocks if ranks else ()) if isinstance(block, Table)):
         table.totals = 1
+    nothing = section("findings", "Findings", Text("No rule found anything to change."))
     tables = work.sections(figures, None)
     for memory in (part for part in tables if part and part.name == "memory"):
         charts = _tried("", "", lambda: section("", "", *report_resources.memory(job, figures)))
         _insert(memory, charts.blocks if charts else ())
     return [
         summary.step(figures),
-        summary.findings(figures),
+        summary.findings(figures) or (nothing if figures.step else None),
         summary.hangs(figures, None),
         _tried("breakdown", "Step by step", lambda: report_steps.breakdown(job, timeline)),
         _tried("heat-map", "Ranks by step", lambda: report_steps.heat_map(steps, figures, timeline)),

@@ -7,7 +7,7 @@ import numpy as np
 from msprof_py.arrays import Array, Frame, Ints, run_starts
 from msprof_py.present.charts import AXIS_HEIGHT, bars
 from msprof_py.present.document import Axis, Chart, Key, Section, Text, View, section
-from msprof_py.present.pages.report_timeline import Timeline
+from msprof_py.present.pages.report_timeline import SLOW_STEP, Timeline
 from msprof_py.results import Job
 from msprof_py.results.step_time import periods
 from msprof_py.results.summary import JobSummary
@@ -15,7 +15,6 @@ from msprof_py.units import counted, duration
 
 _MOST_BARS = 300
 _MOST_ROWS, _MOST_COLUMNS = 64, 100
-_SLOW_STEP = 1.5
 _VISIBLE_SHARE = 0.1
 """Cells take the whole range of shades only if they differ by this share of a step, so that noise stays pale."""
 _PARTS = {"compute": "compute_ns", "exposed communication": "exposed_communication_ns", "idle": "free_ns"}
@@ -23,9 +22,17 @@ _MEASURES = {
     "delay_ns": ("Delayed peers", "bad", "kept its peers waiting through its own fault: it is the slow one"),
     "compute_ns": ("Compute", "compute", "computed for longer: it is slower, or has more work"),
     "wait_ns": ("Waited for peers", "communication", "waited for others: the slow ranks are the pale ones"),
-    "exposed_communication_ns": ("Exposed communication", "communication", "spent longer in communication, which includes waiting for others"),
+    "exposed_communication_ns": (
+        "Exposed communication",
+        "communication",
+        "spent longer in communication, which includes waiting for others",
+    ),
     "free_ns": ("Idle", "quiet", "stood idle for longer, often waiting for its host"),
-    "span_ns": ("Step time", "host", "took longer. Ranks wait for each other, so this shows slow steps, not slow ranks"),
+    "span_ns": (
+        "Step time",
+        "host",
+        "took longer. Ranks wait for each other, so this shows slow steps, not slow ranks",
+    ),
 }
 """The name, the colour, and what a strong colour says of a rank."""
 
@@ -71,10 +78,10 @@ def breakdown(job: Job, timeline: Timeline) -> Section | None:
     extra = {"step": names, "more": [timeline.elsewhere(step.index_id) for step in shown]}
     chart = bars("The time of each step", Axis("Step", labels=names), Axis("", "ns"), series, extra=extra)
     slowest = max(steps, key=lambda step: step.period_ns)
-    others = sum(step.period_ns >= _SLOW_STEP * job.step_ns for step in steps) - 1
+    others = sum(step.period_ns >= SLOW_STEP * job.step_ns for step in steps) - 1
     slow = f"Step {slowest.index_id} takes {duration(slowest.period_ns)}, "
     slow += f"{slowest.period_ns / job.step_ns:,.1f} times as long as the typical step."
-    slow += f" {counted(others, 'more step')} took at least {_SLOW_STEP} times as long." * (others > 0)
+    slow += f" {counted(others, 'more step')} took at least {SLOW_STEP} times as long." * (others > 0)
     note = "Click a bar to see that step in the timeline."
     note += f" Each bar is the mean of {len(job.ranks):,} ranks." * (len(job.ranks) > 1)
     note += f" Of every {bins.size:,} steps, the slowest is drawn." * (bins.size > 1)

@@ -5,7 +5,7 @@ import shlex
 import numpy as np
 
 from msprof_py.analysis.replay import CannotTell, Replay
-from msprof_py.arrays import NULL, Frame, group_by, pick
+from msprof_py.arrays import Frame, group_by, pick
 from msprof_py.intervals import Intervals
 from msprof_py.present.document import Axis, Chart, Section, Text, View, section
 from msprof_py.present.pages import report_tracks
@@ -19,14 +19,18 @@ from msprof_py.selection import FOREVER
 from msprof_py.units import duration
 
 MOST_RANKS = 16
+SLOW_STEP = 1.5
+"""From this many times the typical step, a step is worth pointing out."""
 _MOST_STEPS = 64
-_MARKS_IN_PAGE = 100_000
+_MARKS_IN_PAGE = 150_000
 _MARKS_IN_STEP = 16_000
 # Limits on the work of writing the page, in tasks and host spans. The typical and the slowest step may exceed them.
 _ROWS_READ = 400_000
 _ROWS_REPLAYED = 400_000
-_ROWS_TIMES_STEPS = 40_000_000
+_ROWS_TIMES_STEPS = 60_000_000
 """Every row of a database is tested against the window of every step that is drawn."""
+_SCANS_IN_A_READ = 20
+"""Reading a row costs about as much as passing over this many."""
 _ROW_HEIGHT = 17
 
 
@@ -68,13 +72,12 @@ class Timeline:
         means = groups.sum(steps.span_ns) // groups.sizes()
         lengths = dict(zip(steps.index_id[groups.first].tolist(), means.tolist(), strict=True))
         typical, slowest = job.step.index_id, max(lengths, key=lengths.__getitem__)
-        order = list(dict.fromkeys([typical, slowest, *sorted(lengths, key=lambda step: -lengths[step])]))
-        replayed = self._replay(typical)
+        longest_first = sorted(lengths, key=lambda step: -lengths[step])
+        slow = [step for step in longest_first if lengths[step] >= SLOW_STEP * lengths[typical]]
+        self._find_paths([typical, slowest, *longest_first], row_count(ranks[0]) * min(len(ranks), MOST_RANKS))
         ranks = self._most_telling(ranks, self._paths.get(typical))
-        order, shortest_span_ns = self._fitting(order, ranks, lengths)
-        for place, step in enumerate(order):
-            if replayed and step not in self._paths and (place < 2 or replayed < _ROWS_REPLAYED * self._share):
-                replayed += self._replay(step)
+        wanted = [typical, slowest, *slow, *self._paths, *longest_first]
+        order, shortest_span_ns = self._fitting([s for s in dict.fromkeys(wanted) if s in lengths], ranks, lengths)
         windows = {step: self._windows(step) for step in order}
         work = {rank.rank_id: self._activity(rank, list(windows.values()), shortest_span_ns) for rank in ranks}
         tracks = Tracks(work, has_path=bool(self._paths))
@@ -104,17 +107,21 @@ class Timeline:
     def _marks_in_step(self) -> int:
         return int(min(_MARKS_IN_STEP, _MARKS_IN_PAGE * self._share / 2))
 
-    def _replay(self, step: int) -> int:
-        """Keep the critical paths of this step and of those that are replayed with it. Returns the rows read."""
-        try:
-            replay = Replay.of(self._job, step=step)
-            paths = {one: replay.critical_path(step=one) for one in replay.step_ids if one not in self._paths}
-        except CannotTell:
-            return 0
-        for one, path in paths.items():
-            path["task_id"], path["op_id"] = (pick(replay.tasks[name], path.task, NULL) for name in ("id", "op_id"))
-            self._paths[one] = path
-        return replay.tasks.length + replay.spans.length
+    def _find_paths(self, steps: list[int], rows_scanned: int) -> None:
+        """Each replay gives the critical paths of a few neighbouring steps. The first two steps always get theirs."""
+        rows = 0
+        for place, step in enumerate(steps[:_MOST_STEPS]):
+            if step in self._paths or (place >= 2 and rows > _ROWS_REPLAYED * self._share):
+                continue
+            try:
+                replay = Replay.of(self._job, step=step)
+                paths = {one: replay.critical_path(step=one) for one in replay.step_ids if one not in self._paths}
+            except CannotTell:
+                return
+            for path in paths.values():
+                path["task_id"], path["op_id"] = (pick(replay.tasks[name], path.task) for name in ("id", "op_id"))
+            self._paths |= paths
+            rows += replay.tasks.length + replay.spans.length + rows_scanned // _SCANS_IN_A_READ
 
     def _most_telling(self, ranks: list[Rank], path: Frame | None) -> list[Rank]:
         """The stragglers, the ranks that hold most of the critical path, and others from all over the job."""

@@ -103,7 +103,11 @@ class Tracks:
 
 def legend(marks: Mapping[str, Any]) -> list[Key]:
     used = set(marks["colour"])
-    return [Key(name, colour, shape="line" if colour == "bad" else "box") for colour, name in _LEGEND.items() if colour in used]
+    return [
+        Key(name, colour, shape="line" if colour == "bad" else "box")
+        for colour, name in _LEGEND.items()
+        if colour in used
+    ]
 
 
 def _depths(spans: Frame) -> Ints:
