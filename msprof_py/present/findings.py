@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from msprof_py.findings import Finding
-from msprof_py.present.document import Block, Format, Table, Text
+from msprof_py.present.document import Block, Findings, Format, Table, Text
 from msprof_py.units import counted, duration, percent, size, whole
 
 _UNITS: dict[str, Format] = {"ns": duration, "bytes": size, "share": percent, "gbps": "{:,.1f} GB/s".format}
@@ -30,6 +30,14 @@ def folded(findings: Sequence[Finding]) -> tuple[list[Finding], str]:
     minor = [finding.code for finding in findings if finding.severity == "minor"]
     line = f"{counted(len(minor), 'more finding')} would gain under 1%: {', '.join(dict.fromkeys(minor))}."
     return [finding for finding in findings if finding.severity != "minor"], line * bool(minor)
+
+
+def advice(findings: Sequence[Finding], step_ns: int | None, caveats: Sequence[str]) -> list[Block]:
+    """All the findings, and how far to trust them."""
+    several = sum(finding.severity != "minor" and bool(finding.saving_ns) for finding in findings) > 1
+    notes = [*["Each saving is that of one change alone, so they need not add up."] * several, *caveats]
+    block = Findings(findings, step_ns) if findings else Text("No rule found anything to change.")
+    return [block, *(Text(note, quiet=True) for note in notes)]
 
 
 def place(finding: Finding, sections: Container[str]) -> str | None:

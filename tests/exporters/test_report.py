@@ -1,121 +1,82 @@
-import json
+"""What the report holds, read from its file. test_report_in_browser.py has what needs a browser."""
+
 import random
-import re
+import shlex
 import shutil
 import sqlite3
 from contextlib import closing
+from html import unescape
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import msprof_py
+from msprof_py.present.charts import Axis, Series, bars, lines
+from msprof_py.present.document import Chapter, Document, Section
+from msprof_py.present.html import as_cell
+from msprof_py.present.pages import report_resources, report_timeline
 from msprof_py.store.schema import analysed, resources
-from tests.cluster.traces import write_job
+from tests.exporters.pages import section, sections, views, write_job
+from tests.history.nights import write_night
 from tests.planted_run import at, planted_run
-from tests.support import CORPUS, needs_corpus, plant_ops, plant_tasks, planted_database, rows, run
+from tests.support import CORPUS, needs_corpus, plant_ops, plant_tasks, planted_database, run
 
-CHROMIUM = shutil.which("chromium")
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-HOSTILE = '</script><script>window.ran = 1</script><img src="data:," onerror="window.ran = 1"><!-- {{ 7 * 7 }} '
-COLOURED_SHARE = """canvas => {
-    const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-    let count = 0;
-    for (let at = 0; at < data.length; at += 4) count += Math.abs(data[at] - data[at + 2]) > 40;
-    return (4 * count) / data.length;
-}"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[*QUIET, "--no-first-run"])
-
-
-@pytest.fixture
-def show(browser):
-    """Opens a report offline. It must draw every chart, with no console message and no request but for itself."""
-    page, messages, requests = browser.new_page(offline=True), [], []
-    page.on("console", lambda message: messages.append(message.text))
-    page.on("pageerror", lambda error: messages.append(str(error)))
-    page.on("request", lambda request: requests.append(request.url))
-
-    def open_report(path):
-        page.goto(path.as_uri())
-        shares = [canvas.evaluate(COLOURED_SHARE) for canvas in page.locator("canvas").all()]
-        assert shares and min(shares) > 0.001
-        return page
-
-    yield open_report
-    page.close()
-    assert messages == [] and len(requests) == 1
+FAILED = "could not be worked out"
 
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("job")
-    write_job(folder, slow_rank=2)
+    folder = write_job(tmp_path_factory.mktemp("job"))
     msprof_py.batch(folder, workers=1)
     return folder
 
 
-def sections(path):
-    return re.findall(r'<section id="([^"]+)"', path.read_text())
-
-
-def chart(path, name):
-    return json.loads(re.search(rf'<section id="{name}".*?application/json">(.*?)</script>', path.read_text(), re.S)[1])
-
-
-def test_a_project_in_the_browser(show, tmp_path):
-    page = show(msprof_py.report(planted_run(tmp_path / "run.db")))
-    assert page.locator("section").first.get_attribute("id") == "findings"
-    assert "Exposed communication takes 20.3%" in page.inner_text("#findings")
-    assert page.locator("canvas").count() == 3
-
-    def sorted_by(heading):
-        page.locator("#operators th", has_text=heading).click()
-        return page.locator("#operators td:first-child").all_inner_texts()
-
-    # As text, 1.60 ms would come before 200.00 us.
-    assert sorted_by("Total") == ["MatMul", "Add", "Unique"]
-    assert sorted_by("Total") == ["Unique", "Add", "MatMul"]
-    assert sorted_by("Operator") == ["Add", "MatMul", "Unique"]
-
-
-def test_names_stay_text(show, tmp_path):
-    database = planted_run(
-        tmp_path / "<b>.db", name=HOSTILE.__add__, more=lambda out: out.warn("x", HOSTILE, 1, HOSTILE)
-    )
-    page = show(msprof_py.report(database))
-    assert page.evaluate("window.ran") is None and page.locator("img, b").count() == 0
-    assert page.inner_text("#operators td") == HOSTILE + "MatMul"
-    assert page.inner_text("h1") == "<b>.db"
-
-
-def test_a_cluster_in_the_browser(show, job, tmp_path):
-    page = show(msprof_py.report(job, tmp_path / "job.html"))
-    assert page.inner_text("#findings strong").startswith(
-        "Rank 2 on node0 is a straggler: it kept its peers waiting 2.00 ms"
-    )
-    canvas = page.locator("#heat-map canvas")
-    area = canvas.evaluate("canvas => Chart.getChart(canvas).chartArea")
-    for layer, figure in (("Waiting that it caused", "2 ms"), ("Compute", "6 ms")):
-        page.select_option("#heat-map select", layer)
-        canvas.hover(position={"x": area["left"] + len(layer), "y": area["top"] + area["height"] * 2.5 / 4})
-        assert page.inner_text("#heat-map output") == f"Rank 2, step 0: {figure}"
+def times(marks, name):
+    return [(mark["left"], mark["right"]) for mark in marks if mark["tip"].startswith(f"{name}\n")]
 
 
 def test_the_charts_hold_the_planted_figures(tmp_path):
     path = msprof_py.report(planted_run(tmp_path / "run.db", first_matmul=900, matmul=450), steps="2-")
-    assert chart(path, "breakdown")["labels"] == ["2", "3", "4"]
-    assert [series["values"] for series in chart(path, "breakdown")["series"]] == [
-        [n * 1000] * 3 for n in (600, 200, 200)
-    ]
-    lanes = {lane["name"]: lane["percent"] for lane in chart(path, "strip")["lanes"]}
-    assert lanes["Exposed communication"] == [0] * 450 + [100] * 200 + [0] * 350
-    assert "memory" not in sections(path)
+    tips = [mark["tip"] for mark in views(path, "breakdown")[""] if mark["step"] == "3"]
+    parts = {"compute": 600, "exposed communication": 200, "idle": 250}
+    assert tips == [f"Step 3, {name}: {time}.00 us of 1.05 ms" for name, time in parts.items()]
+    steps = views(path, "timeline")
+    assert len(steps) == 3 and "memory" not in sections(path)
+    marks = next(marks for name, marks in steps.items() if name.startswith("Step 3"))
+    on_rows = [mark for mark in marks if mark["low"] > 1]
+    [(start, end)], [reducing] = times(on_rows, "net/MatMul"), times(on_rows, "allReduce")
+    assert (end - start, *(edge - start for edge in reducing)) == pytest.approx((450, 350, 650))
+
+
+def test_the_critical_path_runs_through_the_slow_rank(job, tmp_path):
+    marks = next(iter(views(msprof_py.report(job, tmp_path / "job.html"), "timeline").values()))
+    assert [end - start for start, end in times(marks, "gemm on rank 2")] == pytest.approx([1.5])
+    underlined = {round(mark["low"]) for mark in marks if mark["tip"] == "On the critical path"}
+    kernels = [mark for mark in marks if mark["tip"].startswith("gemm\n")]
+    assert [round(mark["low"]) in underlined for mark in kernels] == [False, False, True, False]
+
+
+def test_steps_and_ranks_that_do_not_fit_get_a_command_that_works(job, tmp_path, monkeypatch):
+    monkeypatch.setattr(report_timeline, "_MOST_STEPS", 2)
+    monkeypatch.setattr(report_timeline, "MOST_RANKS", 2)
+    path = msprof_py.report(job, tmp_path / "job.html")
+    assert [name.split(", ")[1] for name in views(path, "timeline")] == ["typical", "slowest"]
+    assert "2 of 6 steps fit" in section(path, "timeline")
+    cells = {mark["tip"].split(", c")[0]: mark["more"] for mark in views(path, "heat-map")["Compute"]}
+    assert cells["Rank 2, step 5"] == "" and cells["Rank 3, step 5"].startswith("Rank 3 is not in")
+    run(*shlex.split(cells["Rank 3, step 6"].split("\n")[1])[1:-1], tmp_path / "step.json")
+    assert (tmp_path / "step.json").read_text().count('"gemm"') == 1
+
+
+def test_a_crowded_step_keeps_its_long_tasks_and_all_its_busy_time(tmp_path, monkeypatch):
+    def plant(out):
+        plant_tasks(out, "compute", [(100 * n, 100 * n + 50) for n in range(5000)])
+        plant_tasks(out, "compute", [(500_000, 600_000)], name="long")
+
+    monkeypatch.setattr(report_timeline, "_MARKS_IN_STEP", 400)
+    [marks] = views(msprof_py.report(planted_database(tmp_path / "run.db", plant)), "timeline").values()
+    stream = [mark for mark in marks if mark["low"] > 1 and mark["tip"] != "On the critical path"]
+    assert len(marks) <= 400 and times(stream, "long") == [(500, 600)]
+    assert sum(float(mark["tip"].split("\n")[1].removesuffix(" us")) for mark in stream) == pytest.approx(350, 0.01)
 
 
 def test_a_brief_memory_peak_survives_the_thinning(tmp_path):
@@ -125,25 +86,35 @@ def test_a_brief_memory_peak_survives_the_thinning(tmp_path):
             resources.memory, device_id=0, kind="allocated", time_ns=[at(50 + n) for n in range(20_000)], bytes=sizes
         )
 
-    drawn = chart(msprof_py.report(planted_run(tmp_path / "run.db", more=samples)), "memory")
-    [series] = drawn["series"]
-    assert drawn["peak"] == [(10 + 50 + 12_345) * 1000, 9 * 10**6]
-    assert drawn["peak"] in series["points"] and len(series["points"]) < 1300
+    database = planted_run(tmp_path / "run.db", more=samples)
+    with msprof_py.open(database) as result:
+        chart, _ = report_resources.memory(result.jobs[0], msprof_py.summary(database).jobs[0])
+    [curve], peak = chart.lines, ((10 + 50 + 12_345) * 1000, 9 * 10**6)
+    assert peak in zip(curve.x, curve.y, strict=True) and len(curve.x) < 2600
+    assert (*chart.views[0].marks["x"], *chart.views[0].marks["y"]) == peak
 
 
 def test_sections_with_no_data_are_left_out(tmp_path):
     database = planted_database(tmp_path / "run.db", lambda out: plant_tasks(out, "compute", [(0, 10), (20, 30)]))
-    assert sections(msprof_py.report(database)) == ["findings", "breakdown", "strip", "operators", "diagnostics"]
-    assert sections(msprof_py.report(planted_database(tmp_path / "empty.db", lambda out: None)))[0] == "empty"
+    assert sections(msprof_py.report(database)) == ["step", "findings", "timeline", "operators", "diagnostics"]
+    empty = msprof_py.report(planted_database(tmp_path / "empty.db", lambda out: None))
+    assert "holds no work" in section(empty, "step") and empty.stat().st_size < 50_000
 
 
-def test_1024_ranks_of_300_steps_stay_small_and_keep_the_slow_rank(show, job, tmp_path):
+def test_a_part_that_fails_leaves_a_sentence(tmp_path, monkeypatch):
+    monkeypatch.setattr(report_timeline, "activity", lambda *_: 1 / 0)
+    path = msprof_py.report(planted_run(tmp_path / "run.db"))
+    assert f"{FAILED}: division by zero" in section(path, "timeline") and "MatMul" in section(path, "operators")
+
+
+def test_1024_ranks_of_300_steps_stay_small_and_keep_the_slow_rank(job, tmp_path):
     shutil.copy(job / "cluster.db", tmp_path)
     numbers = "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n LIMIT {})"
+    per_rank = ("ranks", "rank_breakdown", "step_breakdown", "period_breakdown")
     with closing(sqlite3.connect(tmp_path / "cluster.db")) as connection, connection:
         for table, key, count, chosen in (
-            ("step_breakdown", "index_id", 299, "1"),
-            *((table, "rank_id", 1020, "rank_id = 3") for table in ("ranks", "rank_breakdown", "step_breakdown")),
+            ("period_breakdown", "index_id", 294, "index_id = 6"),
+            *((table, "rank_id", 1020, "rank_id = 3") for table in per_rank),
         ):
             names = (
                 f"{key} + i + 1" if row[1] == key else row[1]
@@ -152,26 +123,28 @@ def test_1024_ranks_of_300_steps_stay_small_and_keep_the_slow_rank(show, job, tm
             connection.execute(
                 f"{numbers.format(count)} INSERT INTO {table} SELECT {', '.join(names)} FROM {table}, n WHERE {chosen}"
             )
-    path = msprof_py.report(tmp_path)
-    assert path.stat().st_size < 3 * 10**6
-    heat = chart(path, "heat-map")
-    compute = next(layer["values"] for layer in heat["layers"] if layer["name"] == "Compute")
-    assert (heat["rows"][0], heat["rows"][-1], len(heat["columns"])) == ("0-7", "1016-1023", 100)
-    assert [row[0] for row in compute] == [6 * 10**6] + [4 * 10**6] * 127
-    page = show(path)
-    assert page.locator("#ranks tbody tr").count() == 1024
-    assert "rank_database_missing" in page.inner_text("#diagnostics")
+    path = msprof_py.report(tmp_path / "cluster.db")
+    assert path.stat().st_size < 4 * 10**6 and FAILED not in path.read_text()
+    compute = views(path, "heat-map")["Compute"]
+    assert len(compute) == 64 * 100
+    assert max(compute, key=lambda mark: mark["strength"])["tip"] == "Rank 2, step 5, compute: 9.00 ms"
+    assert section(path, "ranks").count("<tr>") == 1 + 1024 + 1
+    assert "rank_database_missing" in section(path, "diagnostics")
 
 
-def test_several_jobs_and_a_failed_project(tmp_path):
-    write_job(tmp_path / "even", world=2)
-    write_job(tmp_path / "slow", world=2, slow_rank=1)
+def test_a_trend_appears_once_there_are_earlier_jobs(tmp_path):
+    for night in range(3):
+        write_night(tmp_path / f"night{night}", night)
+    msprof_py.batch(tmp_path, workers=1)
+    assert "2 earlier jobs" in section(msprof_py.report(tmp_path, job="night2"), "trend")
+
+
+def test_a_failed_project_is_named(tmp_path):
+    write_job(tmp_path / "good", world=1, steps=[1])
     (tmp_path / "bad" / "PROF_1" / "host" / "data").mkdir(parents=True)
     (tmp_path / "bad" / "PROF_1" / "host" / "info.json").write_text("{")
     msprof_py.batch(tmp_path, workers=1)
-    text = msprof_py.report(tmp_path).read_text()
-    assert text.index('id="jobs"') < text.index("Rank 1 on node0 is a straggler") < text.index("No rank is a straggler")
-    assert "1 project could not be used" in text
+    assert "info.json" in msprof_py.report(tmp_path).read_text().partition("Left out</h2>")[2]
 
 
 def test_the_command_and_its_refusals(job, tmp_path):
@@ -185,15 +158,31 @@ def test_the_command_and_its_refusals(job, tmp_path):
     assert not (tmp_path / "none.html").exists()
 
 
+def test_bars_stack_on_both_sides_of_zero_and_lines_skip_what_is_not_known():
+    marks = bars("", Axis(labels=["a", "b"]), Axis(), {"x": [2, -1], "y": [3, None], "z": [-4, -2]}).views[0].marks
+    assert list(zip(marks["low"], marks["high"], strict=True)) == [(0, 2), (-1, 0), (2, 5), (-4, 0), (-3, -1)]
+    chart = lines("", Axis(), Axis(log=True), [Series("s", [1, 2, 3, 4], [1, None, 0, 5])])
+    assert (chart.lines[0].x, chart.lines[0].y) == ([1, 4], [1, 5])
+    assert bars("", Axis(), Axis(), {}) is None and lines("", Axis(), Axis(), [Series("s", [1], [None])]) is None
+    cell = as_cell(Document("", [Chapter("", sections=[Section("s", "", [chart])])]))
+    assert cell.startswith('<iframe sandbox="allow-scripts"') and "<figure" in unescape(cell) and "<figure" not in cell
+
+
+def test_the_roofline_of_a_real_capture(mended, tmp_path):
+    path = msprof_py.report(mended("precision", "after"), tmp_path / "page.html")
+    assert "MFU is" in section(path, "step") and "bf16 peak: 989 TFLOPS" in section(path, "roofline")
+    [dots] = views(path, "roofline").values()
+    assert 400 < max(dots, key=lambda dot: dot["size"])["y"] < 989
+
+
 @needs_corpus
-def test_an_ascend_cluster_has_every_section(show, tmp_path):
+def test_an_ascend_cluster_has_every_section(tmp_path):
     msprof_py.batch(CORPUS / "cluster-910b" / "train-4rank", tmp_path, workers=1)
     path = msprof_py.report(tmp_path)
-    assert {"breakdown", "heat-map", "strip", "ranks", "operators", "collectives", "links"} <= set(sections(path))
-    codes = show(path).locator("#findings li").evaluate_all("items => items.map(item => item.dataset.code)")
-    assert codes[0] == "straggler" and {"exposed_communication", "idle", "ai_cpu", "memory_bound"} <= set(codes)
-    matrix = chart(path, "links")["layers"][0]["values"]
-    assert [[cell is None for cell in row] for row in matrix] == [[a == b for a in range(4)] for b in range(4)]
+    wanted = {"breakdown", "heat-map", "timeline", "ranks", "operators", "collectives", "roofline", "links"}
+    assert wanted <= set(sections(path)) and FAILED not in path.read_text()
+    cells = {(round(mark["low"] + 0.5), round(mark["left"] + 0.5)) for mark in views(path, "links")["Size"]}
+    assert cells == {(a, b) for a in range(4) for b in range(4) if a != b}
     assert "links" in sections(msprof_py.report(min(tmp_path.rglob("msprof-py.db"))))
 
 
@@ -214,9 +203,6 @@ def test_odd_captures_give_a_report_and_no_change_from_themselves(tmp_path, seed
                 out.write(analysed.iterations, kind="model", **ids, start_ns=start, end_ns=end)
 
     database = planted_database(tmp_path / "run.db", plant)
-    path = msprof_py.report(database)
-    bars = chart(path, "breakdown")
-    expected = rows(database, "SELECT avg(compute_ns) FROM step_breakdown GROUP BY model_id, index_id")
-    assert bars["series"][0]["values"] == [round(mean) for (mean,) in expected]
-    assert "NaN" not in path.read_text().partition("<footer>")[0]
+    text = msprof_py.report(database).read_text().partition("<footer")[0]
+    assert FAILED not in text and ">nan" not in text and "NaN," not in text and 'id="step"' in text
     assert not msprof_py.diff(database, database, fail_over=0).regression

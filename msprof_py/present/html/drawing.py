@@ -58,7 +58,7 @@ def draw(chart: Chart) -> Drawn:
     y_unit, y_scale = _unit(chart.y, _values(chart, chart.views, _UP))
     scales = dict.fromkeys(_ACROSS, x_scale) | dict.fromkeys(_UP, y_scale)
     views = [_scaled(chart, view, scales) for view in chart.views]
-    plot = _plot(chart, list(views[0]["marks"]))
+    plot = _plot(chart, views[0])
     for line in chart.lines:
         style = {"color": COLOURS[line.colour], "line_dash": "dashed" if line.dashed else "solid", "line_width": 2}
         plot.line(np.divide(line.x, x_scale), np.divide(line.y, y_scale), level="underlay", **style)
@@ -75,7 +75,7 @@ def draw(chart: Chart) -> Drawn:
     return Drawn(json_item(plot), [base64.b64encode(view).decode() for view in packed])
 
 
-def _plot(chart: Chart, columns: list[str]) -> Any:
+def _plot(chart: Chart, first: dict[str, Any]) -> Any:
     from bokeh import models
     from bokeh.plotting import figure
 
@@ -83,10 +83,11 @@ def _plot(chart: Chart, columns: list[str]) -> Any:
         f"{name}_axis_type": "log" if axis.log else "datetime" if axis.unit == "date" else "linear"
         for name, axis in (("x", chart.x), ("y", chart.y))
     }
-    ranges: Any = {f"{name}_range": models.Range1d(1, 10) for name in "xy"}
+    ranges: Any = {f"{name}_range": models.Range1d(*first[name]) for name in "xy"}
     bare: Any = dict.fromkeys(("background_fill_color", "border_fill_color", "outline_line_color", "context_menu"))
     plot: Any = figure(height=chart.height, sizing_mode="stretch_width", tools="", **kinds, **ranges, **bare)
     plot.toolbar_location, plot.toolbar.logo, plot.min_border_right = "above" if chart.zoom else None, None, 14
+    columns = list(first["marks"])
     marks = models.ColumnDataSource({name: [] for name in columns}, name="marks")
     paint = {"fill_color": "colour", "fill_alpha": "strength" if "strength" in columns else 1, "line_color": None}
     if "x" in columns:

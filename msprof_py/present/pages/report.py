@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from msprof_py.present.document import Block, Chapter, Document, Section, Table, Text, section
-from msprof_py.present.pages import report_resources, report_roofline, report_steps, summary, work
+from msprof_py.present.document import Chapter, Document, Section, Table, Text, section
+from msprof_py.present.findings import advice
+from msprof_py.present.pages import report_resources, report_roofline, report_steps, summary, trend, work
 from msprof_py.present.pages.report_timeline import Timeline
 from msprof_py.results import Job, Result
 from msprof_py.results.series import rank_steps
@@ -12,6 +13,8 @@ from msprof_py.results.summary import ClusterSummary, JobSummary, ProjectSummary
 from msprof_py.units import counted, listed
 
 MOST_JOBS = 6
+_CHARTS = {"memory": report_resources.memory, "serving": report_steps.serving}
+"""What is drawn above the tables of these sections of the summary."""
 
 
 def report_page(result: Result, figures: ProjectSummary | ClusterSummary) -> Document:
@@ -38,34 +41,34 @@ def _overview(figures: ProjectSummary | ClusterSummary, shown: Sequence[JobSumma
 def _sections(job: Job, figures: JobSummary, share_of_page: float) -> list[Section | None]:
     steps = rank_steps(job)
     timeline = Timeline(job, figures, steps, share_of_page)
-    drawn = _tried("timeline", "Inside a step", timeline.section)
-    ranks = summary.ranks(figures, None)
-    for table in (block for block in (ranks.blocks if ranks else ()) if isinstance(block, Table)):
-        table.totals = 1
-    nothing = section("findings", "Findings", Text("No rule found anything to change."))
-    tables = work.sections(figures, None)
-    for memory in (part for part in tables if part and part.name == "memory"):
-        charts = _tried("", "", lambda: section("", "", *report_resources.memory(job, figures)))
-        _insert(memory, charts.blocks if charts else ())
+    drawn = _tried("timeline", "Inside a step", timeline.section)  # first: the other charts say what it left out
+    tables = {part.name: part for part in work.sections(figures, None) if part}
+    for name in tables.keys() & _CHARTS:
+        charts = _tried("", "", lambda: section("", "", *_CHARTS[name](job, figures)))  # noqa: B023
+        tables[name].blocks = [*(charts.blocks if charts else ()), *tables[name].blocks]
     return [
         summary.step(figures),
-        summary.findings(figures) or (nothing if figures.step else None),
+        _findings(figures),
         summary.hangs(figures, None),
+        tables.pop("serving", None),
         _tried("breakdown", "Step by step", lambda: report_steps.breakdown(job, timeline)),
         _tried("heat-map", "Ranks by step", lambda: report_steps.heat_map(steps, figures, timeline)),
         drawn,
-        ranks,
-        *tables,
+        summary.ranks(figures, None),
+        *tables.values(),
         _tried("roofline", "Roofline", lambda: report_roofline.roofline(job)),
         summary.slow_links(figures, None),
         _tried("links", "Links", lambda: report_resources.links(job)),
+        _tried("trend", "Trend", lambda: trend.report_section(job.result, job)),
         summary.left_out(figures, None),
         summary.diagnostics(figures.diagnostics),
     ]
 
 
-def _insert(into: Section, blocks: Sequence[Block]) -> None:
-    into.blocks = [*blocks, *into.blocks]
+def _findings(job: JobSummary) -> Section | None:
+    if job.step is None:
+        return summary.findings(job)
+    return section("findings", "Findings", *advice(job.findings, job.step.period_ns, job.caveats))
 
 
 def _tried(name: str, title: str, build: Callable[[], Section | None]) -> Section | None:

@@ -9,6 +9,7 @@ from msprof_py.present.charts import AXIS_HEIGHT, bars
 from msprof_py.present.document import Axis, Chart, Key, Section, Text, View, section
 from msprof_py.present.pages.report_timeline import SLOW_STEP, Timeline
 from msprof_py.results import Job
+from msprof_py.results.serving import phases
 from msprof_py.results.step_time import periods
 from msprof_py.results.summary import JobSummary
 from msprof_py.units import counted, duration
@@ -86,6 +87,17 @@ def breakdown(job: Job, timeline: Timeline) -> Section | None:
     note += f" Each bar is the mean of {len(job.ranks):,} ranks." * (len(job.ranks) > 1)
     note += f" Of every {bins.size:,} steps, the slowest is drawn." * (bins.size > 1)
     return section("breakdown", "Step by step", Text(slow, strong=True) if others >= 0 else None, chart, note=note)
+
+
+def serving(job: Job, figures: JobSummary) -> list[Chart | None]:
+    found = phases(job)
+    names = Axis(labels=[f"{phase.phase}, {counted(phase.steps, 'step')}" for phase in found])
+    series = {
+        "device busy": [phase.total_ns * (1 - phase.idle_share) for phase in found],
+        "idle": [phase.total_ns * phase.idle_share for phase in found],
+        "waiting for requests": [phase.waiting_ns for phase in found],
+    }
+    return [bars("The time of each phase", names, Axis("All its steps", "ns"), series, horizontal=True)]
 
 
 def heat_map(steps: Frame, figures: JobSummary, timeline: Timeline) -> Section | None:
