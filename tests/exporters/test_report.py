@@ -1,5 +1,6 @@
 """What the report holds, read from its file. test_report_in_browser.py has what needs a browser."""
 
+import json
 import random
 import shlex
 import shutil
@@ -64,7 +65,8 @@ def test_steps_and_ranks_that_do_not_fit_get_a_command_that_works(job, tmp_path,
     cells = {mark["tip"].split(", c")[0]: mark["more"] for mark in views(path, "heat-map")["Compute"]}
     assert cells["Rank 2, step 5"] == "" and cells["Rank 3, step 5"].startswith("Rank 3 is not in")
     run(*shlex.split(cells["Rank 3, step 6"].split("\n")[1])[1:-1], tmp_path / "step.json")
-    assert (tmp_path / "step.json").read_text().count('"gemm"') == 1
+    events = json.loads((tmp_path / "step.json").read_text())["traceEvents"]
+    assert {event["dur"] for event in events if event.get("name") == "gemm"} == {1000}
 
 
 def test_a_crowded_step_keeps_its_long_tasks_and_all_its_busy_time(tmp_path, monkeypatch):

@@ -50,7 +50,9 @@ async function draw(figure) {
     marks.selected.indices = [];
     marks.data = data.marks;
     for (const [axis, [start, end]] of [[range, data.x], [plot.y_range, data.y]]) {
-      axis.setv({ start, end, reset_start: start, reset_end: end, bounds: [Math.min(start, end), Math.max(start, end)] });
+      axis.bounds = null; // or the last view's bounds would clip the new range
+      axis.setv({ start, end, reset_start: start, reset_end: end });
+      axis.bounds = [Math.min(start, end), Math.max(start, end)];
     }
     marks.selected.indices = kept;
     label();
