@@ -7,6 +7,8 @@ SCRATCH_PREFIX = ".msprof-py-"
 """Begins the name of a folder in which an output is drafted, beside its final place."""
 TEMPORARY_PREFIX = "msprof-py-tmp-"
 """Begins the name of a folder of ours in the system's temporary folder."""
+UNGUARDED_STATUS = 78
+"""How a worker exits when importing the user's script starts the work again. Its parent explains that."""
 
 
 class ProfileError(Exception):

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from msprof_py.errors import SCRATCH_PREFIX as SCRATCH_PREFIX
-from msprof_py.errors import TEMPORARY_PREFIX, ProfileError, cannot_write
+from msprof_py.errors import TEMPORARY_PREFIX, UNGUARDED_STATUS, ProfileError, cannot_write
 
 _ABANDONED_AFTER_SECONDS = 86_400
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -66,6 +66,8 @@ def locked(path: Path, before_waiting: Callable[[], object] = lambda: None) -> I
 
     Some NFS and Lustre mounts have no locks. There the block runs without one, and gets False.
     """
+    if (library := sys.modules.get("multiprocess")) and getattr(library.current_process(), "_inheriting", False):
+        os._exit(UNGUARDED_STATUS)  # a spawned worker is importing the script, and would wait for its parent's lock
     with ExitStack() as stack:
         try:
             is_held = stack.enter_context(_lock(path, wait=False))

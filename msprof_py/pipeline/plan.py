@@ -16,11 +16,12 @@ class Plan:
     """For each stage, the stages that it waits for. It sees their rows and no others, however many workers run."""
     order: list[int]
     """Stages with the most stages waiting behind them come first."""
-    writers: dict[Table, list[int]]
+    writers: dict[str, list[int]]
+    """By the table's name."""
 
     def slots(self, index: int) -> dict[Table, int]:
         """For each table that the stage writes, how many stages write it before this one."""
-        return {table: self.writers[table].index(index) for table in self.stages[index].writes}
+        return {table: self.writers[table.name].index(index) for table in self.stages[index].writes}
 
 
 def make_plan(stages: Sequence[Stage]) -> Plan:
@@ -30,15 +31,15 @@ def make_plan(stages: Sequence[Stage]) -> Plan:
     add to them. A stage does not wait for a writer of such a table that is itself waiting for this stage. If two stages
     could wait for each other, the one that is listed first runs first.
     """
-    writers: dict[Table, list[int]] = defaultdict(list)
+    writers: dict[str, list[int]] = defaultdict(list)
     for index, stage in enumerate(stages):
         for table in dict.fromkeys(stage.writes):
-            writers[table].append(index)
+            writers[table.name].append(index)
     links = {
         (table.info["ids"] == "content", writer > reader, reader, writer)
         for reader, stage in enumerate(stages)
         for table in stage.reads
-        for writer in writers[table]
+        for writer in writers[table.name]
         if writer != reader
     }
     needs: list[set[int]] = [set() for _ in stages]

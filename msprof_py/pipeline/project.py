@@ -209,7 +209,7 @@ class _StoredTable(Parser):
 
     def parse(self, out: Writer) -> None:
         table = self.writes[0]
-        where = table.c.stage.not_in(self._calculators) if table is common.diagnostics else None
+        where = table.c.stage.not_in(self._calculators) if table.name == common.diagnostics.name else None
         with reading(self._database) as connection:
             out.write(table, **DatabaseView(connection).columns(table, where=where))
 

@@ -9,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlalchemy import Table
-
 from msprof_py.errors import ProfileError
 from msprof_py.files import sync
 from msprof_py.pipeline.plan import Plan, make_plan
@@ -94,7 +92,7 @@ class _Run:
         self._queued: dict[int, list[Job]] = {}
         self._outcomes: dict[int, list[Outcome | None]] = {}
         self._unsaved = {table: set(writers) for table, writers in plan.writers.items()}
-        self._unsaved[common.diagnostics] = set(plan.order)
+        self._unsaved[common.diagnostics.name] = set(plan.order)
         self._is_saving = False
         self._huge_stage: int | None = None
 
@@ -102,8 +100,8 @@ class _Run:
         """Saving cannot be shared out, so it goes first. One process alone may as well save once, at the end."""
         if not self._is_saving and (self._saves_early or len(self.done) == len(self.plan.stages)):
             whole = [table for table, writers in self._unsaved.items() if writers <= self.done]
-            chunks = {table.name: self._chunks(table, self._unsaved.pop(table)) for table in whole}
-            if common.diagnostics in whole:
+            chunks = {table: self._chunks(table, self._unsaved.pop(table)) for table in whole}
+            if common.diagnostics.name in whole:
                 chunks[common.diagnostics.name] += self._diagnostics()
             if any(chunks.values()):
                 self._is_saving = True
@@ -133,7 +131,7 @@ class _Run:
 
     def _jobs(self, index: int) -> list[Job]:
         stage = self.plan.stages[index]
-        chunks = {table.name: self._chunks(table, self.plan.needs[index]) for table in stage.reads}
+        chunks = {table.name: self._chunks(table.name, self.plan.needs[index]) for table in stage.reads}
         if not isinstance(stage, WindowedCalculator):
             return [Job(index, chunks)]
         return [Job(index, chunks, *window) for window in enumerate(windows(CachedView(chunks).length(stage.windowed)))]
@@ -142,9 +140,9 @@ class _Run:
         """In the order of the stages, so that the result does not depend on who finished first."""
         return [(index, outcome) for index in sorted(stages) for outcome in self._outcomes[index] if outcome]
 
-    def _chunks(self, table: Table, stages: set[int]) -> list[Chunk]:
+    def _chunks(self, table: str, stages: set[int]) -> list[Chunk]:
         writers = stages.intersection(self.plan.writers.get(table, ()))
-        return [chunk for _, outcome in self._finished(writers) for chunk in outcome.chunks.get(table.name, ())]
+        return [chunk for _, outcome in self._finished(writers) for chunk in outcome.chunks.get(table, ())]
 
     def _diagnostics(self) -> list[Chunk]:
         counts: Counter[tuple[str, ...]] = Counter()

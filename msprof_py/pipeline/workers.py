@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from msprof_py.errors import ProfileError, UsageError, WorkerKilledError, explain
+from msprof_py.errors import UNGUARDED_STATUS, ProfileError, UsageError, WorkerKilledError, explain
 
 Job = TypeVar("Job")
 Answer = TypeVar("Answer")
@@ -72,15 +72,22 @@ class Workers(Generic[Job, Answer]):
             return job, pickle.loads(connection.recv_bytes())
         except (EOFError, OSError):
             self._processes[connection].join()
-            return job, WorkerKilledError(f"{subject}: {_describe_death(self._dismiss(connection))}")
+            exit_code = self._dismiss(connection)
+        if exit_code == UNGUARDED_STATUS:
+            raise UsageError(
+                "On this system each worker imports your script, which then calls msprof-py again. Put the call under "
+                '`if __name__ == "__main__":`, or pass workers=1.'
+            )
+        return job, WorkerKilledError(f"{subject}: {_describe_death(exit_code)}")
 
     def _hire(self) -> Any:
         import multiprocess  # not before it is needed, since a small project is parsed in less time than its imports
 
         # Forked children share the parent's imports, which would cost more than most jobs.
-        context = multiprocess.get_context("fork" if sys.platform == "linux" else "spawn")
+        forks = sys.platform == "linux"
+        context = multiprocess.get_context("fork" if forks else "spawn")
         ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, self._perform), daemon=True)
+        process = context.Process(target=_serve, args=(theirs, self._perform if forks else None), daemon=True)
         _hold_signals(True)
         try:
             process.start()
@@ -88,6 +95,9 @@ class Workers(Generic[Job, Answer]):
             theirs.close()
         finally:
             _hold_signals(False)
+        if not forks:  # as an argument it would fill a pipe, and `start` would hang if the child died before reading it
+            with suppress(OSError):
+                ours.send(self._perform)
         return ours
 
     def _dismiss(self, connection: Any) -> int:
@@ -124,13 +134,14 @@ def _describe_death(exit_code: int) -> str:
     return f"its worker was ended by signal {-exit_code}." if exit_code < 0 else f"its worker exited with {exit_code}."
 
 
-def _serve(connection: Any, perform: Callable[[Any], object]) -> None:
+def _serve(connection: Any, perform: Callable[[Any], object] | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent tidies up
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _hold_signals(False)
     _keep_freed_memory()
     threading.Thread(target=_die_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):  # the parent is gone
+        perform = perform or connection.recv()
         while True:
             job, subject = pickle.loads(connection.recv_bytes())
             connection.send_bytes(pickle.dumps(attempt(subject, partial(perform, job))))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 from types import SimpleNamespace
 from typing import Any
 
@@ -204,18 +204,24 @@ class CachedView(ViewModel):
         return view
 
     def _kept(self, table: Table, rows: Array | slice) -> list[Chunk]:
-        kept, low = [], 0
-        for chunk in self._of(table):
-            high = low + chunk.length
-            if isinstance(rows, slice):
-                kept.append(chunk.narrowed(slice(max(rows.start - low, 0), max(rows.stop - low, 0))))
-            elif rows.dtype != bool:
-                own = rows[slice(*np.searchsorted(rows, (low, high)))]
-                kept.append(chunk if len(own) == chunk.length else chunk.narrowed(own - low))
-            else:
-                kept.append(chunk if rows[low:high].all() else chunk.narrowed(rows[low:high]))
-            low = high
-        return [chunk for chunk in kept if chunk.length]
+        chunks = self._of(table)
+        edges = [0, *accumulate(chunk.length for chunk in chunks)]
+        if isinstance(rows, slice):
+            return [
+                chunk.narrowed(slice(max(rows.start - low, 0), rows.stop - low))
+                for chunk, (low, high) in zip(chunks, pairwise(edges), strict=True)
+                if max(low, rows.start) < min(high, rows.stop)
+            ]
+        if rows.dtype == bool:
+            parts = [np.flatnonzero(rows[low:high]) for low, high in pairwise(edges)]
+        else:
+            cuts = pairwise(np.searchsorted(rows, edges).tolist())
+            parts = [rows[first:after] - low for (first, after), low in zip(cuts, edges, strict=False)]
+        return [
+            chunk if len(own) == chunk.length else chunk.narrowed(own)
+            for chunk, own in zip(chunks, parts, strict=True)
+            if len(own)
+        ]
 
 
 def _load(chunks: list[Chunk], column: Column[Any]) -> Array:

@@ -1,19 +1,23 @@
 """`parse` under signals, full disks, missing rights and company."""
 
+import errno
+import fcntl
+import gzip
 import os
 import resource
 import signal
 import sqlite3
 import subprocess
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import psutil
 import pytest
 
 import msprof_py
+from msprof_py.files import locked, scratch_beside
 from msprof_py.synthetic.training import TrainingJob
-from tests.support import COMMAND, copy_of, rows, run, without_root
+from tests.support import COMMAND, ROOT, contents, copy_of, rows, run, without_root
 
 DEADLINE_SECONDS = 120
 
@@ -132,3 +136,57 @@ def test_links_that_lead_in_a_circle_are_no_harm(dump, tmp_path):
     (tmp_path / "self").symlink_to(tmp_path / "self")
     with pytest.raises(msprof_py.NotAProfileError):
         msprof_py.parse(tmp_path / "self")
+
+
+@pytest.mark.parametrize("refusal", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_works_and_keeps_the_scratch_of_a_live_run(dump, monkeypatch, refusal):
+    def refuse(*_):
+        raise OSError(refusal, os.strerror(refusal))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    with scratch_beside(dump / "msprof-py.db") as scratch:
+        assert msprof_py.parse(dump).parsed and scratch.is_dir()
+        os.utime(scratch, (0, 0))
+        assert not msprof_py.parse(dump).parsed and not scratch.exists()
+    assert msprof_py.batch(dump.parent, workers=1).database.is_file()
+
+
+def test_a_lock_makes_the_second_holder_wait(tmp_path):
+    with ExitStack() as first:
+        assert first.enter_context(locked(tmp_path / "lock"))
+        waits = []
+        with locked(tmp_path / "lock", lambda: waits.append(first.close())) as is_held:
+            assert is_held and len(waits) == 1
+
+
+@pytest.mark.parametrize("guard", ["True", "__name__ == '__main__'"])
+def test_spawned_workers_work_and_a_missing_main_guard_is_explained(dump, tmp_path, training_database, guard):
+    calls = f"batch({str(tmp_path)!r}, workers=2)" if guard == "True" else f"parse({str(dump)!r}, workers=2)"
+    (tmp_path / "script.py").write_text(
+        "import sys, types, msprof_py\nfrom msprof_py.pipeline import workers\n"
+        f"workers.sys = types.SimpleNamespace(platform='darwin', modules=sys.modules)\n"
+        f"if {guard}:\n    msprof_py.{calls}"
+    )
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(
+        [COMMAND[0], tmp_path / "script.py"], capture_output=True, text=True, timeout=DEADLINE_SECONDS, env=environment
+    )
+    if guard == "True":
+        assert done.returncode == 1 and '`if __name__ == "__main__":`' in done.stderr.splitlines()[-1]
+    else:
+        assert done.stderr == "" and contents(dump / "msprof-py.db") == contents(training_database)
+
+
+@pytest.mark.parametrize("room", [1000, 500_000])
+def test_a_full_temporary_folder_is_blamed_and_not_the_database(tmp_path, room):
+    packed, database = min((ROOT / "tests/store/version1").glob("*/*.gz")), tmp_path / "old.db"
+    database.write_bytes(gzip.decompress(packed.read_bytes()))
+    (tmp_path / "tmp").mkdir()
+    done = run(
+        *("summary", database),
+        status=1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        env=os.environ | {"TMPDIR": str(tmp_path / "tmp")},
+    )
+    assert f"{tmp_path / 'tmp'}: cannot write to this temporary folder" in done.stderr and "TMPDIR" in done.stderr
+    assert not list((tmp_path / "tmp").iterdir())

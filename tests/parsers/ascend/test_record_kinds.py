@@ -218,6 +218,13 @@ DAMAGE = {
     "zeros": _zeros,
     "mutated": _mutated,
 }
+NOTICED_AS = {
+    "absent": {"missing_slice"},
+    "empty": {"size_mismatch"},
+    "cut": {"size_mismatch"},
+    "zeros": {"bad_record"},
+    "mutated": {"bad_record"},
+}
 FAMILIES = (
     (scenes.ai_cpu_collectives, scenes.memory, scenes.old_ai_cpu_records),
     (scenes.fused_communication, scenes.user_marks, scenes.system_counters, scenes.ai_cpu_records),
@@ -234,6 +241,8 @@ def test_damage_to_these_files_leaves_the_kernels(tmp_path, damage, family):
     for scene in FAMILIES[family]:
         scene(dump)
     folder = dump.write(tmp_path / "PROF")
+    kernels = "SELECT start_ns, end_ns FROM tasks WHERE op_type = 'Unique'"
+    sound = msprof_py.parse(folder, tmp_path / "sound.db", workers=1).database
     for path in sorted(folder.glob("*/data/*.slice_0")):
         if not any(word in path.name for word in _CORE_FILES):
             content = path.read_bytes()
@@ -241,5 +250,5 @@ def test_damage_to_these_files_leaves_the_kernels(tmp_path, damage, family):
             if DAMAGE[damage]:
                 path.write_bytes(DAMAGE[damage](content, generator))
     database = msprof_py.parse(folder, workers=1).database
-    assert rows(database, "SELECT count(*) FROM tasks WHERE op_type = 'Unique'")[0][0] >= 3
-    assert warnings(database) or damage in ("zeros", "mutated")  # which may hit bytes that nothing checks
+    assert rows(database, kernels) == rows(sound, kernels) and len(rows(sound, kernels)) >= 3
+    assert warnings(database).keys() - warnings(sound).keys() & NOTICED_AS[damage]
