@@ -46,19 +46,39 @@ class Cost(NamedTuple):
     """The peak of the resident memory, added up over the process tree."""
 
 
+def peak_while(is_over: Event, probe: Callable[[], int]) -> int:
+    """Samples seldom, so as not to take much of the cores that are being timed."""
+    peak = 0
+    while not is_over.wait(SAMPLE_SECONDS):
+        with suppress(psutil.Error, OSError):
+            peak = max(peak, probe())
+    return peak
+
+
+def watching(action: Callable[[], object], probe: Callable[[], int]) -> int:
+    is_over = Event()
+    with ThreadPoolExecutor(1) as pool:
+        peak = pool.submit(peak_while, is_over, probe)
+        try:
+            action()
+        finally:
+            is_over.set()
+    return peak.result()
+
+
+def run_all(commands: list[Command]) -> None:
+    for command in commands:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            sys.exit(f"{command} failed:\n{(done.stdout + done.stderr)[-2000:]}")
+
+
 def measure_once(commands: list[Command]) -> Cost:
     os.sync()  # so that no run pays for the one before
-    began, spent, peak = time.perf_counter(), sum(os.times()[2:4]), 0
-    for command in commands:
-        with tempfile.TemporaryFile() as log:
-            process = psutil.Popen(command, stdout=log, stderr=log)
-            while process.poll() is None:
-                with suppress(psutil.Error):
-                    peak = max(peak, sum(member.memory_info().rss for member in (process, *process.children(True))))
-                time.sleep(0.02)
-            if process.returncode:
-                log.seek(0)
-                sys.exit(f"{command} failed:\n{log.read().decode(errors='replace')[-2000:]}")
+    began, spent = time.perf_counter(), sum(os.times()[2:4])
+    peak = watching(
+        lambda: run_all(commands), lambda: sum(child.memory_info().rss for child in psutil.Process().children(True))
+    )
     return Cost(time.perf_counter() - began, sum(os.times()[2:4]) - spent, peak / 1e6)
 
 
@@ -76,27 +96,17 @@ def compare(label: str, ours: Cost, theirs: Cost) -> None:
 
 
 def print_stages(project: Path, database: Path) -> None:
-    seconds = msprof_py.parse(project, database, workers=1, force=True).stage_seconds
+    """Saving is the serial share: SQLite has one writer, so no number of workers shortens it."""
+    seconds: dict[str, float] = {}
+    database.unlink(missing_ok=True)
+    disk = watching(
+        lambda: seconds.update(msprof_py.parse(project, database, workers=1).stage_seconds),
+        lambda: sum(file.stat().st_size for file in database.parent.glob(f"{SCRATCH_PREFIX}*/*")),
+    )
     print("Seconds by stage, with one worker:")
     for name in sorted(seconds, key=seconds.__getitem__, reverse=True):
         print(f"  {name:<32}{seconds[name]:8.2f}") if seconds[name] >= 0.01 else None
-
-
-def print_floor(database: Path, scratch: Path, ours: Cost) -> None:
-    """The floor is the time to bind and store the finished rows, with nothing to decode, join or copy."""
-    seconds, cells = 0.0, 0
-    with reading(database) as source, writing(scratch / "floor.db", 32768) as target:
-        create_all(target, PROJECT)
-        for table in PROJECT.metadata.tables.values():
-            columns = DatabaseView(source).columns(table)
-            if table.info["ids"] == "serial":
-                del columns["id"]
-            began = time.process_time()
-            insert(target, table, columns, columns.length)
-            seconds += time.process_time() - began
-            cells += columns.length * len(table.c)
-    above = ours.cpu_seconds / seconds
-    print(f"SQLite's floor: {cells / 1e6:.1f} M cells in {seconds:.2f} CPU s; one worker takes {above:.1f} times that")
+    print(f"Serial share: {seconds[SAVING] / sum(seconds.values()):.0%}. Disk space at the peak: {disk / 1e6:,.0f} MB.")
 
 
 @app.command()

@@ -148,7 +148,7 @@ def test_a_file_system_without_locks_works_and_keeps_the_scratch_of_a_live_run(d
         assert msprof_py.parse(dump).parsed and scratch.is_dir()
         os.utime(scratch, (0, 0))
         assert not msprof_py.parse(dump).parsed and not scratch.exists()
-    assert msprof_py.batch(dump.parent, workers=1).database.is_file()
+    assert rows(msprof_py.batch(dump.parent, workers=1).database, "SELECT count(*) FROM ranks") == [(1,)]
 
 
 def test_a_lock_makes_the_second_holder_wait(tmp_path):
