@@ -6,27 +6,29 @@ import os
 import shutil
 import sqlite3
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
+from threading import Event
 from typing import Annotated, NamedTuple
 
 import psutil
 import typer
 
 import msprof_py
-from msprof_py.store.columns import insert
-from msprof_py.store.database import create_all, reading, writing
-from msprof_py.store.schema import PROJECT
-from msprof_py.store.view_model import DatabaseView
+from msprof_py.errors import SCRATCH_PREFIX
+from msprof_py.pipeline.runner import SAVING
 from msprof_py.synthetic.kineto import write_kineto_trace
 from msprof_py.synthetic.training import TrainingJob
 
 OURS = [sys.executable, "-m", "msprof_py"]
-TASKS_PER_STEP = 1776
+SAMPLE_SECONDS = 0.1
+TASKS_PER_STEP = 1877
 KERNELS_PER_STEP = 1025
 HTA_PROGRAM = """
 import sys
@@ -112,28 +114,35 @@ def print_stages(project: Path, database: Path) -> None:
 @app.command()
 def ascend(
     tasks: Annotated[int, typer.Option(help="Size of the dump to make.")] = 1_000_000,
+    dynamic_shapes: Annotated[bool, typer.Option(help="Give every launch in it new shapes.")] = False,
     dump: Annotated[Path | None, typer.Option(help="Use this PROF_ folder instead.")] = None,
     official: Annotated[Path | None, typer.Option(help="A checkout of Ascend/msprof with its C++ library.")] = None,
     runs: int = 3,
     official_runs: int = 1,
-    details: Annotated[bool, typer.Option(help="Also time each stage, and SQLite's floor.")] = True,
+    csv: Annotated[bool, typer.Option(help="Also time the CSV export.")] = True,
+    details: Annotated[bool, typer.Option(help="Also time one worker, and each stage.")] = True,
 ) -> None:
     """A raw 910B dump, against the official parser."""
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         if dump is None:
-            job = TrainingJob(ranks=1, steps=max(round(tasks / TASKS_PER_STEP), 1), kernels_per_step=KERNELS_PER_STEP)
+            steps = max(round(tasks / TASKS_PER_STEP), 1)
+            job = TrainingJob(ranks=1, steps=steps, kernels_per_step=KERNELS_PER_STEP, dynamic_shapes=dynamic_shapes)
             dump = job.write(scratch / "made")[0].folder
         database, copy = scratch / "ours.db", scratch / "official" / dump.name
         parse: Command = [*OURS, "parse", "--project", dump, "--output", database, "--force"]
         fresh = lambda: database.unlink(missing_ok=True)  # noqa: E731
-        two = measure("parse, 2 workers", runs, [*parse, "--workers", "2"], before=fresh)
-        one = measure("parse, 1 worker", runs, [*parse, "--workers", "1"], before=fresh)
-        compare("2 workers against 1", two, one)
-        export: Command = [*OURS, "export", database, "--format", "csv", "--output", scratch / "csv"]
-        with_csv = measure("parse + export csv", runs, [*parse, "--workers", "2"], export, before=fresh)
+        ours = {"db": measure("parse", runs, parse, before=fresh)}
+        if details:
+            compare(
+                "against one worker",
+                ours["db"],
+                measure("parse, 1 worker", runs, [*parse, "--workers", "1"], before=fresh),
+            )
+        if csv:
+            export: Command = [*OURS, "export", database, "--format", "csv", "--output", scratch / "csv"]
+            ours["summary"] = measure("parse + export csv", runs, parse, export, before=fresh)
         measure("summary", runs, [*OURS, "summary", database])
-        measure("--help", runs, [*OURS, "--help"])
         with closing(sqlite3.connect(database)) as connection:
             [(count,)] = connection.execute("SELECT count(*) FROM device_tasks")
         raw = sum(path.stat().st_size for path in dump.glob("*/data/*"))
@@ -143,17 +152,15 @@ def ascend(
             shutil.rmtree(copy, ignore_errors=True)
             shutil.copytree(dump, copy, ignore=shutil.ignore_patterns("msprof-py.db"))
 
-        for kind, ours, result in (
-            (("db", two, "msprof_*.db"), ("summary", with_csv, "*/op_summary*.csv")) if official else ()
-        ):
+        for kind in ours if official else ():
+            result = "msprof_*.db" if kind == "db" else "*/op_summary*.csv"
             command: Command = [sys.executable, official / "analysis/msprof/msprof.py", "export", kind, "-dir", copy]
             theirs = measure(f"official export {kind}", official_runs, command, before=copy_dump)
             if not any(copy.glob(result)):  # it exits with 0 when it fails
                 sys.exit(f"The official parser wrote no {result}. Is its C++ library built?")
-            compare(f"ours against export {kind}", ours, theirs)
+            compare(f"ours against export {kind}", ours[kind], theirs)
         if details:
             print_stages(dump, database)
-            print_floor(database, scratch, one)
 
 
 @app.command()

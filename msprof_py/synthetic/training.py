@@ -28,7 +28,7 @@ _BACKWARD = (
     (Op("SwiGluGrad", "AI_VECTOR_CORE", 48, (_HIDDEN, _HIDDEN), (_HIDDEN,)), 30),
     (Op("FlashAttentionScoreGrad", "MIX_AIC", 8, (_HEADS,) * 5, (_HEADS,) * 3), 270),
     (Op("Mul", "AI_VECTOR_CORE", 48, (_TOKENS, ()), (_TOKENS,)), 9),
-    (Op("MatMulV2", "AI_CORE", 24, (_HIDDEN, _WEIGHT), (_TOKENS,)), 95),
+    (Op("MatMulV2", "AI_CORE", 24, ((4096, 3072), (1024, 3072)), (_TOKENS,)), 95),
     (Op("ZerosLike", "AI_VECTOR_CORE", 1, (), (_BIAS,)), 3),
     (Op("RmsNormGrad", "AI_VECTOR_CORE", 48, (_TOKENS, _TOKENS, (8, 512, 1), _BIAS), (_TOKENS, _BIAS)), 40),
 )
