@@ -62,12 +62,11 @@ def _of_zip(archive: Path) -> Iterator[Member]:
 class _BoundedHeader(tarfile.TarInfo):
     """tarfile reads an extended header into memory, however large it claims to be."""
 
-    @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_BoundedHeader":
-        info = super().frombuf(buf, encoding, errors)
-        if info.size < 0 or (not info.isreg() and info.size > _LARGEST_HEADER_BYTES):
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        """tarfile offers this method to subclasses. It is called for each header, before what follows is read."""
+        if self.size < 0 or (not self.isreg() and self.size > _LARGEST_HEADER_BYTES):
             raise ValueError("a header has an impossible size")
-        return info
+        return super()._proc_member(archive)  # type: ignore[misc, no-any-return]
 
 
 def _of_tar(archive: Path) -> Iterator[Member]:

@@ -11,6 +11,7 @@ from msprof_py.errors import NotAProfileError, ProfileError, UsageError
 from msprof_py.files import scratch_beside
 from msprof_py.parsers.text_stream import MOST_EXPANSION
 from msprof_py.store.schema.cluster import CLUSTER_DATABASE_NAME
+from msprof_py.store.schema.history import HISTORY_DATABASE_NAME
 
 UNPACKED_SUFFIX = ".msprof-py"
 _ARCHIVE = re.compile(r"(.+?)\.(zip|tar|tgz|tar\.(?:gz|bz2|xz))", re.IGNORECASE)
@@ -94,7 +95,7 @@ def _unpack(archive: Path, folder: Path) -> None:
                 raise NotAProfileError(f"{archive}: its member {shown} leads outside the folder, so it is refused.")
             if member.kind == "other":
                 raise NotAProfileError(
-                    f"{archive}: its member {shown} is a link or a device, so it is refused. Pack the files themselves, "
+                    f"{archive}: its member {shown} is a link or a device, so it is refused. Pack the real files, "
                     "as `tar --dereference --hard-dereference` does."
                 )
             total += member.size + _BYTES_PER_MEMBER * len(name.parts[:-1] or ".")
@@ -112,5 +113,5 @@ def _unpack(archive: Path, folder: Path) -> None:
 
 def _is_a_result(name: PurePosixPath) -> bool:
     """Results that were packed with the profiles are made anew, and the files that macOS adds are of no use."""
-    is_ours = name.name.endswith("msprof-py.db") or name.name in (CLUSTER_DATABASE_NAME, _STAMP)
+    is_ours = name.name.endswith("msprof-py.db") or name.name in (CLUSTER_DATABASE_NAME, HISTORY_DATABASE_NAME, _STAMP)
     return is_ours or name.name.startswith((".msprof-py", "._")) or "__MACOSX" in name.parts

@@ -20,6 +20,7 @@ from msprof_py.pipeline.archives import (
 from msprof_py.pipeline.discovery import DATABASE_NAME, Project, default_database, identify, not_a_profile
 from msprof_py.pipeline.duplicates import find_duplicates
 from msprof_py.store.schema.cluster import CLUSTER_DATABASE_NAME
+from msprof_py.store.schema.history import HISTORY_DATABASE_NAME
 from msprof_py.store.writer import Diagnostic, storable
 
 _PROJECT_NAMES = ("PROF_*", "*_ascend_pt", "*.trace.json", "*.json.gz", "*rank*.json")
@@ -180,7 +181,7 @@ def _is_ignored(name: str) -> bool:
     return (
         name.startswith(".")
         or name.endswith((DATABASE_NAME, UNPACKED_SUFFIX))
-        or name in (CLUSTER_DATABASE_NAME, "history.db")
+        or name in (CLUSTER_DATABASE_NAME, HISTORY_DATABASE_NAME)
     )
 
 

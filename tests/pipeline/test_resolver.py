@@ -105,6 +105,18 @@ def test_an_archive_is_unpacked_once_and_again_when_it_changes(kind, tmp_path):
     assert not witness.exists()
 
 
+def test_every_reader_takes_an_archive(tmp_path):
+    one = packed(write_rank(tmp_path / "a_ascend_pt"), "one", "zip")
+    for rank in (0, 1):
+        write_rank(tmp_path / "job" / f"{rank}_ascend_pt", rank)
+    several = packed(tmp_path / "job", "several", "gztar")
+    assert len(msprof_py.query(several, "SELECT * FROM ranks")) == 2
+    assert len(msprof_py.query(one, "SELECT * FROM tasks")) == 4
+    for archive in (one, several):
+        assert msprof_py.summary(archive) and msprof_py.diff(archive, archive)
+        assert all(path.is_file() for path in msprof_py.export(archive, "csv", tmp_path / archive.stem))
+
+
 def test_with_an_output_nothing_is_written_beside_the_archive(tmp_path):
     for rank in (0, 1):
         write_rank(tmp_path / "in/job" / f"{rank}_ascend_pt", rank)

@@ -107,9 +107,9 @@ def _read_block(block: Block, codes: dict[tuple[Any, ...], int]) -> Frame:
     )
     rows["operator"] = np.fromiter((codes.setdefault(cells, len(codes)) for cells in described), np.int64, block.length)
     for heading in block.headings:
-        if name := _metric_name(heading):
+        if metric := _metric_name(heading):
             values = block.numbers(heading)
-            rows[name] = np.where(np.abs(values) < LARGEST_METRIC, values, np.nan)
+            rows[metric] = np.where(np.abs(values) < LARGEST_METRIC, values, np.nan)
     return rows
 
 

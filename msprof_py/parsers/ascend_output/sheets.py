@@ -42,6 +42,7 @@ _HEAD_BYTES, _HEAD_LINES, _ROWS_PER_BLOCK = 2**16, 20, 1000
 _NANOSECONDS = {"ns": 1, "us": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
 _BYTES = {"b": 1, "kb": 2**10, "mb": 2**20, "gb": 2**30}
 _UNIT = re.compile(rf"(.*?)\s*[(\[]\s*({'|'.join([*_NANOSECONDS, *_BYTES])})\s*[)\]]", re.DOTALL)
+_SHORT_WITH_POINT = re.compile(r"^\d{1,3}\.\d+$", re.MULTILINE)
 _LARGEST = 2.0**62
 _EXACT_FLOAT = 2.0**52
 
@@ -108,7 +109,11 @@ class Block:
 
     def __init__(self, path: Path, header: Header, rows: Sequence[Sequence[str]], lines: Sequence[int]) -> None:
         self.path, self.headings, self.length = path, header.headings, len(rows)
-        self._lines, self._may_have_decimal_comma = lines, header.separator != ","
+        self._lines = lines
+        # Where some numbers have a point and others a comma, one of the two marks separates thousands.
+        self._may_have_decimal_comma = header.separator != "," and not any(
+            _SHORT_WITH_POINT.search("\n".join(row)) for row in rows
+        )
         self._columns = list(zip(*rows, strict=True)) or [()] * len(self.headings)
         self._positions: dict[str, list[int]] = {}
         for position, heading in enumerate(self.headings):

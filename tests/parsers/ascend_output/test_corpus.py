@@ -13,6 +13,7 @@ from tests.support import CORPUS, copy_of, diagnostics, needs_corpus, rows
 pytestmark = needs_corpus
 EXPORTS = CORPUS / "ascend-exports"
 CASES = sorted(path.name.removesuffix(".tar.gz") for path in EXPORTS.glob("*.tar.gz"))
+WARNINGS = "SELECT code FROM diagnostics WHERE severity = 'warning'"
 TOTALS = "SELECT sum(compute_ns), sum(communication_ns), sum(overlap_ns) FROM run_breakdown"
 
 
@@ -62,9 +63,7 @@ def test_totals_and_operator_types_are_the_vendors(case, root):
             totals = {row["OP Type"] + row["Core Type"]: float(row["Total Time(us)"]) for row in listed}
             assert dict(rows(database, ours)) == pytest.approx(totals, rel=1e-7, abs=0.05)
             compared += 1
-        assert rows(database, "SELECT code FROM diagnostics WHERE severity = 'warning'") == [("unread_output",)] * (
-            case == "small-2026"
-        )
+        assert rows(database, WARNINGS) == [("unread_output",)] * (case == "small-2026")
     assert compared
 
 
@@ -86,6 +85,14 @@ def test_llm_4rank_is_two_stages_by_two_replicas_of_which_two_have_no_kernels(ro
     assert rows(
         root / "cluster.db", "SELECT count(DISTINCT job_id), count(*) FROM ranks WHERE project LIKE 'llm%'"
     ) == [(1, 4)]
+
+
+def test_a_real_file_of_2023_whose_starts_are_floats(tmp_path):
+    database = msprof_py.parse(CORPUS / "flops/cube-fops/kernel_details.csv.gz", tmp_path / "a.db").database
+    listed = read_csv(CORPUS / "flops/cube-fops/kernel_details.csv.gz")[1]
+    flops = sum(float(row["aic_cube_fops"].replace("N/A", "0")) for row in listed)
+    assert rows(database, "SELECT sum(value) FROM task_metrics WHERE metric = 'aic_cube_fops'") == [(flops,)]
+    assert rows(database, WARNINGS) == []
 
 
 def test_text_output_gives_the_same_kinds_of_answer_as_a_database(root):

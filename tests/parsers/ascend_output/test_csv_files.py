@@ -86,6 +86,9 @@ def test_a_bad_cell_and_a_missing_column_are_named(tmp_path):
     table[2][DURATION] = "1,020.250"
     with pytest.raises(msprof_py.ProfileError, match=r"line 3: '1,020.250' in the column 'Duration\(us\)'"):
         parsed(write_csv(tmp_path / "a.csv", table))
+    table[2][DURATION], table[1][12] = "20.250", "1,000"
+    with pytest.raises(msprof_py.ProfileError, match="line 2: '1,000' in the column 'aic_total_cycles'"):
+        parsed(write_csv(tmp_path / "a.csv", table, delimiter="\t"))
     with pytest.raises(msprof_py.NotAProfileError, match="has no column 'Start Time'"):
         parsed(write_csv(tmp_path / "b.csv", [row[:START] + row[DURATION:] for row in table]))
 
