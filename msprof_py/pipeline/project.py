@@ -3,7 +3,7 @@
 import atexit
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from functools import cache
@@ -91,7 +91,9 @@ def parse_project(
     workers: int | None = None,
     force: bool = False,
     progress: bool = False,
+    meanwhile: Callable[[], object] | None = None,
 ) -> ParseResult:
+    """`meanwhile` may be called while the workers run. The command uses it to import what shows the result."""
     source, fingerprint = project.sources[0].name, project.fingerprint(options)
     _check_output(project, database, force)
     if not force and stored_fingerprint(database) == fingerprint:
@@ -102,7 +104,7 @@ def parse_project(
     provenance["options"] = json.dumps(asdict(options))
     with replacing(database) as draft:
         try:
-            seconds = build_database(draft, stages, provenance, project.size, workers, progress)
+            seconds = build_database(draft, stages, provenance, project.size, workers, progress, meanwhile)
         except ProfileError:
             _check_unchanged(project)  # a file that moved under a parser is the better explanation
             raise
@@ -215,13 +217,19 @@ class _StoredTable(Parser):
 
 
 def build_database(
-    draft: Path, stages: Sequence[Stage], provenance: dict[str, str], size: int, workers: int | None, progress: bool
+    draft: Path,
+    stages: Sequence[Stage],
+    provenance: dict[str, str],
+    size: int,
+    workers: int | None,
+    progress: bool,
+    meanwhile: Callable[[], object] | None = None,
 ) -> dict[str, float]:
     is_small = size < _SMALL_PROJECT_BYTES
     if workers is None:
         workers = 1 if is_small else min(usable_cores(), _MOST_WORKERS)
     create_database(draft, PROJECT, page_size=4096 if is_small else 32768)
-    return run_stages([_Provenance(provenance), *stages], draft, workers, progress)
+    return run_stages([_Provenance(provenance), *stages], draft, workers, progress, meanwhile)
 
 
 def _check_output(project: Project, database: Path, force: bool) -> None:

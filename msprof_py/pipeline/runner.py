@@ -42,8 +42,13 @@ class Outcome(NamedTuple):
     diagnostics: list[Diagnostic]
 
 
-def run_stages(stages: Sequence[Stage], database: Path, workers: int, progress: bool) -> dict[str, float]:
-    """Fill a new database, which lies in a scratch folder. Return the seconds that each kind of stage took."""
+def run_stages(
+    stages: Sequence[Stage], database: Path, workers: int, progress: bool, meanwhile: Callable[[], object] | None = None
+) -> dict[str, float]:
+    """Fill a new database, which lies in a scratch folder. Return the seconds that each kind of stage took.
+
+    `meanwhile` is called at most once, when a worker first has nothing to do, so that it uses a core that would idle.
+    """
     run, synced = _Run(make_plan(stages), saves_early=workers > 1), 0
     seconds = dict.fromkeys([*(stage.name for stage in stages), SAVING], 0.0)
     with Workers(workers, partial(_perform, run.plan, database)) as pool, _bar(len(stages) + 1, progress) as show:
@@ -53,6 +58,9 @@ def run_stages(stages: Sequence[Stage], database: Path, workers: int, progress: 
                 pool.start(job, str(database) if job.stage is None else stages[job.stage].subject)
             if not pool.busy:
                 break
+            if meanwhile and pool.has_room:
+                meanwhile()
+                meanwhile = None
             if workers > 1 and database.stat().st_size > synced + _BYTES_PER_SYNC:
                 synced = database.stat().st_size
                 sync(database)  # while the workers are busy, so that little is left for the end
