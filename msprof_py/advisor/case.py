@@ -15,6 +15,7 @@ from msprof_py.results.capture import Diagnostic, capture, job_diagnostics
 from msprof_py.results.work import readable
 from msprof_py.units import percent
 
+_FEW_KERNELS, _START_UP_NS = 5, 10**9
 Platform = Literal["ascend", "cuda", "rocm", "other"]
 
 
@@ -97,6 +98,21 @@ class Case:
     def on_host(self) -> bool:
         """True if there is no device work, so that the host's operators are the compute."""
         return all(rank.device_id is None or rank.device_id < 0 for rank in self.job.ranks)
+
+    @cached_property
+    def is_one_shot(self) -> bool:
+        """True where the host only sets up: in a kernel's test, or a first run that takes seconds to start."""
+        step = self.job.step
+        if not step or not self.can_replay or self.on_host or step.steps > 2:
+            return False
+        is_start_up = step.period_ns > _START_UP_NS and step.free_ns > 0.98 * step.period_ns
+        kernels = self.replay.per_step(self.replay.tasks.category == "compute")
+        return is_start_up or (not step.marked and kernels < _FEW_KERNELS)
+
+    @cached_property
+    def has_framework(self) -> bool:
+        """Whether PyTorch's operators were recorded. Without them the program may as well be C++."""
+        return bool(self.rank.query("SELECT 1 FROM span_kinds WHERE layer = 'framework' LIMIT 1"))
 
     @cached_property
     def platform(self) -> Platform:

@@ -43,14 +43,14 @@ class HostCalls:
 def times(count: float, noun: str) -> str:
     """A mean over steps need not be whole."""
     number = f"{count:,.0f}" if count >= 9.95 else f"{count:.2g}"
-    if (number, noun) == ("1", "time"):
-        return "once"
+    if noun == "time" and number in ("1", "2"):
+        return "once" if number == "1" else "twice"
     return f"{number} {noun}{'s' * (number != '1')}"
 
 
 def stall(case: Case, code: str, calls: HostCalls, text: str, remedy: str, *fix: Change) -> Iterator[Finding]:
     """The finding for host calls that hold the device up. `text` is a sentence without its full stop."""
-    saving_ns = case.gain(*fix, part_of=LAUNCH_BOUND)
+    saving_ns = None if case.is_one_shot else case.gain(*fix, part_of=LAUNCH_BOUND)
     if saving_ns is None or saving_ns < NEGLIGIBLE_SHARE * case.step_ns:
         return
     case.blamed_spans |= calls.mask

@@ -10,7 +10,15 @@ from msprof_py.shown import Rows
 if TYPE_CHECKING:
     from msprof_py.results.model import Job
 
-_PARTS = ("compute_ns", "exposed_communication_ns", "communication_ns", "memory_ns", "launch_wait_ns", "bubble_ns")
+_PARTS = (
+    "compute_ns",
+    "exposed_communication_ns",
+    "communication_ns",
+    "memory_ns",
+    "launch_wait_ns",
+    "bubble_ns",
+    "margin_ns",
+)
 _MAD_TO_DEVIATION = 1.4826
 
 
@@ -26,6 +34,7 @@ class Period(msgspec.Struct):
     memory_ns: int
     launch_wait_ns: int
     bubble_ns: int
+    margin_ns: int
     free_ns: int = 0
 
     def __post_init__(self) -> None:

@@ -4,6 +4,7 @@ import pytest
 
 import msprof_py
 from tests.advisor.planted_program import Program
+from tests.parsers.chrome.traces import host, kernel, kineto, launch, parsed
 from tests.support import CORPUS, MEASURED, copy_of, needs_corpus, plant_tasks, planted_database, run
 
 REAL = {
@@ -85,7 +86,8 @@ def test_a_pause_that_nothing_explains_is_not_given_a_cause(tmp_path):
 
 
 def test_the_host_is_not_judged_without_launches(tmp_path):
-    database = planted_database(tmp_path / "a.db", lambda out: plant_tasks(out, "compute", [(0, 10), (90, 100)]))
+    kernels = [(start, start + 4) for start in (0, 10, 20, 30, 96)]
+    database = planted_database(tmp_path / "a.db", lambda out: plant_tasks(out, "compute", kernels))
     found = {finding.code: finding for finding in msprof_py.advise(database).findings}
     assert "80.0%" in found["idle"].text and "cannot tell" in found["idle"].text and "launch_bound" not in found
 
@@ -102,3 +104,27 @@ def test_the_host_table_ranks_by_what_the_device_lost(tmp_path):
     longest = max(calls, key=lambda call: call.self_ns)
     assert "Synchronize" in longest.name and longest.self_ns > 80e6 and longest.idle_ns < 1e6
     assert calls[0].idle_ns == max(call.idle_ns for call in calls) > 3e6
+
+
+@needs_corpus
+@pytest.mark.parametrize("case", ["310b-addcmul", "310b-spence-no-kernel", "910b-div-level1"])
+def test_the_set_up_of_a_kernels_test_is_not_judged(tmp_path, case):
+    found = savings(copy_of(next((CORPUS / "ascend" / case).glob("PROF_*")), tmp_path))
+    assert not {"idle", *PLANTED} & set(found) and ("mostly_set_up" in found) == case.startswith("310b")
+
+
+def test_the_rarer_rules_on_a_planted_trace(tmp_path):
+    events = [
+        host("ProfilerStep#1", 0, 1000, "user_annotation"),
+        host("DataParallel.forward", 1, 990, "user_annotation"),
+    ]
+    events += [host("SyncBatchNorm", 10, 500), launch(20, 1), host("cudaStreamSynchronize", 30, 475, "cuda_runtime")]
+    events += [kernel("ncclKernel_AllGather", 30, 470, 1), launch(520, 2), kernel("gemm", 530, 460, 2)]
+    other = kernel("gemm", 540, 100, 3)
+    events += [launch(530, 3), other | {"pid": 0, "args": other["args"] | {"device": 0}}]
+    totals = {"Device Type": 1, "Device Id": 1, "Addr": 1, "Bytes": 950, "Total Allocated": 950, "Total Reserved": 950}
+    events += [host("[memory]", 5, 0) | {"ph": "i", "args": totals}]
+    trace = kineto(events, deviceProperties=[{"id": 1, "totalGlobalMem": 1000}], distributedInfo={"rank": 0})
+    found = savings(parsed(tmp_path, trace))
+    assert found["sync_batch_norm"] == pytest.approx(470_000, rel=0.05)
+    assert {"single_process_data_parallel", "memory_peak"} <= set(found)

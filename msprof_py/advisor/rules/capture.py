@@ -9,7 +9,8 @@ from msprof_py.ranks import RankList
 from msprof_py.results.across_ranks import hangs
 from msprof_py.results.capture import capture
 from msprof_py.results.step_time import periods
-from msprof_py.units import counted, duration, listed, shortened
+from msprof_py.results.work import host_times
+from msprof_py.units import counted, duration, listed, percent, shortened
 
 _WORDED_ELSEWHERE = ("missing_ranks", "rank_conflict")
 _UNUSUAL_STEP = 1.5
@@ -102,4 +103,31 @@ def unusual_steps(case: Case) -> Iterator[Finding]:
             f"See what is different about it with `advise --steps {worst.index_id}`.",
             evidence={"steps": sorted(step.index_id for step in long)[:20]},
             section="breakdown",
+        )
+
+
+@rule()
+def mostly_set_up(case: Case) -> Iterator[Finding]:
+    step = case.job.step
+    if case.is_one_shot and step and step.free_ns > step.period_ns / 2 and not case.has_lost_work:
+        count = round(case.replay.per_step(case.replay.tasks.category == "compute"))
+        held = f"{counted(count, 'kernel')}, of {duration(step.compute_ns)} in all" if count else "no kernel"
+        yield Finding(
+            "mostly_set_up",
+            f"These {duration(step.period_ns)} hold {held}. The rest is probably start-up, such as loading and "
+            "compiling, so the host is not judged.",
+            "To tune a kernel, see `efficiency`. To time a program, capture several steps after its warm-up.",
+            section="step",
+        )
+
+
+@rule(brief=True)
+def heaviest_on_the_host(case: Case) -> Iterator[Finding]:
+    for top in host_times(case.job, top=1) if case.on_host and not case.brief else ():
+        yield Finding(
+            "heaviest",
+            f"The capture has no device work, so most rules do not apply. On the host, {shortened(top.name)} takes the "
+            f"most: {percent(top.share)} of the spans' self time ({duration(top.self_ns)} in all).",
+            "See the others with `summary`. If the job does use a device, capture its activity too.",
+            section="host-spans",
         )

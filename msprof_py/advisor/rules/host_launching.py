@@ -13,6 +13,7 @@ from msprof_py.analysis.replay.columns import enclosing, outermost
 from msprof_py.arrays import NULL, pick
 from msprof_py.units import duration, percent, shortened
 
+_ELEMENTWISE_OPTIMIZERS = r"(?i)^Optimizer\.step#\w*(?:Adam|SGD|Adagrad|Adadelta|RMSprop|Lion|Lamb)"
 _UPDATES = r"^aten::(?:_foreach_)?(?:add|sub|mul|div|lerp|addcmul|addcdiv|sqrt|maximum|neg|reciprocal|pow|sign)_?$"
 _NOT_AN_UPDATE = r"Backward|^nn\.Module|^aten::(?:\w*mm|matmul|linear|conv\w*)$"
 _FUSED_PASSES = 3
@@ -32,7 +33,7 @@ _IDLE_WORTH_NAMING = 0.1
 @rule()
 def unfused_optimizer(case: Case) -> Iterator[Finding]:
     replay, spans = case.replay, case.replay.spans
-    step = enclosing(spans.parent, replay.spans_named(r"^Optimizer\.step#"))
+    step = enclosing(spans.parent, replay.spans_named(_ELEMENTWISE_OPTIMIZERS))
     # With a closure, the optimizer's step holds the forward and backward passes too. The update comes after them.
     other_work = (step != NULL) & replay.spans_named(_NOT_AN_UPDATE)
     update_begins = np.zeros(spans.length, np.int64)
@@ -54,6 +55,8 @@ def unfused_optimizer(case: Case) -> Iterator[Finding]:
         f"{duration(calls.time_ns)}"
     )
     remedy = "Create the optimizer with fused=True."
+    if name not in ("Adam", "AdamW", "SGD"):
+        remedy = "Use a fused version of this optimizer, or compile its step with torch.compile."
     if case.platform == "ascend":
         remedy = "Use a fused optimizer from torch_npu.optim, such as NpuFusedAdamW or NpuFusedSGD."
     on_host = ScaleSpans(calls.mask, 1 / passes if in_loop else 0.5)
@@ -64,7 +67,10 @@ def unfused_optimizer(case: Case) -> Iterator[Finding]:
 
 @rule()
 def data_parallel_in_one_process(case: Case) -> Iterator[Finding]:
-    if HostCalls.named(case, r"^DataParallel\.forward$") and len(case.rank.devices) > 1:
+    if (
+        HostCalls.named(case, r"^DataParallel\.forward$")
+        and len([device for rank in case.rank.housemates for device in rank.devices]) > 1
+    ):
         yield Finding(
             "single_process_data_parallel",
             "nn.DataParallel drives several devices from one process, and copies the model to them in each step.",
@@ -76,7 +82,7 @@ def data_parallel_in_one_process(case: Case) -> Iterator[Finding]:
 @rule(general=True)
 def launch_bound(case: Case) -> Iterator[Finding]:
     replay, step = case.replay, case.job.step
-    if case.on_host or case.has_lost_work or not replay.has_host or not step:
+    if case.on_host or case.is_one_shot or not replay.has_host or not step:
         return
     if (saving_ns := case.gain_beyond(LAUNCH_BOUND, NoHost()) or 0) <= NEGLIGIBLE_SHARE * case.step_ns:
         return
@@ -96,6 +102,11 @@ def launch_bound(case: Case) -> Iterator[Finding]:
         f"takes no time{after}."
     )
     remedy = _GRAPHS[case.platform]
+    if not case.has_framework:
+        remedy = (
+            "Launch fewer and larger kernels, or capture them as a graph. To see what the host does meanwhile, profile "
+            "from within the framework."
+        )
     if replay.spans_named(r"GraphLaunch|^aclmdl(?:RI)?Execute").any():
         remedy = "Part of the work runs as a graph already. Move the rest into it, or do it while the graph runs."
     elif is_late and replay.per_step(spans.idle_ns, in_program) > idle_ns / 2:
@@ -115,9 +126,10 @@ def launch_bound(case: Case) -> Iterator[Finding]:
 def unexplained_idle(case: Case) -> Iterator[Finding]:
     """Idle time that a faster host would not win back, or of which the capture cannot tell."""
     replay, step = case.replay, case.job.step
-    if not step or case.on_host or case.has_lost_work:
+    if not step or case.on_host or case.is_one_shot or case.has_lost_work:
         return
-    idle_ns = step.free_ns - step.memory_ns
+    # With no steps, the edges of the capture are start-up and tear-down.
+    idle_ns = step.free_ns - max(step.memory_ns, 0 if step.marked else step.margin_ns)
     if replay.has_host:
         idle_ns = min(idle_ns, round(replay.unexplained_share * step.period_ns))
     if idle_ns < _IDLE_WORTH_NAMING * step.period_ns:
@@ -128,7 +140,7 @@ def unexplained_idle(case: Case) -> Iterator[Finding]:
     waiting = spans.blocks & (spans.rank == tasks.rank[gap]) & (spans.start_ns < middle_ns) & (spans.end_ns > middle_ns)
     if not replay.has_host:
         text += ". The capture does not tie tasks to the host's calls, so it cannot tell why."
-        remedy = "Capture the CPU's activity too, and keep the timeline or the database beside the CSV files."
+        remedy = "Capture the host too (ProfilerActivity.CPU), and pass the profiler's whole output folder."
     elif waiting.any():
         text += (
             f", yet in the longest gap the host waits for it in {shortened(spans.name[waiting][0])}. So it was "
@@ -136,6 +148,6 @@ def unexplained_idle(case: Case) -> Iterator[Finding]:
         )
         remedy = "Synchronize the device before the profiler starts, capture several steps, and leave out the first."
     else:
-        text += ", although its next work was already launched. The capture does not show what it waited for."
+        text += ". A faster host would not win that back, and the capture does not show what the device waited for."
         remedy = "Check whether another process uses the device, and capture again with all streams and all ranks."
     yield Finding("idle", text, remedy, severity="problem", evidence={"idle_ns": idle_ns}, section="timeline")

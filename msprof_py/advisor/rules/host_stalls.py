@@ -27,7 +27,7 @@ def data_loader(case: Case) -> Iterator[Finding]:
     if calls := HostCalls.named(case, _LOADER):
         if case.replay.spans_named(r"MultiProcessing.*Iter|: _(?:try_)?get_data$").any():
             remedy = (
-                "The loader has workers, and they do not keep up. Raise num_workers and prefetch_factor, set "
+                "The loader has workers already. Raise num_workers and prefetch_factor, set "
                 "pin_memory=True and persistent_workers=True, or make reading and decoding cheaper."
             )
         else:
@@ -40,16 +40,18 @@ def data_loader(case: Case) -> Iterator[Finding]:
 def allocator(case: Case) -> Iterator[Finding]:
     if not (calls := HostCalls.named(case, _ALLOCATOR)):
         return
-    setting = "PYTORCH_NPU_ALLOC_CONF" if case.platform == "ascend" else "PYTORCH_CUDA_ALLOC_CONF"
-    if any(word in name for name in calls.names for word in ("Free", "Release", "Unmap")):
+    setting = f"PYTORCH_{'NPU' if case.platform == 'ascend' else 'CUDA'}_ALLOC_CONF=expandable_segments:True"
+    if not case.has_framework:
+        remedy = f"Allocate buffers once, and use them again. In PyTorch, avoid empty_cache(), and set {setting}."
+    elif any(word in name for name in calls.names for word in ("Free", "Release", "Unmap")):
         remedy = (
             "Memory is given back to the driver and taken again. Remove any empty_cache() from the loop. If memory is "
-            f"nearly full, set {setting}=expandable_segments:True or use a smaller batch."
+            f"nearly full, set {setting} or use a smaller batch."
         )
     else:
         remedy = (
             "The allocator's cache is still growing. If this is warm-up, profile later steps. If shapes vary, set "
-            f"{setting}=expandable_segments:True."
+            f"{setting}."
         )
     text = f"The host spends {duration(calls.time_ns)} {case.a_step} in {calls.in_words()}"
     yield from stall(case, "allocator", calls, text, remedy, ScaleSpans(calls.mask, 0))
@@ -91,8 +93,8 @@ def compile_and_execute(case: Case) -> Iterator[Finding]:
         f"takes the host {duration(calls.time_ns)}"
     )
     remedy = (
-        "Use the prebuilt operators: torch_npu.npu.set_compile_mode(jit_compile=False) and "
-        "torch_npu.npu.config.allow_internal_format = False."
+        "Use the prebuilt operators: torch_npu.npu.set_compile_mode(jit_compile=False). Convolutions also need "
+        "torch_npu.npu.config.allow_internal_format = False, which may add conversions of layout."
     )
     fix = ScaleSpans(calls.mask, min(float(launch_ns / max(lengths[calls.mask].mean(), 1)), 1))
     yield from stall(case, "operator_compiling", calls, text, remedy, fix)
