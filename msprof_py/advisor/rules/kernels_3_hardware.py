@@ -1,6 +1,6 @@
 """Rules on how well kernels use the chip, for the kernels that the rules before them left unexplained."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -213,6 +213,19 @@ def memory_bound(case: Case) -> Iterator[Finding]:
             evidence={"operators": kernels.table(chosen)},
             section="roofline",
         )
+
+
+@rule()
+def unseen_kernels(case: Case) -> Iterable[Finding]:
+    """Says what the rules on kernels had to do without."""
+    if kernels := Kernels.of(case):
+        calls, is_ascend = kernels.calls, case.platform == "ascend"
+        if calls.total_ns[calls.shapes.astype(bool)].sum() < calls.total_ns.sum() / 2:
+            how = "operators at profiling level 1" if is_ascend else "with record_shapes=True and without graph replay"
+            case.cannot_see(f"Most kernels have no shapes on record, which limits the advice on them. Capture {how}.")
+        if is_ascend and not calls.bound.astype(bool).any():
+            case.cannot_see("To see what bounds each kernel, collect the PipeUtilization counters (--aic-metrics).")
+    return ()
 
 
 @rule()

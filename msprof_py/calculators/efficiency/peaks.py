@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field, replace
+from statistics import median
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -70,7 +71,10 @@ GPUS = (
     Gpu("NVIDIA H100 SXM", r"H[18]00(?! NVL).*\|9\.0\|132\|", 67, 494.5, 989, 1979, 3350, 0.77, 0.42),
     Gpu("NVIDIA H200 SXM", r"\bH200(?! NVL)", 67, 494.5, 989, 1979, 4800, 0.77, 0.42),
     Gpu("NVIDIA B200", r"\bB200", None, 1125, 2250, 4500, 8000),
+    Gpu("NVIDIA GB200", r"\bGB200", None, 1250, 2500, 5000, 8000),
+    Gpu("NVIDIA L40S", r"\bL40S", 91.6, 183, 362, 733, 860),
     Gpu("AMD MI250, one die", r"^(?!NVIDIA).*\|9\.0\|104\|", 22.65, None, 181, None, 1640),
+    Gpu("AMD MI250X, one die", r"^(?!NVIDIA).*\|9\.0\|110\|", 23.95, None, 191.5, None, 1640),
     Gpu("AMD MI300X", r"MI300X|^(AMD Radeon Graphics)?\|9\.4\|304\|19\d$", 163.4, 653.7, 1300, 2600, 5300, 0.5, 0.22),
 )
 
@@ -127,7 +131,7 @@ def _chip_from_counters(work: Frame) -> tuple[int, int, float]:
         return -1, -1, 0.0
     rate = np.where(is_timed, cycles / np.maximum(core_us * work.block_num, 1), 0)
     in_one_round = rate > 0.75 * rate.max()
-    mhz = round(float(np.median(rate[in_one_round])))
+    mhz = round(median(rate[in_one_round].tolist()))
     cube, vector = (int(work.block_num[in_one_round & (is_vector == side)].max(initial=0)) for side in (False, True))
     cores = max(cube, math.ceil(vector / 2))  # a chip that counts them apart has two vector cores for each cube
     return (cores, 2 * cores if work.vector_cycles.any() else -1, mhz) if cores >= _FEWEST_CORES else (-1, -1, mhz)
@@ -136,5 +140,5 @@ def _chip_from_counters(work: Frame) -> tuple[int, int, float]:
 def _streaming_gbps(work: Frame, cube_cores: int) -> float:
     """Huawei publishes no bandwidth. So take what this capture's large elementwise kernels reach."""
     is_large = (work.kind == "elementwise") & (work.bytes > _LARGER_THAN_CACHE * work.runs) & (work.total_ns > 0)
-    measured = float(np.median(work.bytes[is_large] / work.total_ns[is_large])) if is_large.any() else math.nan
+    measured = median((work.bytes[is_large] / work.total_ns[is_large]).tolist()) if is_large.any() else math.nan
     return float(np.fmax(measured, _SLOWEST_TRAINING_GBPS if cube_cores >= _FEWEST_CORES else math.nan))
