@@ -8,9 +8,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from msprof_py.advisor import MINOR_SHARE, Case, Finding
+from msprof_py.advisor.host import LAUNCH_BOUND
 from msprof_py.advisor.kernel_calls import read_calls
 from msprof_py.advisor.places import place_of_tasks
-from msprof_py.analysis.replay import Change, ScaleTasks
+from msprof_py.analysis.replay import ScaleSpans, ScaleTasks
 from msprof_py.analysis.replay.columns import named
 from msprof_py.arrays import NULL, Array, Frame, Mask, encode, group_by, pick
 from msprof_py.calculators.efficiency.calculator import by_type
@@ -22,6 +23,7 @@ from msprof_py.units import duration, listed, percent, shortened
 LONG_KERNEL_NS = 20_000
 """A shorter kernel is mostly its own start and end, so its pipes and cores say little."""
 _NOTABLE_SHARE_OF_KERNELS = 0.05
+_IDLE_SHARE = 0.1
 _CACHE: "WeakKeyDictionary[Case, Kernels]" = WeakKeyDictionary()
 
 
@@ -125,13 +127,13 @@ def faster(
     new_ns: Array,
     describe: Callable[[Mask], tuple[str, str]],
     *,
-    on_host: tuple[Change, ...] = (),
-    part_of: str | None = None,
+    unlaunched: Mask | None = None,
     always: bool = False,
 ) -> Iterator[Finding]:
     """The finding that the chosen calls could take `new_ns`, unless that is too little to mention.
 
     `describe` gives the text and the remedy, for those of the calls that would gain or, with `always`, for all.
+    `unlaunched` are the calls that the host would no longer make.
     """
     kernels = _CACHE[case]
     old_ns = kernels.calls.total_ns
@@ -142,7 +144,7 @@ def faster(
     if not chosen.any() or (less_ns < least_ns and not always):
         return
     tasks, factor = kernels.tasks_of(chosen), pick(new_ns / np.maximum(old_ns, 1), kernels.call_of_task, 1)
-    saving_ns = case.gain(ScaleTasks(tasks, factor), *on_host, part_of=part_of)
+    saving_ns = _gain(case, ScaleTasks(tasks, factor), unlaunched)
     text, remedy = describe(chosen)
     if saving_ns is not None and saving_ns < less_ns / 2 and less_ns >= least_ns:
         text += f" The kernels could take {duration(less_ns)} less, but most of that is not on the critical path."
@@ -161,3 +163,14 @@ def faster(
         evidence={"kernel_time_ns": round(kernels.per_step(chosen)), "operators": kernels.table(chosen, new_ns)},
         section="roofline",
     )
+
+
+def _gain(case: Case, on_device: ScaleTasks, unlaunched: Mask | None) -> int | None:
+    replay, kernels, step = case.replay, _CACHE[case], case.job.step
+    if unlaunched is None or not replay.has_host:
+        return case.gain(on_device)
+    launches = np.append(kernels.calls.span[unlaunched], replay.tasks.span[kernels.tasks_of(unlaunched)])
+    on_host = ScaleSpans(np.isin(np.arange(replay.spans.length), launches), 0)
+    # Where the device waits for the host, these launches are a part of that finding.
+    is_starved = step is not None and step.free_ns > _IDLE_SHARE * step.period_ns
+    return case.gain(on_device, on_host, part_of=LAUNCH_BOUND if is_starved else None)

@@ -11,6 +11,7 @@ import numpy as np
 from sqlalchemy import RowMapping
 
 from msprof_py.arrays import Array, Frame
+from msprof_py.calculators.efficiency.calculator import by_type
 from msprof_py.calculators.efficiency.counters import SATURATED
 from msprof_py.calculators.efficiency.peaks import Limits
 from msprof_py.results.model import Job, Rank
@@ -245,9 +246,7 @@ def compute_ns(work: Frame, limits: Limits) -> Array:
     """The time for each row's FLOPs, at the share of the peak that its kind reaches."""
     reach = {"matmul": limits.product_reach, "attention": limits.attention_reach}
     reach["convolution"] = _CONVOLUTION_REACH * limits.product_reach
-    pairs = zip(work.kind.tolist(), work.data_type.tolist(), strict=True)
-    tflops = np.array([reach.get(kind, math.nan) * limits.tflops.get(name, math.nan) for kind, name in pairs])
-    time: Array = work.flops / tflops / 1000
+    time: Array = work.flops / (by_type(work.kind, reach) * by_type(work.data_type, limits.tflops)) / 1000
     return time
 
 

@@ -20,6 +20,7 @@ _SHORTEST_PRODUCT_NS = 5000
 _BATCHED = r"bmm|BatchMatMul|^aten::matmul$"
 _SOFTMAX = r"(?i)^(?!.*(log_?softmax|entropy)).*softmax"
 _MOST_KERNELS_BETWEEN = 8
+_NOTABLE_SHARE = 0.01
 _FUSED_ATTENTION = {
     "ascend": "Call torch_npu.npu_fusion_attention (npu_fused_infer_attention_score for inference), or "
     "torch.nn.functional.scaled_dot_product_attention.",
@@ -53,6 +54,7 @@ def unfused_attention(case: Case) -> Iterator[Finding]:
     fused_ns = kernels.by_rank(compute_ns, kind=np.full(calls.length, "attention", object), flops=calls.flops * work)
     # Small products are far from any peak, and so is the fused kernel that replaces them.
     fused_ns = np.clip(np.where(np.isnan(fused_ns), calls.total_ns, fused_ns), calls.total_ns / 2, None)
+    # No call may get slower, so what the fused kernel takes beyond the products is charged to the calls around them.
     around_ns, extra_ns = calls.total_ns[chosen & ~products].sum(), np.maximum(fused_ns - calls.total_ns, 0)
     new_ns = np.where(products, fused_ns, calls.total_ns * extra_ns[products].sum() / max(around_ns, 1))
 
@@ -64,9 +66,11 @@ def unfused_attention(case: Case) -> Iterator[Finding]:
         )
         return text, _FUSED_ATTENTION.get(case.platform, _FUSED_ATTENTION["other"])
 
-    yield from faster(
-        case, "unfused_attention", chosen, new_ns, describe, always=around_ns > 0.01 * calls.total_ns.sum()
-    )
+    # With `always`, the products that would not gain are listed too.
+    if around_ns > _NOTABLE_SHARE * calls.total_ns.sum():
+        yield from faster(
+            case, "unfused_attention", chosen, new_ns, describe, unlaunched=chosen & ~products, always=True
+        )
 
 
 def _on_scores(calls: Frame, is_softmax: Mask, is_product: Mask) -> Mask:

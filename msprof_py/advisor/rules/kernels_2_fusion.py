@@ -8,9 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from msprof_py.advisor import Case, Finding, rule
-from msprof_py.advisor.host import LAUNCH_BOUND
 from msprof_py.advisor.kernels import Kernels, faster
-from msprof_py.analysis.replay import ScaleSpans
 from msprof_py.analysis.replay.columns import named
 from msprof_py.arrays import NULL, Array, Ints, Mask, encode, group_by, run_starts
 from msprof_py.units import listed
@@ -52,7 +50,6 @@ FUSIONS = (
     Fusion("residual add and norm", r"\+N", "torch_npu.npu_add_rms_norm or npu_add_layer_norm", None),
 )
 _SHORTEST_CHAIN = 3
-_IDLE_SHARE = 0.1
 _AT_MOST = "The saving is that of removing them all."
 _LAYOUT_KERNELS = r"TransData|nchwToNhwc|nhwcToNchw|batched_transpose|transpose_NCHW2CNHW|transpose_CNHW2NCHW"
 
@@ -91,13 +88,7 @@ def unfused_operators(case: Case) -> Iterator[Finding]:
         uses = [f"{fusion.on_ascend if is_ascend else fusion.elsewhere} for {fusion.name}" for fusion in found]
         return text, f"Use {listed(uses, 6)}."
 
-    # Where the device waits for the host, the launches that go are the larger part of the gain.
-    replay, step = case.replay, case.job.step
-    launches = np.append(calls.span[chosen & ~is_kept], replay.tasks.span[kernels.tasks_of(chosen & ~is_kept)])
-    is_starved = replay.has_host and step is not None and step.free_ns > _IDLE_SHARE * step.period_ns
-    on_host = (ScaleSpans(np.isin(np.arange(replay.spans.length), launches), 0),) * is_starved
-    part_of = LAUNCH_BOUND if is_starved else None
-    yield from faster(case, "unfused_operators", chosen, new_ns, describe, on_host=on_host, part_of=part_of)
+    yield from faster(case, "unfused_operators", chosen, new_ns, describe, unlaunched=chosen & ~is_kept)
 
 
 def _fused(total_ns: Array, chain: Ints, chosen: Mask) -> tuple[Array, Mask]:
