@@ -23,7 +23,6 @@ from msprof_py.units import duration, listed, percent, shortened
 LONG_KERNEL_NS = 20_000
 """A shorter kernel is mostly its own start and end, so its pipes and cores say little."""
 _NOTABLE_SHARE_OF_KERNELS = 0.05
-_IDLE_SHARE = 0.1
 _CACHE: "WeakKeyDictionary[Case, Kernels]" = WeakKeyDictionary()
 
 
@@ -166,11 +165,10 @@ def faster(
 
 
 def _gain(case: Case, on_device: ScaleTasks, unlaunched: Mask | None) -> int | None:
-    replay, kernels, step = case.replay, _CACHE[case], case.job.step
+    replay, kernels = case.replay, _CACHE[case]
     if unlaunched is None or not replay.has_host:
         return case.gain(on_device)
     launches = np.append(kernels.calls.span[unlaunched], replay.tasks.span[kernels.tasks_of(unlaunched)])
     on_host = ScaleSpans(np.isin(np.arange(replay.spans.length), launches), 0)
-    # Where the device waits for the host, these launches are a part of that finding.
-    is_starved = step is not None and step.free_ns > _IDLE_SHARE * step.period_ns
-    return case.gain(on_device, on_host, part_of=LAUNCH_BOUND if is_starved else None)
+    case.gain(on_host, part_of=LAUNCH_BOUND)  # so that launch_bound does not count these launches again
+    return case.gain(on_device, on_host)

@@ -114,6 +114,18 @@ def test_only_the_rows_as_they_lie_in_memory_need_aligning(tmp_path, strides, co
     assert list(on_kernels(parsed(tmp_path, program(product)))) == [code]
 
 
+def test_a_product_that_only_one_rank_does_slowly_is_not_the_shapes_fault(tmp_path):
+    for rank, share in enumerate((0.8, 0.2)):
+        planted(tmp_path / f"rank{rank}", [matmul(4096, 4096, 4096, share)], rank=rank, device=rank)
+    [job] = msprof_py.advise(tmp_path).jobs
+    assert job.rank_count == 2 and "slow_products" not in [finding.code for finding in job.findings]
+
+
+def test_the_advice_says_what_to_capture_where_there_are_no_shapes(tmp_path):
+    [job] = msprof_py.advise(planted(tmp_path, HEALTHY, level=0)).jobs
+    assert any("profiling level 1" in caveat for caveat in job.caveats)
+
+
 @pytest.mark.parametrize("case", MENDED)
 def test_real_faults_come_first_with_the_measured_saving(mended, case):
     [before], [after] = (msprof_py.advise(mended(case, name)).jobs for name in ("before", "after"))
