@@ -89,6 +89,12 @@ def distinct(values: Array) -> Array:
     return result
 
 
+def median(values: Array) -> float:
+    """As `np.median` of one column, without its import of `numpy.ma`, which slows a small job."""
+    ordered = np.sort(values)
+    return (float(ordered[(len(ordered) - 1) // 2]) + float(ordered[len(ordered) // 2])) / 2
+
+
 def run_starts(*columns: Array) -> Mask:
     """True for each row that differs from the row before it."""
     starts = np.zeros(len(columns[0]), bool)

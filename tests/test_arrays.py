@@ -50,3 +50,17 @@ def test_a_lost_edge_pairs_nothing_else_wrongly():
     times = np.array([0, 10, 20, 30, 1000, 1010])
     starts, ends = arrays.pair_edges([np.zeros(6, int)], times, np.array([0, 0, 1, 1, 0, 1], bool))
     assert list(zip(times[starts], times[ends], strict=True)) == [(10, 20), (1000, 1010)]
+
+
+@given(st.integers(0, 1000), st.sampled_from([3, 10**4, 10**10, 2**63]), st.sampled_from([1, 50, 9000]))
+def test_the_shortcuts_for_long_columns_agree_with_plain_python(seed, spread, count):
+    random = np.random.default_rng(seed)
+    known = np.sort(random.integers(-spread, spread, count))
+    asked = np.append(random.choice(known, 5000), random.integers(-(2**63), 2**63, 50))
+    first = {value: row for row, value in reversed(list(enumerate(known.tolist())))}
+    assert arrays.find(known, asked).tolist() == [first.get(value, -1) for value in asked.tolist()]
+    assert arrays.distinct(known).tolist() == sorted(first)
+    assert arrays.median(known // 4096) == np.median(known // 4096)
+    texts = random.choice(np.array([None, *(str(value % 70) for value in known.tolist())], object), 9000)
+    codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
+    assert arrays.encode(texts).tolist() == [codes[text] for text in texts]

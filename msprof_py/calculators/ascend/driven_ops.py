@@ -11,6 +11,7 @@ from msprof_py.arrays import (
     Array,
     Frame,
     Ints,
+    distinct,
     encode,
     find,
     group_by,
@@ -70,7 +71,7 @@ def add_driven_work(ops: Frame, members: Frame, view: ViewModel, out: Writer) ->
 
 def _kernels_and_tasks(view: ViewModel) -> tuple[Frame, Frame]:
     operators = view.columns(common.operators, "id", "name", "op_type", "task_type", "category", "is_operator")
-    operator = find(operators.id, view.column(common.task_records, "operator_id"))
+    operator = view.mapped(common.task_records, "operator_id", lambda ids: find(operators.id, ids).astype(np.int32))
     chosen = (operators.category == "communication")[operator]
     runs = view.columns(common.task_records, mask=chosen)
     runs.update(operators.only("name", "op_type", "task_type").take(operator[chosen]))
@@ -120,7 +121,7 @@ def _find_kernels(tasks: Frame, kernels: Frame, view: ViewModel) -> Ints:
     codes = encode(np.concatenate([np.array([None]), kernels.group_id, reported, streams.group_id]))[1:]
     of_kernel, of_task, of_stream = np.split(codes, np.cumsum([kernels.length, tasks.length]))
     result = np.full(tasks.length, NULL)
-    for group in np.unique(of_kernel).tolist():
+    for group in distinct(of_kernel).tolist():
         on_its_streams = np.isin(tasks.stream_id, streams.stream_id[of_stream == group])
         rows = np.flatnonzero((result == NULL) & np.where(of_task == 0, on_its_streams, of_task == group))
         own, end_ns = np.flatnonzero(of_kernel == group), tasks.end_ns[rows]
@@ -131,7 +132,7 @@ def _find_kernels(tasks: Frame, kernels: Frame, view: ViewModel) -> Ints:
 
 def _host_ops(kernels: Frame, ops: Frame, view: ViewModel) -> Ints:
     """The run, nearest in time, of the op within whose launch call each kernel was launched."""
-    span_id = np.unique(ops.span_id[ops.span_id != NULL])
+    span_id = distinct(ops.span_id[ops.span_id != NULL])
     calls = Calls(Frame(view.lookup(common.span_records, span_id, "thread_id", "start_ns", "end_ns"), id=span_id))
     launch = calls.id_around(view.lookup(ascend.host_tasks, kernels.launch_id, "thread_id", "time_ns"))
     op = nearest([ops.device_id, ops.span_id], ops.start_ns, ops.end_ns, [kernels.device_id, launch], kernels.end_ns)
