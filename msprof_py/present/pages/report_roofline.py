@@ -21,7 +21,7 @@ def roofline(job: Job) -> Section | None:
     figures = job_efficiency(job, _MOST_OPERATORS)
     if figures.peaks is None or not any(row.flops or row.bytes for row in figures.operators):
         return None
-    parts = {part.name: part.blocks for part in efficiency.sections(figures) if part}
+    parts = {part.name: part.blocks for part in efficiency.sections(figures, whole=True) if part}
     about_peaks = [Text(line.text, quiet=True) for line in parts["mfu"] if isinstance(line, Text) and not line.strong]
     chart = _chart(figures.operators, figures.peaks)
     blocks = chart, *about_peaks, *parts.get("roofline", ())
