@@ -3,12 +3,11 @@
 from pathlib import Path
 
 from msprof_py import results
-from msprof_py.answers.summary import summary_of
 from msprof_py.exporters.destination import check_destination
 from msprof_py.files import replacing
 from msprof_py.present.document import Document
 from msprof_py.present.html import as_page
-from msprof_py.present.pages.report import MOST_JOBS, report_page
+from msprof_py.present.pages.report import report_page
 from msprof_py.ranks import Ranks
 from msprof_py.selection import Steps
 
@@ -36,7 +35,7 @@ def report(
         database = result.database
         destination = Path(output) if output else database.with_name(f"{database.name.removesuffix('.db')}.html")
         check_destination(database, destination)  # before the work, so that a refusal is quick
-        document = report_page(result, summary_of(result, -1, "report", MOST_JOBS))
+        document = report_page(result)
     return write_page(document, destination)
 
 

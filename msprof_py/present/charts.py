@@ -1,7 +1,7 @@
 """The usual kinds of chart, built from figures. Each function gives None if there is nothing to draw."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from itertools import cycle
 from typing import Any, Literal
@@ -52,6 +52,7 @@ def written(axis: Axis, value: float) -> str:
 
 
 def lines(title: str, x: Axis, y: Axis, series: Sequence[Series], *, height: int = 280) -> Chart | None:
+    y = replace(y, from_zero=any(one.style == "stairs" for one in series))
     dots: list[tuple[Any, ...]] = []
     drawn, legend = [], []
     for one, default in zip(series, colours([one.name for one in series]), strict=True):
@@ -62,13 +63,13 @@ def lines(title: str, x: Axis, y: Axis, series: Sequence[Series], *, height: int
         legend.append(Key(one.name, colour, shape=_SHAPES[one.style]))
         for at in known.tolist() if one.style in ("line", "points") else ():
             tip = one.tips[at] if len(one.tips) else f"{written(x, across[at])}, {one.name}: {written(y, up[at])}"
-            dots.append((across[at], up[at], colour, tip, one.sizes[at] if len(one.sizes) else 9))
+            dots.append((across[at], up[at], colour, tip, *((one.sizes[at], 0.75) if len(one.sizes) else (9, 1))))
         across, up = across[known], up[known]
         if one.style == "stairs":
             across, up = np.repeat(across, 2)[1:], np.repeat(up, 2)[:-1]
         if one.style != "points":
             drawn.append(Line(across.tolist(), up.tolist(), colour, one.style == "dashed"))
-    marks = {name: [dot[at] for dot in dots] for at, name in enumerate(("x", "y", "colour", "tip", "size"))}
+    marks = {name: [dot[at] for dot in dots] for at, name in enumerate(("x", "y", "colour", "tip", "size", "strength"))}
     return Chart(title, x, y, [View(marks, legend=legend)], drawn, height) if legend else None
 
 

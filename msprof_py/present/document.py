@@ -69,6 +69,7 @@ class Axis:
     log: bool = False
     labels: Sequence[str] = ()
     """Names for the positions 0, 1, 2 and so on. On a vertical axis the first is at the top."""
+    from_zero: bool = True
 
 
 @dataclass

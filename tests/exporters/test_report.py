@@ -14,7 +14,7 @@ import msprof_py
 from msprof_py.present.charts import Axis, Series, bars, lines
 from msprof_py.present.document import Chapter, Document, Section
 from msprof_py.present.html import as_cell
-from msprof_py.present.pages import report_resources, report_timeline
+from msprof_py.present.pages import report, report_resources, report_timeline
 from msprof_py.store.schema import analysed, resources
 from tests.exporters.pages import section, sections, views, write_job
 from tests.history.nights import write_night
@@ -134,11 +134,15 @@ def test_1024_ranks_of_300_steps_stay_small_and_keep_the_slow_rank(job, tmp_path
     assert "rank_database_missing" in section(path, "diagnostics")
 
 
-def test_a_trend_appears_once_there_are_earlier_jobs(tmp_path):
-    for night in range(3):
-        write_night(tmp_path / f"night{night}", night)
+def test_of_many_jobs_the_latest_has_its_trend_and_every_one_a_link(tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "JOBS_IN_FULL", 1)
+    for night, scale in enumerate((1, 1.1, 2)):  # the longer its kernels, the smaller a job's idle share
+        write_night(tmp_path / f"night{night}", night, scale=scale)
     msprof_py.batch(tmp_path, workers=1)
-    assert "2 earlier jobs" in section(msprof_py.report(tmp_path, job="night2"), "trend")
+    path = msprof_py.report(tmp_path)
+    assert [name for name in sections(path) if name.startswith("timeline")] == ["timeline-1", "timeline-3"]
+    assert "2 earlier jobs" in section(path, "trend-3") and "--job 2" in section(path, "rest-2")
+    assert '<a href="#chapter-2">night1</a>' in section(path, "jobs-0")
 
 
 def test_a_failed_project_is_named(tmp_path):

@@ -42,7 +42,7 @@ def opened(browser, path, **options):
     page.on("pageerror", lambda error: messages.append(str(error)))
     page.on("request", lambda request: requests.append(request.url))
     page.goto(path.as_uri())
-    page.wait_for_function(DRAWN)
+    page.wait_for_function(DRAWN, polling=100)
     assert "could not be worked out" not in page.inner_text("body")
     yield page
     page.close()
@@ -218,18 +218,20 @@ def test_a_narrow_dark_window_with_touch(phone):
 
 def test_sorting_and_searching_a_table_that_is_too_long_for_the_page(browser, tmp_path):
     # The operator with the most calls is among the last by total time.
-    found = [(f"op{at}", 10**6 if at == 29_000 else at % 97, 10**9 - 30_000 * at) for at in range(30_000)]
+    found = [(f"op{at}", 10**6 if at == 2900 else at % 97, 10**9 - 30_000 * at) for at in range(3000)]
     blocks = Table({"name": None, "count": whole, "total": duration}, found)
     chart = bars(HOSTILE, Axis(labels=["$$x$$", r"\(y\)"]), Axis("$$z$$"), {HOSTILE: [1, 2]}, horizontal=True)
     document = Document(HOSTILE, [Chapter("", sections=[section("long", "Long", blocks, chart)])])
     with opened(browser, write_page(document, tmp_path / "long.html")) as page:
-        names = page.locator("#long td:first-child:visible")
-        assert names.count() == 12 and page.inner_text("h1") == HOSTILE.strip()
-        for heading, first in (("count", "op29000"), ("total", "op0"), ("total", "op29999")):
-            page.get_by_role("button", name=heading).click()
+        names = page.locator("#long tr:not([hidden]) > td:first-child")
+        assert "Of 3,000 rows" in page.inner_text("#long label")
+        assert names.nth(11).is_visible() and not names.nth(12).is_visible()
+        assert page.inner_text("h1") == HOSTILE.strip()
+        for column, first in ((2, "op2900"), (3, "op0"), (3, "op2999")):
+            page.click(f"#long th:nth-child({column}) button")
             assert page.inner_text("#long td") == first
-        page.fill("#long [type=search]", "OP2900")
-        assert "op29000" in names.all_inner_texts() and names.count() < 12
+        page.fill("#long [type=search]", "OP290")
+        assert "op2900" in names.all_inner_texts() and names.count() < 12
 
 
 def test_the_list_of_jobs_has_links_and_says_which_lack_the_steps(browser, tmp_path):

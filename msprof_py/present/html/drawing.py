@@ -91,7 +91,7 @@ def _plot(chart: Chart, first: dict[str, Any]) -> Any:
     marks = models.ColumnDataSource({name: [] for name in columns}, name="marks")
     paint = {"fill_color": "colour", "fill_alpha": "strength" if "strength" in columns else 1, "line_color": None}
     if "x" in columns:
-        drawn = plot.scatter("x", "y", size="size", source=marks, **paint | {"fill_alpha": 0.8})
+        drawn = plot.scatter("x", "y", size="size", source=marks, **paint)
     else:
         drawn = plot.quad("left", "right", "high", "low", source=marks, **paint)
     drawn.nonselection_glyph, drawn.selection_glyph = None, drawn.glyph.clone(line_color="#d01c8b", line_width=2)
@@ -172,6 +172,9 @@ def _ends(axis: Axis, values: Any, *, is_tight: bool, is_vertical: bool) -> list
         return [low / 1.3, high * 1.3]
     if axis.unit == "date":
         margin = (high - low) * 0.03 or 3_600_000
+        return [low - margin, high + margin]
+    if not axis.from_zero:
+        margin = max(0.1 * (high - low), 0.05 * abs(high)) or 1  # so that noise does not fill the chart
         return [low - margin, high + margin]
     if not is_tight:
         low, high = min(low, 0), max(high, 0)

@@ -9,10 +9,12 @@ from markupsafe import Markup, escape
 from msprof_py.present.document import Format, Table
 from msprof_py.units import printable, shortened
 
-ROWS_AT_FIRST = 12
-"""How many show until the reader asks for all. page.css has the same number."""
-_MOST_BYTES = 600_000
+MOST_UNFOLDED = 20
+"""Of a longer table, page.css shows the first 12 rows until the reader asks for all."""
+_MOST_BYTES = 700_000
 _BYTES_OF_A_CELL = 36
+_BYTES_OF_A_ROW = 200
+"""More than it takes: this keeps the rows few enough to open and sort quickly."""
 _LONGEST_UNFOLDED = 80
 _LONGEST_SENTENCE = 400
 _LONGEST_NAME = 50_000
@@ -39,7 +41,7 @@ def kept(table: Table, room: int) -> Kept:
     """If not all rows fit, both ends of every column of figures do, so that any sorting begins with the right rows."""
     count = len(table.rows) - table.totals
     sizes = _sizes(table)[:count]
-    if sizes.sum() <= room or count <= ROWS_AT_FIRST:
+    if sizes.sum() <= room or count <= MOST_UNFOLDED:
         return Kept(range(count))
     best = np.arange(count)
     for column in (at for at, form in enumerate(table.columns.values()) if form):
@@ -49,7 +51,7 @@ def kept(table: Table, room: int) -> Kept:
             order = known[np.argsort(sign * values[known], kind="stable")]
             best[order] = np.minimum(best[order], np.arange(len(order)))
     order = np.argsort(best, kind="stable")
-    fitting = min(max(int(np.searchsorted(sizes[order].cumsum(), room)), ROWS_AT_FIRST), count - 1)
+    fitting = min(max(int(np.searchsorted(sizes[order].cumsum(), room)), MOST_UNFOLDED), count - 1)
     note = (
         f"Of {count:,} rows, {fitting:,} fit in this page: the first {best[order[fitting]]:,}, and as many of the "
         "highest and the lowest in each column. The JSON output has them all."
@@ -83,4 +85,6 @@ def _sizes(table: Table) -> Any:
     """About how many bytes each row takes. Escaping makes a C++ name half as long again."""
     texts = [at for at, form in enumerate(table.columns.values()) if not form]
     lengths = np.array([sum(min(len(str(row[at])), _LONGEST_NAME) for at in texts) for row in table.rows], int)
-    return _BYTES_OF_A_CELL * len(table.columns) + lengths * 3 // 2 + 160 * (lengths > _LONGEST_UNFOLDED)
+    return (
+        _BYTES_OF_A_ROW + _BYTES_OF_A_CELL * len(table.columns) + lengths * 3 // 2 + 160 * (lengths > _LONGEST_UNFOLDED)
+    )

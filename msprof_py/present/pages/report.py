@@ -1,8 +1,9 @@
 """The report: the sections of the summary, with charts between them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
+from msprof_py.answers.summary import JOBS_IN_FULL, summary_of
 from msprof_py.present.document import Chapter, Document, Section, Table, Text, section
 from msprof_py.present.findings import advice
 from msprof_py.present.pages import report_resources, report_roofline, report_steps, summary, trend, work
@@ -12,29 +13,42 @@ from msprof_py.results.series import rank_steps
 from msprof_py.results.summary import ClusterSummary, JobSummary, ProjectSummary
 from msprof_py.units import counted, listed
 
-MOST_JOBS = 6
+_JOBS_IN_SHORT = 40
 _CHARTS = {"memory": report_resources.memory, "serving": report_steps.serving}
 """What is drawn above the tables of these sections of the summary."""
 
 
-def report_page(result: Result, figures: ProjectSummary | ClusterSummary) -> Document:
-    jobs, shown = {job.job_id: job for job in result.jobs}, summary.worst_jobs(figures, MOST_JOBS)
-    chapters = [_overview(figures, shown)]
-    for job in shown:
-        chapters.append(Chapter(*summary.heading(figures, job), _sections(jobs[job.job_id], job, 1 / len(shown))))
-    return Document(figures.name, chapters)
+def report_page(result: Result) -> Document:
+    """The worst jobs and the latest get a whole chapter, and the next ones a short one."""
+    figures, jobs = summary_of(result, -1, "report", JOBS_IN_FULL), {job.job_id: job for job in result.jobs}
+    in_full = {job.job_id: job for job in figures.jobs}
+    latest = max(result.jobs, key=lambda job: job.start_ns or 0, default=None)
+    if latest and latest.step and latest.job_id not in in_full:
+        with Result(result.database, result.selection, latest.job_id) as alone:
+            [in_full[latest.job_id]] = summary_of(alone, -1, "report").jobs
+    others = summary_of(result, 0, "glance", _JOBS_IN_SHORT).jobs if len(jobs) > len(in_full) else []
+    in_short, chapters, links = {job.job_id: job for job in others}, [], {}
+    for row, line in enumerate(figures.listing):
+        if job := in_full.get(line.job_id):
+            sections = _sections(jobs[job.job_id], job, 1 / len(in_full))
+        elif job := in_short.get(line.job_id):
+            rest = Text(f"For its charts and all its findings, run `report` with `--job {job.job_id}`.", quiet=True)
+            sections = [summary.step(job), summary.findings(job), summary.left_out(job, 10), section("rest", "", rest)]
+        else:
+            continue
+        chapters.append(Chapter(*summary.heading(figures, job), sections))
+        links[row] = len(chapters)
+    return Document(figures.name, [_overview(figures, links), *chapters])
 
 
-def _overview(figures: ProjectSummary | ClusterSummary, shown: Sequence[JobSummary]) -> Chapter:
+def _overview(figures: ProjectSummary | ClusterSummary, links: dict[int, int]) -> Chapter:
     chapter = summary.overview(figures, None)
     for listing in (part for part in chapter.sections if part and part.name == "jobs"):
         [table] = (block for block in listing.blocks if isinstance(block, Table))
-        notes = []
-        if len(shown) < len(figures.listing):
-            notes.append(f"The first {len(shown)} follow below. For another, run `report` with --job and its number.")
+        notes = ["For a job with no link, run `report` with `--job` and its number."] * (len(links) < len(table.rows))
         if figures.selection and (empty := [str(job.job_id) for job in figures.listing if job.mean_step_ns is None]):
             notes.append(f"Nothing of {figures.selection} is in {counted(len(empty), 'job')}: {listed(empty, 10)}.")
-        listing.blocks = [replace(table, links={row: row + 1 for row in range(len(shown))}), *map(Text, notes)]
+        listing.blocks = [replace(table, links=links), *map(Text, notes)]
     return chapter
 
 

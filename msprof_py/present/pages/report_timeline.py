@@ -5,14 +5,14 @@ import shlex
 import numpy as np
 
 from msprof_py.analysis.replay import CannotTell, Replay
-from msprof_py.arrays import Frame, group_by, pick
+from msprof_py.arrays import NULL, Frame, group_by, pick
 from msprof_py.intervals import Intervals
 from msprof_py.present.document import Axis, Chart, Section, Text, View, section
 from msprof_py.present.pages import report_tracks
 from msprof_py.present.pages.report_tracks import Tracks
 from msprof_py.ranks import RankList
 from msprof_py.results import Job, Rank
-from msprof_py.results.activity import activity, row_count
+from msprof_py.results.activity import HOST, activity, row_count
 from msprof_py.results.summary import JobSummary
 from msprof_py.results.work import readable
 from msprof_py.selection import FOREVER
@@ -80,6 +80,10 @@ class Timeline:
         order, shortest_span_ns = self._fitting([s for s in dict.fromkeys(wanted) if s in lengths], ranks, lengths)
         windows = {step: self._windows(step) for step in order}
         work = {rank.rank_id: self._activity(rank, list(windows.values()), shortest_span_ns) for rank in ranks}
+        if len(ranks) == 1 and not (work[ranks[0].rank_id].kind == HOST).any():
+            # The host may have run so far ahead that it had finished before the device began.
+            windows = {step: self._windows(step, _first_launch(ranks[0], step)) for step in order}
+            work = {rank.rank_id: self._activity(rank, list(windows.values()), shortest_span_ns) for rank in ranks}
         tracks = Tracks(work, has_path=bool(self._paths))
         views = []
         for step in [typical, *sorted(set(order) - {typical})]:
@@ -147,13 +151,22 @@ class Timeline:
         is_crowded = in_step > _ROWS_READ / 2 and not self._job.window
         return order[:count], lengths[order[0]] // _MARKS_IN_STEP * is_crowded
 
-    def _windows(self, step: int) -> Frame:
+    def _windows(self, step: int, from_ns: int = FOREVER) -> Frame:
         """When the step ran on each rank, within the chosen window of time: rank_id, start_ns and end_ns."""
         rows = self._steps.take(self._steps.index_id == step)
         start, end = self._job.window or (-FOREVER, FOREVER)
-        return Frame(rank_id=rows.rank_id, start_ns=rows.start_ns.clip(start, end), end_ns=rows.end_ns.clip(start, end))
+        return Frame(
+            rank_id=rows.rank_id,
+            start_ns=rows.start_ns.clip(max=from_ns).clip(start, end),
+            end_ns=rows.end_ns.clip(start, end),
+        )
 
     @staticmethod
     def _activity(rank: Rank, windows: list[Frame], shortest_span_ns: int) -> Frame:
         own = Frame.concatenate([window.take(window.rank_id == rank.rank_id) for window in windows])
         return activity(rank, Intervals(own.start_ns, own.end_ns), shortest_span_ns)
+
+
+def _first_launch(rank: Rank, step: int) -> int:
+    starts = rank.steps.host_start_ns[rank.steps.index_id == step]
+    return int(starts[starts != NULL].min(initial=FOREVER))
