@@ -71,4 +71,4 @@ def planted(folder, kernels, *, steps=3, mhz=None, **settings):
         changes = np.zeros((55, 2), np.int64)
         changes[0] = dump.device_ticks(50 * MS), mhz
         dump.on_device("lpmFreqConv.data", layouts.FREQUENCIES, count=1, slots=changes)
-    return msprof_py.parse(dump.write(folder / "PROF"), workers=1).database
+    return msprof_py.parse(dump.write(folder / f"PROF_{dump.rank}"), workers=1).database

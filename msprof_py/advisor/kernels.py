@@ -146,10 +146,13 @@ def faster(
     saving_ns = _gain(case, ScaleTasks(tasks, factor), unlaunched)
     text, remedy = describe(chosen)
     if saving_ns is not None and saving_ns < less_ns / 2 and less_ns >= least_ns:
-        text += f" The kernels could take {duration(less_ns)} less, but most of that is not on the critical path."
-        is_benchmark = not (case.job.step and case.job.step.marked) and less_ns > kernels.whole_ns(chosen) / 4
+        is_much = less_ns > kernels.whole_ns(chosen) / 4
+        is_benchmark = case.is_one_shot or (is_much and not (case.job.step and case.job.step.marked))
         if is_benchmark and saving_ns < MINOR_SHARE * case.step_ns:
             saving_ns = None  # whoever profiles one kernel cares for it, however little of the run it takes
+            text += f" The kernels could take {duration(less_ns)} less."
+        else:
+            text += f" The kernels could take {duration(less_ns)} less, but most of that is not on the critical path."
     kernels.explained |= chosen
     at_fault = np.unique(kernels.calls.rank[chosen]).tolist()
     yield Finding(

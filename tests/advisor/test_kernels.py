@@ -116,7 +116,7 @@ def test_only_the_rows_as_they_lie_in_memory_need_aligning(tmp_path, strides, co
 
 def test_a_product_that_only_one_rank_does_slowly_is_not_the_shapes_fault(tmp_path):
     for rank, share in enumerate((0.8, 0.2)):
-        planted(tmp_path / f"rank{rank}", [matmul(4096, 4096, 4096, share)], rank=rank, device=rank)
+        planted(tmp_path, [matmul(4096, 4096, 4096, share)], rank=rank, device=rank)
     [job] = msprof_py.advise(tmp_path).jobs
     assert job.rank_count == 2 and "slow_products" not in [finding.code for finding in job.findings]
 

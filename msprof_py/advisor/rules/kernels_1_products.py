@@ -14,7 +14,7 @@ from msprof_py.calculators.efficiency.calculator import TF32_KERNEL
 from msprof_py.calculators.efficiency.tensors import DATA_TYPES
 from msprof_py.results.efficiency import compute_ns, reachable_ns
 from msprof_py.store.schema.efficiency import SHORTEST_KERNEL_NS
-from msprof_py.units import listed
+from msprof_py.units import duration, listed
 
 _SHORTEST_PRODUCT_NS = 5000
 _BATCHED = r"bmm|BatchMatMul|^aten::matmul$"
@@ -129,6 +129,8 @@ def full_precision(case: Case) -> Iterator[Finding]:
         used = sorted(set(types[products]), key=lambda name: -calls.total_ns[products & (types == name)].sum())
         tflops = next(iter(kernels.limits.values())).tflops
         text = f"Products in {listed(used)} take {kernels.time_of(products)}: {kernels.names_of(products)}."
+        if around.any():
+            text += f" The fp32 operators around them take another {duration(kernels.per_step(around))}."
         if {used[0], "fp16"} <= tflops.keys():
             text += f" This chip's peak in 16 bits is {tflops['fp16'] / tflops[used[0]]:.0f} times that in {used[0]}."
         device = "npu" if case.platform == "ascend" else "cuda"

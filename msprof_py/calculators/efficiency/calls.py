@@ -24,7 +24,6 @@ from msprof_py.store.schema import analysed, common, framework
 from msprof_py.store.view_model import ViewModel
 
 TABLES = (*WORK_TABLES, analysed.span_tree, framework.span_origins)
-_WHOLE = re.compile("|".join(entry.pattern for entry in WHOLE_OPERATORS))
 _MARK = re.compile(r"(\d{1,18})-.*")
 _DEEPEST_OPERATOR = 6
 """How far a kernel's own operator may lie below one that counts it, as `aten::add_` does below `aten::convolution`."""
@@ -50,7 +49,8 @@ def calling_operators(view: ViewModel, *, wanted: bool) -> tuple[Frame, Frame]:
 
 def outermost_whole(own: Ints, parent: Ints, names: Array, name_of_span: Ints) -> Ints:
     """Each of the spans `own`, or the outermost product, attention or convolution that it is a part of."""
-    is_whole = np.array([_WHOLE.fullmatch(name) is not None for name in names.tolist()], bool)
+    whole = re.compile("|".join(entry.pattern for entry in WHOLE_OPERATORS))
+    is_whole = np.array([whole.fullmatch(name) is not None for name in names.tolist()], bool)
     is_whole, parent = np.append(is_whole[name_of_span], False), np.append(parent, NULL)
     call = above = own
     for _ in range(_DEEPEST_OPERATOR):

@@ -63,7 +63,7 @@ class Table:
     def __init__(self, *entries: Operator, otherwise: Formula | None = None) -> None:
         guesses = [Operator("", kind, None if kind in MATRIX_KINDS else otherwise) for kind in (*KEYWORDS, "other")]
         self.entries, self._listed = [*entries, *guesses], len(entries)
-        self._match = re.compile("|".join(f"(?P<e{at}>{entry.pattern})" for at, entry in enumerate(entries))).fullmatch
+        self._pattern = "|".join(f"(?P<e{at}>{entry.pattern})" for at, entry in enumerate(entries))
 
     def look_up(self, names: Array, plain: Callable[[str], str] = str) -> Ints:
         """For each name, once it is made `plain`, a position in `entries`."""
@@ -81,8 +81,9 @@ class Table:
         for at, words in reversed(list(enumerate(KEYWORDS.values(), self._listed))):
             found = [match.start() for word in words for match in re.finditer(word, text)]
             positions[np.searchsorted(ends, found, "right")] = at
+        fullmatch = re.compile(self._pattern).fullmatch  # not at import: that would slow every start
         for at, name in enumerate(names):
-            if len(name) <= _LONGEST_LISTED and (match := self._match(name)):
+            if len(name) <= _LONGEST_LISTED and (match := fullmatch(name)):
                 positions[at] = int((match.lastgroup or "")[1:])
         return positions
 

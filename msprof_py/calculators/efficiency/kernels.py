@@ -83,7 +83,8 @@ class Kernels:
 
     def _begun(self, call: Ints) -> Ints:
         """1 for a kernel that stands alone, and for the first kernel of each call."""
-        begins, rows = (call == NULL).astype(np.int64), np.flatnonzero(call != NULL)
+        begins: Ints = (call == NULL).astype(np.int64)
+        rows = np.flatnonzero(call != NULL)
         first = rows[group_by(call[rows]).first]
         begins[first] = ~self._has_begun[call[first]]
         self._has_begun[call[first]] = True
