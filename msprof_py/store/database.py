@@ -23,6 +23,8 @@ _READING_ACTIONS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_F
 _READING_PRAGMAS = ("table_info", "table_xinfo", "table_list", "index_list", "index_info", "quick_check")
 _uri: ContextVar[str] = ContextVar("the file that the engine opens next")
 _templates: dict[tuple[Schema, int, int], bytes] = {}
+Failure = Callable[[object], ProfileError]
+"""Puts an error of SQLite into words."""
 
 
 class Stamp(NamedTuple):
@@ -72,7 +74,7 @@ def _engine() -> Engine:
 
 
 @contextmanager
-def _connect(path: Path, parameters: str, failure: Callable[[object], ProfileError]) -> Iterator[Connection]:
+def _connect(path: Path, parameters: str, failure: Failure) -> Iterator[Connection]:
     check_sqlite()
     _uri.set(f"{path.absolute().as_uri()}?{parameters}")
     try:
@@ -83,9 +85,9 @@ def _connect(path: Path, parameters: str, failure: Callable[[object], ProfileErr
 
 
 @contextmanager
-def writing(path: Path, page_size: int = 4096) -> Iterator[Connection]:
+def writing(path: Path, page_size: int = 4096, failure: Failure | None = None) -> Iterator[Connection]:
     """Write a draft. It needs no journal, since a draft that fails is thrown away."""
-    with _connect(path, "mode=rwc", partial(cannot_write, path.parent)) as connection:
+    with _connect(path, "mode=rwc", failure or partial(cannot_write, path.parent)) as connection:
         pragmas = (f"page_size = {page_size}", "journal_mode = OFF", "synchronous = OFF")
         driver(connection).executescript("".join(f"PRAGMA {pragma};" for pragma in pragmas))
         yield connection
@@ -119,14 +121,14 @@ def write_help(connection: Connection, schema: Schema) -> None:
 @contextmanager
 def reading(path: Path) -> Iterator[Connection]:
     """Read any SQLite file. Nothing can be written, to it or beside it, whatever the file or the SQL says."""
-
-    def damaged(cause: object) -> ProfileError:
-        return ProfileError(f"{path}: cannot read the database: {cause}")
-
-    with _connect(path, "mode=ro&immutable=1", damaged) as connection:
+    with _connect(path, "mode=ro&immutable=1", partial(_damaged, path)) as connection:
         connection.exec_driver_sql("PRAGMA trusted_schema = OFF")
         driver(connection).set_authorizer(_allow_reading)
         yield connection
+
+
+def _damaged(path: Path, cause: object) -> ProfileError:
+    return ProfileError(f"{path}: cannot read the database: {cause}")
 
 
 def driver(connection: Connection) -> sqlite3.Connection:
@@ -165,9 +167,12 @@ def migrated(path: Path, schema: Schema) -> Iterator[Path]:
         return
     with temporary_folder() as folder:
         copy = Path(shutil.copyfile(path, folder / path.name))
-        with reading(path) as connection:  # so that damage is blamed on the original
-            connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").all()
-        with writing(copy) as connection:
+
+        def failure(cause: object) -> ProfileError:
+            is_out_of_room = any(words in str(cause) for words in ("disk is full", "disk I/O error"))
+            return cannot_write(folder, cause) if is_out_of_room else _damaged(path, cause)
+
+        with writing(copy, failure=failure) as connection:
             for migration in schema.migrations[version - 1 :]:
                 migration(connection)
             connection.exec_driver_sql(f"PRAGMA user_version = {schema.version}")

@@ -49,7 +49,8 @@ def fill_table(database: Path, table: Table, root: int, blocks: Iterable[tuple[M
     A column is an array of numbers, or one value of any type; those left out are NULL. Ids must rise.
     """
     with database.open("rb+") as file:
-        pages, children, written = _Pages(file), [], 0
+        pages, written = _Pages(file), 0
+        children: list[_Child] = []
         for columns, count in blocks:
             for low in range(0, count, _ROWS_AT_ONCE):
                 high = min(low + _ROWS_AT_ONCE, count)
@@ -106,10 +107,12 @@ def _field(values: Array | None, nullable: bool) -> _Field:
     if values is None or (values.dtype == object and values[()] is None):
         return _NULL_FIELD
     if values.dtype == object:
-        text = values[()].encode()
+        text = values.item().encode()
         return _Field(_FIRST_TEXT_TYPE + 2 * len(text), len(text), np.array(text, f"V{len(text)}"))
     if values.dtype == np.float64:
         field, is_null = _Field(_REAL_TYPE, 8, values), np.isnan(values)
+        if not nullable and is_null.any():
+            raise ValueError("NaN in a column that may not be NULL")
     else:
         low, high = int(values.min()), int(values.max())
         if low == high and low in (0, 1):

@@ -51,3 +51,10 @@ def test_an_upgraded_copy_has_the_new_figures_and_leaves_the_file_alone(job):
     assert rows(copy, "SELECT min(period_ns) > 0 FROM steps") == [(1,)]
     assert rows(copy, "SELECT count(index_id) FROM tasks WHERE category = 'compute'") == [(PLANTED_KERNELS,)]
     assert contents(msprof_py.recalculate(database.parent)) == contents(copy)
+
+
+def test_damage_is_blamed_on_the_file_and_not_on_its_temporary_copy(job):
+    database = min(job.glob("*/*.db"))
+    rows(database, "DROP TABLE operator_metrics")
+    with pytest.raises(msprof_py.ProfileError, match=f"{database}: cannot read the database: no such table"):
+        upgraded(database)

@@ -62,8 +62,8 @@ class Collectives(Calculator):
 
         members["op_id"] = op_id[members.pop("op")]
         order = np.argsort(members.id, kind="stable")
-        for rows in windows(members.length):
-            out.write(common.communication_tasks, **members.take(order[rows]))
+        for window in windows(members.length):
+            out.write(common.communication_tasks, **members.take(order[window]))
         _write_unfinished(launches, ran, nodes, Frame(ops, id=op_id), out)
 
 

@@ -39,7 +39,7 @@ class TaskJoin(Calculator):
             share = share.narrowed(ascend.launches, rows[ascend.host_tasks])
             runs = _runs(share, np.append(rows[hardware.device_tasks], logged + rows[hardware.ai_cpu_tasks]))
             began = _began_in_capture(runs, share, out)
-            early += np.count_nonzero(~began)
+            early += int(np.count_nonzero(~began))
             runs = runs if began.all() else runs.take(began)
             launch = _find_launches(runs, miscounted, share, out)
             joined.launch_id[runs.row] = pick(share.column(ascend.launches, "id"), launch)

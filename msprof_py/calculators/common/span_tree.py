@@ -53,7 +53,8 @@ class _Ids:
         self._offsets = self._firsts.id - self._firsts.row
 
     def rows_of(self, ids: Ints) -> Ints:
-        return ids - self._offsets[np.searchsorted(self._firsts.id, ids, "right") - 1]
+        rows: Ints = ids - self._offsets[np.searchsorted(self._firsts.id, ids, "right") - 1]
+        return rows
 
     def at(self, rows: Array) -> Ints:
         return rows + pick(self._offsets, np.searchsorted(self._firsts.row, rows, "right") - 1, 0)
