@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, group_by
+from msprof_py.arrays import NULL, Frame, find, group_by, pick
 from msprof_py.cluster import working
 from msprof_py.cluster.stage import JobStage, JobView
 from msprof_py.op_types import bus_factor, whole_size_factor
@@ -27,13 +27,16 @@ class Bandwidth(JobStage):
         stands_for_group = np.zeros(lanes.length, bool)
         stands_for_group[group_by(lanes.group).first] = True
         stands_for_group &= compared[lanes.group] == 0
-        is_last = np.zeros(lanes["count"].sum(), bool)
-        is_last[view.column(working.last_arrivals, "op")] = True
-        blocks = []
+        last, blocks = view.columns(working.last_arrivals), []
+        last = last.take(np.argsort(last.op))
         for block, lane in view.op_blocks():
-            chosen = is_last[block] | stands_for_group[lane]
+            shortest = find(last.op, np.arange(block.start, block.stop))
+            chosen = (shortest != NULL) | stands_for_group[lane]
             ops = view.rows(working.ops, block.start + np.flatnonzero(chosen), "kind", "bytes", "duration_ns")
-            ops.update(group=lanes.group[lane[chosen]], transfer_ns=ops.duration_ns, count=np.ones_like(ops.kind))
+            ops.update(group=lanes.group[lane[chosen]], count=np.ones_like(ops.kind))
+            ops["transfer_ns"] = np.where(
+                shortest[chosen] == NULL, ops.duration_ns, pick(last.transfer_ns, shortest[chosen])
+            )
             blocks.append(_summed(Frame(ops, unsized=(ops.bytes == NULL).astype(np.int64))))
         if not blocks:
             return

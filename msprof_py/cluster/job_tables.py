@@ -111,7 +111,7 @@ def _note_ranks(job: Job, read: list[Rank], out: Writer) -> None:
     )
     out.inform("replicas_renumbered", *ranks_that([rank for rank in job.ranks if rank.offset]), message)
     message = "These ranks have step totals but no kernels. They count in the breakdowns, but in no table of operators."
-    out.warn("ranks_without_kernels", *ranks_that([rank for rank in read if not rank.device.has_kernels]), message)
+    out.inform("ranks_without_kernels", *ranks_that([rank for rank in read if not rank.device.has_kernels]), message)
     message = "None of the job's projects could be used, so it has no figures."
     is_lost = not read and any(rank.status in ("failed", "conflict") for rank in job.ranks)
     out.warn("no_usable_rank", job.name, is_lost, message)
@@ -135,7 +135,7 @@ def _write_job_row(job: Job, read: list[Rank], view: JobView, out: Writer) -> No
         "If some of its kernels do communicate, name them with --communication."
     )
     out.warn(
-        "no_communication",
+        "job_without_communication",
         job.name,
         len(read) * (max(len(read), world.size) > 1 and not communicates and not is_fused),
         message,

@@ -26,7 +26,7 @@ class Lateness(JobStage):
         forgiven = _forgive_late_starts(view, lanes)
         late_ns, last_op = _compare(view, matches, forgiven)
         shortest_ns = _timed(view, last_op, forgiven).duration_ns
-        out.write(working.last_arrivals, op=last_op)
+        out.write(working.last_arrivals, op=last_op, transfer_ns=shortest_ns)
 
         rank_ids, group_ids = view.column(working.members, "rank_id"), view.column(working.groups, "group_id")
         is_spanning = np.isin(lanes.group, view.column(working.spanning_groups, "group"))

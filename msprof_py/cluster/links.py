@@ -9,6 +9,8 @@ from msprof_py.store.schema import cluster
 from msprof_py.store.writer import Writer
 
 _SLOW = 0.7
+_SMALLEST_PIECE = 2**16
+"""The time of a smaller transfer is mostly latency, and says nothing of the link's bandwidth."""
 
 
 class Links(JobStage):
@@ -20,6 +22,7 @@ class Links(JobStage):
         rank_ids = view.column(working.members, "rank_id")
         links["gbps"] = links.bytes / np.where(links.duration_ns > 0, links.duration_ns, np.nan)
         is_measured = (links.transport != "LOCAL") & (links.gbps > 0)
+        is_measured &= links.bytes >= _SMALLEST_PIECE * np.maximum(links.transfers, 1)
         typical = np.full(links.length, np.nan)
         typical[is_measured] = _typical(links.take(is_measured))
         is_slow = links.gbps < _SLOW * typical

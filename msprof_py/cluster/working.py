@@ -160,7 +160,12 @@ pipeline_waits = WORKING.table(
     integer("peer", "The member that may have been awaited."),
     integer("exposed_ns", "The time, with no compute running."),
 )
-last_arrivals = WORKING.table("last_arrivals", "The shortest op of each matched collective.", *_rows("op"))
+last_arrivals = WORKING.table(
+    "last_arrivals",
+    "The shortest op of each matched collective, by `match`.",
+    *_rows("op"),
+    integer("transfer_ns", "How long the collective took once all had arrived."),
+)
 period_waits = WORKING.table(
     "period_waits",
     "Sums over a member's matched collectives, by group and period.",

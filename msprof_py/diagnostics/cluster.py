@@ -39,7 +39,7 @@ CODES = {
     "mixed_parallel_modes": Code(
         "The ranks state different parallel modes.", "Check that the folder holds the profiles of only one job."
     ),
-    "no_communication": Code(
+    "job_without_communication": Code(
         "The job has several ranks, but no communication was recognised in its profiles.",
         "If some of its kernels communicate, name them with --communication REGEX.",
     ),

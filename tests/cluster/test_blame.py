@@ -5,8 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from msprof_py import batch
-from msprof_py.answers.summary import summary
+from msprof_py import batch, summary
 from msprof_py.store.schema import common
 from msprof_py.synthetic.hybrid import HybridJob
 from tests.cluster.planted import plant_group, planted_cluster
@@ -33,8 +32,7 @@ def test_a_hybrid_job_blames_the_slow_rank_and_not_those_it_held_up(tmp_path):
     assert rows(found.database, "SELECT peer_set FROM ranks") == [(0,)] * 4 + [(4,)] * 4
     assert job.parallel_mode == "pipeline_parallel"
     assert all(rank.bubble_ns > 0.05 * rank.span_ns for rank in job.ranks)
-    text = str(found)
-    assert "    Late only from waiting for it: ranks 0,4-5." in text and len(text) < 45
+    assert "Late only from waiting for it: ranks 0,4-5." in job.findings[0].text
 
     for database in tmp_path.glob("*/msprof-py.db"):  # as in a trace that does not say with whom it sends and receives
         with closing(sqlite3.connect(database)) as connection, connection:
@@ -72,7 +70,7 @@ def test_a_slow_machine(tmp_path):
     found = analyse(tmp_path, 2, 1, 2, slow_ranks=[2, 3], ranks_per_host=2)
     assert blamed(found) == [(2, "kernels"), (3, "kernels")]
     assert rows(found.database, "SELECT hostname, stragglers, ranks FROM straggler_hosts") == [("node1", 2, 2)]
-    assert "  Host node1 has 2 of its 2 ranks among the stragglers: ranks 2-3." in str(found)
+    assert "Host node1 has 2 of its 2 ranks among the stragglers: ranks 2-3." in found.jobs[0].findings[0].text
 
 
 def test_a_hung_job_shows_who_never_came(tmp_path):
@@ -99,38 +97,40 @@ def test_each_device_with_a_rank_of_its_own_is_a_rank(tmp_path):
 
     database = planted_cluster(tmp_path, 1, plant)
     assert rows(database, "SELECT rank_id, device_id, compute_ns FROM rank_breakdown") == [(4, 0, 100), (5, 1, 150)]
-    assert diagnostics(database) == {"devices_without_rank": 1, "missing_ranks": 4, "no_communication": 2}
+    assert diagnostics(database) == {"devices_without_rank": 1, "missing_ranks": 4, "job_without_communication": 2}
 
 
 @pytest.mark.parametrize(
     ("mode", "computes", "ops", "expected"),
     [
-        ("data", [100], [("AllReduce", 90, 110)], {"single_bucket": 1}),
-        ("data", [100], [("AllReduce", 50, 70), ("AllReduce", 80, 110)], {"well_split": None}),
+        ("data", [100, 100], [("AllReduce", 100, 120)], {"single_bucket": 1}),
+        ("data", [100, 100], [("AllReduce", 50, 70), ("AllReduce", 80, 110)], {"well_split": None}),
         (
             "data",
-            [100],
-            [("AllReduce", 0, 10), ("AllReduce", 90, 120)],
-            {"exposed_gradients": 0.5, "gaps_between_buckets": 2 / 3},
+            [100, 100],
+            [("AllReduce", 10, 20), ("AllReduce", 100, 130)],
+            {"exposed_gradients": 0.75, "gaps_between_buckets": 2 / 3},
         ),
-        ("model", [100], [("AllGather", 100, 125)], {"costly_sharding": 0.2}),
-        ("model", [90], [("AllGather", 90, 100)], {"well_split": None}),
+        ("model", [100, 100], [("AllGather", 100, 125)], {"costly_sharding": 0.2}),
+        ("model", [90, 90], [("AllGather", 90, 100)], {"well_split": None}),
         (
             "pipeline",
             [70],
-            [("Receive", 70, 85), ("Send", 85, 100)],
+            [("Receive", 70, 85), ("AllGather", 85, 100)],
             {"costly_sharding": 0.15, "pipeline_bubbles": 0.15},
         ),
         ("pipeline", [130, 70], [("Receive", 0, 5)], {"uneven_stages": 0.3}),
+        ("model", [100, 100], [("AllGather", 100, 110), ("AllReduce", 100, 110)], {"well_split": None}),
     ],
 )
 def test_advice(tmp_path, mode, computes, ops, expected):
     def plant(out, rank):
-        out.write(common.parallel_strategy, device_id=0, rankid=rank, stageid=rank, parallel_mode=f"{mode}_parallel")
-        plant_tasks(out, "compute", [(0, computes[rank])])
-        plant_steps(out, [(0, max(computes[rank], ops[-1][2]))])
+        stage = rank * (mode == "pipeline")
+        out.write(common.parallel_strategy, device_id=0, rankid=rank, stageid=stage, parallel_mode=f"{mode}_parallel")
+        plant_tasks(out, "compute", [(0, computes[rank] * 1000)], name="MatMulGrad")
+        plant_steps(out, [(0, max(computes[rank], ops[-1][2]) * 1000)])
         for kind, start, end in ops:
-            plant_group(out, [start], [end], kind)
+            plant_group(out, [start * 1000], [end * 1000], kind)
 
     [job] = summary(planted_cluster(tmp_path, len(computes), plant)).jobs
     assert {advice.code: advice.value for advice in job.advice} == pytest.approx(expected)

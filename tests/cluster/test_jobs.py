@@ -101,3 +101,17 @@ def test_a_folder_for_each_node(tmp_path):
 def test_a_huge_world_size_costs_nothing(tmp_path):
     write_trace(tmp_path / "trace.json", 1, 10**12)
     assert batch(tmp_path, workers=1).jobs[0].missing_ranks == "0,2-999999999999"
+
+
+def test_replicas_that_count_from_0_are_numbered_in_turn_and_kept_apart(tmp_path):
+    for replica in range(2):
+        write_job(tmp_path, 2, f"1770.5-TP-{{}}-DP-{replica}.trace.json", slow_rank=replica or None)
+    result = batch(tmp_path, workers=1)
+    assert rows(result, "SELECT rank_id, peer_set FROM ranks") == [(0, 0), (1, 0), (2, 2), (3, 2)]
+    assert stragglers(result) == [3]
+
+
+def test_phases_of_a_server_are_jobs_even_if_they_overlap(tmp_path):
+    for phase in ("EXTEND", "DECODE"):
+        write_job(tmp_path, 2, f"1770.5-TP-{{}}-{phase}.trace.json", stated=False)
+    assert [(job.rank_count, job.missing_ranks) for job in batch(tmp_path, workers=1).jobs] == [(2, None)] * 2

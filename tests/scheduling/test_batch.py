@@ -1,5 +1,6 @@
 """Scheduling: what is parsed, when, and what becomes of the rest."""
 
+import errno
 import json
 import os
 import shutil
@@ -279,4 +280,36 @@ def test_a_foreign_or_newer_cluster_database_is_kept(tmp_path):
 
 def test_parse_hands_a_folder_of_projects_to_batch(tmp_path):
     write_job(tmp_path, slow_rank=3)
-    assert "Rank 3 on node0 kept its peers waiting 2.00 ms" in run("parse", "--project", tmp_path).stdout
+    assert (
+        "Rank 3 on node0 is a straggler: it kept its peers waiting 2.00 ms"
+        in run("parse", "--project", tmp_path).stdout
+    )
+
+
+def test_a_new_capture_in_a_folder_costs_only_its_own_job(tmp_path):
+    write_job(tmp_path, 2, "first{}.json")
+    batch(tmp_path, workers=1)
+    write_job(tmp_path, 2, "second{}.json", start_s=600)
+    assert [(job.name, job.written) for job in batch(tmp_path, workers=1).jobs] == [(".#1", False), (".#2", True)]
+
+
+def test_reading_one_job_does_not_scan_the_others(tmp_path):
+    write_job(tmp_path, 1)
+    result = batch(tmp_path, workers=1)
+    for table in ("period_breakdown", "step_delays", "matches", "links", "operator_times"):
+        plan = rows(result, f"EXPLAIN QUERY PLAN SELECT * FROM {table} WHERE job_id = 1")
+        assert all("SEARCH" in step[3] or "VIRTUAL" in step[3] for step in plan)
+
+
+def test_a_job_with_no_usable_rank_is_not_a_success(tmp_path):
+    shutil.copy(write_trace(tmp_path / "trace.json", 0, 1), tmp_path / "copy.json")
+    assert "no_usable_rank" in run("batch", "--root", tmp_path, status=3).stderr
+
+
+def test_a_file_system_without_locks(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    write_job(tmp_path, 2)
+    assert batch(tmp_path, workers=1).parsed == 2

@@ -109,6 +109,19 @@ def test_a_run_that_is_ended_leaves_a_whole_result_and_resumes(tmp_path, victims
     assert scratch_folders(root) == []
 
 
+def test_a_killed_runs_scratch_folder_goes_even_if_its_project_has(tmp_path, victims):
+    root = tmp_path / "root"
+    write_job(root / "kept", 1)
+    batch(root, workers=1)
+    [trace] = write_job(root / "gone", 1)
+    print(root, int(signal.SIGKILL), "msprof_py.pipeline.project:run_stages", 1, file=victims.stdin, flush=True)
+    pid, _ = map(int, victims.stdout.readline().split())
+    psutil.wait_procs(session(pid), timeout=20)
+    trace.unlink()
+    batch(root, workers=1)
+    assert scratch_folders(root) == []
+
+
 @pytest.mark.parametrize("place", [(schedule, "parse_project"), (project, "run_stages"), (project, "_check_unchanged")])
 @pytest.mark.parametrize("workers", [None, 2])
 def test_a_worker_that_is_killed_costs_one_project(tmp_path, monkeypatch, place, workers):

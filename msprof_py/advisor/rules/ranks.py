@@ -2,26 +2,126 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from msprof_py.advisor import Case, Finding, rule
-from msprof_py.results.across_ranks import slow_links, stragglers
+from msprof_py.advisor.lateness import faster_links, late_steps, mending, step_delays, true_stragglers, turns
+from msprof_py.advisor.ops import EXPOSED
+from msprof_py.cluster.stragglers import Straggler
+from msprof_py.ranks import RankList
+from msprof_py.results.across_ranks import slow_hosts, slow_links
 from msprof_py.units import counted, duration, percent, shortened
+
+_ROWS = 5
+_CHECK_LINKS = {
+    "ascend": "Check the link's ports, cables and error counters (hccn_tool for RDMA, npu-smi for HCCS).",
+    "other": "Check the link's ports, cables and error counters.",
+}
+
+
+def _remedy(case: Case, rank: Straggler) -> str:
+    tool = {"ascend": " (npu-smi info)", "cuda": " (nvidia-smi -q)", "rocm": " (rocm-smi)"}
+    platform = "other" if case.brief else case.platform
+    return {
+        "kernels": f"Check the device's clock, temperature and power limit{tool.get(platform, '')}, and whether "
+        "another process uses it. If the device is sound, compare the rank with a healthy one using `diff`: it may "
+        "be given more work.",
+        "idle": f"See what its host does meanwhile with `advise --ranks {rank.rank_id}`. Look for other load on its "
+        "CPU cores, slow storage under its data loader, and logging or checkpoints that only this rank does.",
+        "link": _CHECK_LINKS.get(platform, _CHECK_LINKS["other"]),
+        "transfers": "Check the network of its machine, and whether its groups cross more machines than its peers' do.",
+        "unknown": "Capture more steps, with the CPU's activity, and compare it with a healthy rank using `diff`.",
+    }[rank.cause]
 
 
 @rule(brief=True)
 def straggler(case: Case) -> Iterator[Finding]:
-    for rank in stragglers(case.job)[:3]:
-        where = f" on {shortened(rank.hostname)}" if rank.hostname else ""
-        cost = f"{duration(rank.delay_ns)} ({percent(rank.share)} of the run)"
-        text = f"Rank {rank.rank_id}{where} is a straggler: it kept its peers waiting {cost}. {rank.reason}"
-        remedy = "Compare it with a healthy rank, with `diff`."
-        yield Finding("straggler", text, remedy, severity="problem", ranks=[rank.rank_id], section="ranks")
+    """One finding for them all, because where two ranks are slow, mending one of them gains nothing."""
+    if not (ranks := true_stragglers(case)):
+        return
+    worst, ids = ranks[0], RankList.of(rank.rank_id for rank in ranks)
+    where = f" on {shortened(worst.hostname)}" if worst.hostname else ""
+    late, steps = late_steps(step_delays(case), worst.rank_id)
+    when = f", in {late} of {steps} steps" if 0 < late < steps else ""
+    cost = f"kept its peers waiting {duration(worst.delay_ns)} ({percent(worst.share)} of the run{when})"
+    sentences = [f"Rank {worst.rank_id}{where} is a straggler: it {cost}.", worst.reason]
+    if len(ranks) > 1:
+        sentences[0] = f"{ids.in_words().capitalize()} are stragglers. The worst, rank {worst.rank_id}{where}, {cost}."
+    if worst.held_up:
+        sentences.append(f"Late only from waiting for it: ranks {shortened(worst.held_up)}.")
+    sentences += [
+        f"Host {shortened(host.hostname)} has {len(host.stragglers)} of its {host.ranks} ranks among the stragglers: "
+        f"{RankList.of(host.stragglers).in_words()}."
+        for host in slow_hosts(case.job, ranks)[:2]
+        if host.hostname and len(host.stragglers) > 1 and host.ranks < len(case.job.ranks)
+    ]
+    if steps == 1 and case.job.step and case.job.step.marked:
+        sentences.append("One step cannot show whether the same rank is late every time.")
+    rows = [{"rank": r.rank_id, "host": r.hostname, "cause": r.cause, "delay_ns": r.delay_ns} for r in ranks[:_ROWS]]
+    fix = mending(case, ranks)
+    # The replay gives the median step, which a rank that is late in only a few steps does not lengthen.
+    saving_ns = worst.delay_ns // steps if 0 < 2 * late <= steps and fix else case.gain(*fix) if fix else None
+    yield Finding(
+        "straggler",
+        " ".join(sentences),
+        _remedy(case, worst),
+        saving_ns,
+        severity="problem",
+        ranks=sorted(rank.rank_id for rank in ranks),
+        evidence={"stragglers": rows} if len(ranks) > 1 else {"cause": worst.cause, "delay_ns": worst.delay_ns},
+        section="ranks",
+    )
+
+
+@rule(brief=True)
+def scattered_pauses(case: Case) -> Iterator[Finding]:
+    """Each pause stops the whole job, so pauses in different steps add up where simultaneous ones would not."""
+    delays = step_delays(case)
+    delays = delays.take(~np.isin(delays.rank_id, [rank.rank_id for rank in true_stragglers(case)]))
+    if not (pauses := turns(delays, "idle")).length:
+        return
+    steps, ranks = len(set(delays.step.tolist())), RankList.of(pauses.rank_id.tolist())
+    length = duration(float(np.median(pauses.idle_ns)))
+    yield Finding(
+        "scattered_pauses",
+        f"In {pauses.length} of {steps} steps, one rank's device stands idle about {length} longer than its peers', "
+        f"and they wait for it. It is not always the same one: {ranks.in_words()} take turns. "
+        "Python's garbage collection does this, and so does a data loader that now and then falls behind.",
+        "Call gc.disable(), and gc.collect() on all ranks in the same step, such as every hundredth. If the pauses "
+        f"stay, see what the host does in one with `advise --ranks {pauses.rank_id[0]} --steps {pauses.index_id[0]}`.",
+        int(pauses.cost_ns.sum() / steps),
+        ranks=sorted(set(pauses.rank_id.tolist())),
+        evidence={
+            "pauses": [
+                {"step": row.index_id, "rank": row.rank_id, "extra_idle_ns": row.idle_ns}
+                for row in pauses.take(slice(_ROWS)).rows()
+            ]
+        },
+        section="ranks",
+    )
 
 
 @rule(brief=True)
 def slow_link(case: Case) -> Iterator[Finding]:
-    for link in (links := slow_links(case.job))[:1]:
-        peer = "another rank" if link.dst_rank is None else f"rank {link.dst_rank}"
-        speeds = f"{link.bandwidth_gbps:.1f} GB/s, against a typical {link.typical_gbps:.1f} GB/s"
-        text = f"The {link.transport} link from rank {link.src_rank} to {peer} moves {speeds}."
-        remedy = f"Check the {counted(len(links), 'slow link')}."
-        yield Finding("slow_link", text, remedy, severity="problem", ranks=[link.src_rank], section="slow-links")
+    """The slow links that the finding on stragglers has not named."""
+    if not (links := list(slow_links(case.job))):
+        return
+    named = {rank.rank_id for rank in true_stragglers(case) if rank.cause == "link"}
+    if not (links := [link for link in links if link.src_rank not in named]):
+        return
+    worst, fix = links[0], faster_links(case, links)
+    peer = "a rank that was not captured" if worst.dst_rank is None else f"rank {worst.dst_rank}"
+    senders = sorted({link.src_rank for link in links})
+    more = f" In all, {counted(len(links), 'link')} are slow, from {RankList.of(senders).in_words()}." * (
+        len(links) > 1
+    )
+    yield Finding(
+        "slow_link",
+        f"The {worst.transport} link from rank {worst.src_rank} to {peer} moves {worst.bandwidth_gbps:.1f} GB/s, "
+        f"where links of its kind move {worst.typical_gbps:.1f} GB/s.{more}",
+        _CHECK_LINKS["ascend"],
+        case.gain(*fix, part_of=EXPOSED) if fix else None,
+        severity="problem",
+        ranks=senders,
+        section="slow-links",
+    )

@@ -237,7 +237,11 @@ links = CLUSTER.table(
     integer("bytes", "Sum of their sizes."),
     integer("duration_ns", "Sum of their durations."),
     real("bandwidth_gbps", "Gigabytes a second.", null=True),
-    real("typical_gbps", "Median of the job's links of this transport that move pieces of like size.", null=True),
+    real(
+        "typical_gbps",
+        "Median of the job's links of this transport that move pieces of like size; NULL for pieces under 64 KiB.",
+        null=True,
+    ),
     integer("slow", "1 if the bandwidth is under 70% of the typical one."),
 )
 communication_groups = CLUSTER.table(

@@ -1,0 +1,118 @@
+"""What the rules on communication share: the replayed ops, with their time split into transfer and waiting."""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from msprof_py.advisor.case import Case
+from msprof_py.analysis.replay import Replay, ScaleTasks
+from msprof_py.arrays import NULL, Array, Frame, Mask, encode, find, group_by
+from msprof_py.cluster.columns import end_to_end
+from msprof_py.intervals import Intervals, merge, subtract
+from msprof_py.op_types import Pattern, family_of, pattern_of
+from msprof_py.results import Job
+from msprof_py.results.communication import Group, groups, op_facts
+
+EXPOSED = "exposed_communication"
+"""The general finding on communication. It gets what the particular ones leave."""
+_TOO_LONG = 3
+"""An op that takes this many times what its size explains, by the group's other ops, was waiting."""
+_known: WeakKeyDictionary[Case, "Ops"] = WeakKeyDictionary()
+
+
+class Ops:
+    """`rows` has the columns of the replay's tasks for its communication ops, and these:
+
+    - `row`: the row in the replay's tasks.
+    - `family`, `group_id`, `retry`, `size` (of the group) and `is_pairwise`.
+    - `transfer_ns`: the op's time without its waiting for peers.
+    - `is_sure`: False where that may still include waiting, because nothing shows when the peers arrived.
+    """
+
+    def __init__(self, job: Job, replay: Replay) -> None:
+        self._replay, self.groups = replay, groups(job)
+        self.ranks = {rank.rank_id: rank for rank in job.ranks}
+        tasks = replay.tasks
+        ops = self.rows = Frame(tasks, row=np.arange(tasks.length)).take(tasks.op_id != NULL)
+        facts = Frame(
+            group_id=np.full(ops.length, None), retry=np.zeros_like(ops.row), has_tasks=np.zeros_like(ops.row)
+        )
+        for rank_id in np.unique(ops.rank).tolist():
+            found = op_facts(self.ranks[rank_id], ops.op_id[ops.rank == rank_id])
+            for name, column in facts.items():
+                column[ops.rank == rank_id] = found[name][find(found.id, ops.op_id[ops.rank == rank_id])]
+        ops["op_type"] = np.where(ops.op_type.astype(bool), ops.op_type, ops.name)  # level 0 records only names
+        types = group_by(encode(ops.op_type))
+        labels = ops.op_type[types.first]
+        ops["family"] = np.array([family_of(name) or "other" for name in labels], object)[types.of_row]
+        ops["is_pairwise"] = np.array([pattern_of(name) >= Pattern.SEND for name in labels], bool)[types.of_row]
+        ops.update(facts, size=np.maximum(ops.group_size, self.by_group("size", facts.group_id)))
+        self._split_off_waiting(is_whole=bool(job.row["world_size_stated"]))
+        self._shift = end_to_end(np.searchsorted(replay.rank_ids, tasks.rank), tasks.start_ns, tasks.end_ns)
+        self.compute = self._union(tasks.take(tasks.category == "compute"))
+
+    @staticmethod
+    def of(case: Case) -> "Ops":
+        if case not in _known:
+            _known[case] = Ops(case.job, case.replay)
+        return _known[case]
+
+    def by_group(self, fact: str, group_ids: Array | None = None) -> Array:
+        """A field of each op's Group."""
+        group_ids = self.rows.group_id if group_ids is None else group_ids
+        distinct, unknown = group_by(encode(group_ids)), Group(None, 0, False, False, 0, 0)
+        values = [getattr(self.groups.get(name, unknown), fact) for name in group_ids[distinct.first]]
+        return np.array(values, object if fact == "name" else np.int64)[distinct.of_row]
+
+    def _split_off_waiting(self, is_whole: bool) -> None:
+        ops = self.rows
+        transfer, is_compared = ops.work_ns.astype(float), self.by_group("is_compared") > 0
+        alike = group_by(encode(ops.group_id))
+        # The job tables may have compared ranks that the replay left out.
+        shortest = self.by_group("transfer_ns") / np.maximum(self.by_group("collectives"), 1)
+        own = np.maximum(alike.sum(transfer) / alike.sizes(), 1)[alike.of_row]
+        transfer *= np.where(is_compared & ops.lacks_peers, np.minimum(shortest / own, 1), 1)
+        # Without the job's size, a group that looks whole may not be.
+        has_all = (is_compared | ~ops.lacks_peers) & (is_whole | (ops.group_size != NULL))
+        alike, is_sized = group_by(alike.of_row, encode(ops.family)), ops.bytes > 0
+        pace = alike.min(np.where(is_sized, transfer / np.maximum(ops.bytes, 1), np.inf))[alike.of_row]
+        explained = alike.min(transfer)[alike.of_row] + np.where(is_sized, pace, np.inf) * np.maximum(ops.bytes, 1)
+        is_waiting = ~has_all & (ops.has_tasks == 0) & (transfer > _TOO_LONG * explained)
+        ops["transfer_ns"] = np.where(is_waiting, explained, transfer)
+        ops["is_sure"] = (ops.has_tasks > 0) | ((is_compared | ~ops.lacks_peers) & ~alike.max(is_waiting)[alike.of_row])
+
+    def laid_out(self, rank: Array, time_ns: Array) -> Array:
+        """Times on one axis for all ranks, as in `compute`."""
+        shifted: Array = time_ns + self._shift[np.searchsorted(self._replay.rank_ids, rank)]
+        return shifted
+
+    def _union(self, tasks: Frame) -> Intervals:
+        return merge(Intervals(self.laid_out(tasks.rank, tasks.start_ns), self.laid_out(tasks.rank, tasks.end_ns)))
+
+    def per_step(self, values: Array | float, chosen: Mask) -> float:
+        """A sum over the chosen ops, as a mean for one step of one rank."""
+        return self._replay.per_step(np.broadcast_to(values, self.rows.length), chosen)
+
+    def exposed_ns(self, chosen: Mask) -> float:
+        """For how long in a step one of these ops runs and no compute does. Ops that run at once count once."""
+        union = subtract(self._union(self.rows.only("rank", "start_ns", "end_ns").take(chosen)), self.compute)
+        return self._replay.per_step(union.end - union.start)
+
+    def waiting_ns(self, chosen: Mask) -> float:
+        """How much of their exposed time is waiting for peers, which comes before the transfer."""
+        ops = self.rows.only("rank", "start_ns", "end_ns", "transfer_ns").take(chosen)
+        transfers = self._union(Frame(ops, start_ns=ops.end_ns - ops.transfer_ns.astype(np.int64)))
+        union = subtract(subtract(self._union(ops), transfers), self.compute)
+        return self._replay.per_step(union.end - union.start)
+
+    def shortened(self, chosen: Mask, share: Array | float) -> ScaleTasks:
+        """The change that takes this share off the transfers of the chosen ops, and of their matches on other ranks."""
+        ops = self.rows
+        matches = group_by(np.where(ops.match_id == NULL, NULL - ops.row, ops.match_id))
+        cut = matches.max(np.where(chosen, share * ops.transfer_ns / np.maximum(ops.work_ns, 1), 0))[matches.of_row]
+        factors = np.ones(self._replay.tasks.length)
+        factors[ops.row] = np.clip(1 - cut, 0, 1)
+        return ScaleTasks(factors < 1, factors)
+
+    def as_tasks(self, chosen: Mask) -> Mask:
+        return np.isin(np.arange(self._replay.tasks.length), self.rows.row[chosen])
