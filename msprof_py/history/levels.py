@@ -57,10 +57,15 @@ def judge(times: Sequence[int], least_share: float = SMALLEST_CHANGE) -> Judgeme
 
 
 def _deviation(times: Sequence[int]) -> float:
-    """The standard deviation as a share of the level. It comes from each job's change since the job before, so a
-    lasting change, like a freak night, is only an outlier to be left out."""
-    moves = np.abs(np.diff(np.log(np.maximum(times, 1)))) / sqrt(2)
-    usual = moves[moves <= 4.5 * max(np.median(moves), _LEAST_NOISE)]
+    """The standard deviation as a share of the level.
+
+    It comes from each job's move since the job before, so that a lasting change is only one outlier to leave out.
+    """
+    values = np.log(np.maximum(times, 1))
+    moves = np.abs(np.diff(values)) / sqrt(2)
+    # A freak night spoils two moves, so a few of them can spoil the median move too.
+    typical = min(np.median(moves), 2 * robust_spread(values.tolist()))
+    usual = moves[moves <= max(4.5 * max(typical, _LEAST_NOISE), moves.min())]
     return float(np.sqrt(np.mean(usual**2)))
 
 
@@ -70,14 +75,16 @@ def levels(times: Sequence[int]) -> list[list[int]]:
         return []
     values, places = np.log(np.maximum(times, 1)), np.arange(len(times))
     price = 4.5 * log(len(times) + 10) * max(_deviation(times), _LEAST_NOISE) ** 2
-    while True:
+    middle, runs = np.median(values), []
+    while len(places) >= LASTING:
         runs = [places[start:end] for start, end in pairwise(_cuts(values[places], price))]
-        lasting = [run for run in runs if len(run) >= LASTING]
-        if len(lasting) in (0, len(runs)):
+        if not (short := [run for run in runs if len(run) < LASTING]):
             break
-        places = np.concatenate(lasting)
+        # The oddest go first, since the ordinary jobs between two freak nights are a short run too.
+        short.sort(key=lambda run: -abs(values[run[0]] - middle))
+        places, runs = np.setdiff1d(places, np.concatenate(short[: len(short) // 2 or 1])), []
     found: list[list[int]] = []
-    for run in lasting:
+    for run in runs:
         if found and abs(np.median(values[run]) - np.median(values[found[-1]])) <= SMALLEST_CHANGE:
             found[-1] += run.tolist()
         else:

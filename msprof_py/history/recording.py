@@ -18,7 +18,7 @@ from msprof_py.store.schema import history as tables
 from msprof_py.store.view_model import DatabaseView
 
 log = logging.getLogger("msprof_py")
-_MOST_RANKS_READ = 8
+_MOST_RANKS_READ = 4
 _JOBS_ADVISED, _MOST_RANKS_ADVISED = 4, 64
 """The replay is too slow for a backlog or for a huge job, so only the newest jobs of a run get every finding."""
 _YEAR_2000_NS = 946_684_800 * 10**9

@@ -1,12 +1,15 @@
 import json
+from itertools import accumulate, pairwise
+from pathlib import Path
 
 import pytest
 
 import msprof_py
 from msprof_py import diff
 from tests.cluster.traces import write_job
+from tests.history.nights import KERNELS, write_night
 from tests.planted_run import planted_run
-from tests.support import CORPUS, needs_corpus, plant_steps, plant_tasks, planted_database, run
+from tests.support import CORPUS, copy_of, needs_corpus, plant_steps, plant_tasks, planted_database, run
 
 
 @pytest.fixture(scope="module")
@@ -133,3 +136,105 @@ def test_real_runs(tmp_path):
     assert found.verdict == "slower"
     assert found.operators[0].name == "Memcpy DtoD (Device -> Device)"
     assert not any(call.name.startswith("ProfilerStep#") for call in diff(a, b, top=-1).host_calls)
+
+
+CAUSES = {
+    "loader": "data_loader",
+    "sync": "host_sync",
+    "launches": "launch_bound",
+    "copies": "blocking_copies",
+    "allocator": "allocator",
+    "optimizer": "unfused_optimizer",
+    "precision": "full_precision",
+    "alignment": "unaligned_shapes",
+    "attention": "unfused_attention",
+}
+
+
+@pytest.mark.parametrize(("case", "code"), CAUSES.items())
+def test_the_right_cause_comes_first(mended, case, code):
+    before, after = mended(case, "before"), mended(case, "after")
+    for found, verdict, change in ((diff(before, after), "faster", "went"), (diff(after, before), "slower", "came")):
+        assert (found.verdict, found.causes[0].name, found.findings[0].code) == (verdict, code, code)
+        assert found.findings[0].change in (change, "shrank" if change == "went" else "grew")
+        assert sum(part.change_ns for part in found.breakdown[:3]) == found.step.change_ns
+
+
+def test_the_loader_is_68_percent_slower_before(mended):
+    found = diff(mended("loader", "after"), mended("loader", "before"))
+    assert found.slowdown_percent == pytest.approx(68, abs=2) and "The finding data_loader came" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"), [("encode-halved", "encode"), ("lookup-halved", "lookup"), ("lookup-doubled", "lookup")]
+)
+def test_a_kernel_that_changed_is_the_cause(mended, name, kernel):
+    assert f"{kernel}_kernel" in diff(mended("branches", "before"), mended("branches", name)).causes[0].name
+
+
+@pytest.mark.parametrize("runs", [("healthy", "before", "after"), ("branches", "before", "before-with-syncs")])
+def test_a_repeat_is_no_change(mended, runs):
+    case, *names = runs
+    for first, second in (names, reversed(names)):
+        found = diff(mended(case, first), mended(case, second), fail_over=0)
+        assert (found.verdict, found.regression, found.causes, found.findings) == ("unchanged", False, [], [])
+
+
+def test_shapes_modules_mfu_and_memory_are_compared(mended, base):
+    found = diff(mended("precision", "before"), mended("precision", "after"))
+    assert found.shapes[0].shape and found.shapes[0].a_mean_ns > 5 * found.shapes[0].b_mean_ns
+    assert 0 < found.mfu.a < 1 and 0 < found.mfu.b < 1
+    with_stacks = diff(mended("sync", "before"), mended("sync", "after"), top=-1)
+    assert with_stacks.modules and not any(" at 0x" in row.name for row in with_stacks.host_calls)
+    assert diff(base, base).memory_peak_bytes.b == 5 * 10**6
+
+
+def test_the_gate_respects_the_spread_between_steps(tmp_path):
+    def planted(name, lengths):
+        edges = list(pairwise(accumulate([0, *lengths])))
+        return planted_database(
+            tmp_path / name, lambda out: (plant_tasks(out, "compute", edges), plant_steps(out, edges))
+        )
+
+    noisy = [900, 1100, 1000, 850, 1150, 1000]
+    found = diff(planted("a.db", noisy), planted("b.db", [time + 80 for time in noisy]), fail_over=5)
+    assert (found.slowdown_percent, found.regression, found.caveats[-1].code) == (8, False, "noisy_steps")
+    assert "That change is within the noise." in str(found)
+
+
+def test_start_up_at_the_edges_of_a_run_without_steps_is_left_out(tmp_path):
+    def planted(start_up, kernel):
+        def plant(out):
+            plant_tasks(out, "other", [(0, 10), (start_up + 900_000, start_up + 900_010)], name="set up")
+            plant_tasks(out, "compute", [(start_up + 1001 * at, start_up + 1001 * at + kernel) for at in range(700)])
+
+        return planted_database(tmp_path / f"{start_up}.db", plant)
+
+    found = diff(planted(20_000, 1000), planted(80_000, 1001), fail_over=1)
+    assert (found.step.a_ns, found.step.change_ns, found.verdict, found.regression) == (700_699, 1, "unchanged", False)
+    halves = diff(tmp_path / "20000.db", tmp_path / "80000.db", window=(100_000, 200_100))
+    assert halves.step.a_ns == pytest.approx(100_100, abs=2) and halves.operators[0].a_count == 100
+
+
+def test_two_jobs_of_one_root(tmp_path):
+    for night, kernels in ((1, KERNELS), (2, KERNELS | {"add": 3000})):
+        write_night(tmp_path / "dumps" / f"2026-12-0{night}", night, world=2, kernels=kernels)
+    results = Path(msprof_py.batch(tmp_path / "dumps", tmp_path / "results", workers=1)).parent
+    by_folder = diff(results / "2026-12-01", results / "2026-12-02")
+    assert by_folder == diff(results, job=(1, "2026-12-02")) and by_folder.causes[0].name == "add"
+    assert diff(results, job=(1, 2), ranks=1).b.devices == 1
+    assert "A holds 2 jobs" in diff(results, results / "2026-12-02").notes[-1]
+    with pytest.raises(msprof_py.UsageError, match="--job 1 --job 2"):
+        diff(results)
+    run("diff", results, "--job", 1, "--job", 2, "--output", tmp_path / "diff.html")
+    assert "The operator that changed most is add" in (tmp_path / "diff.html").read_text()
+
+
+@needs_corpus
+def test_collectives_of_level_0_match_by_type(tmp_path):
+    a, b = (copy_of(CORPUS / f"ascend-exports/db-level{level}.tar.gz", tmp_path) for level in (0, 1))
+    found = diff(a, b)
+    [change] = found.collectives
+    assert (change.a_count, change.b_count) == (4, 4)
+    assert change.change_ns == pytest.approx(found.breakdown[1].change_ns, abs=2)
+    assert sorted(round(diff(a, b, ranks=rank).collectives[0].change_ns / 1e6) for rank in (0, 1))[-1] == 12
