@@ -62,15 +62,22 @@ def find(sorted_ids: Array, ids: Array) -> Ints:
         return np.full(len(ids), NULL)
     if len(ids) < max(len(sorted_ids) // 4, _FEW) or not sorted_ids.dtype == ids.dtype == np.int64:
         return _search(sorted_ids, ids)
-    # A binary search is slow, and most ids are hashes or counts, whose leading bits nearly give their position.
-    low, span = sorted_ids[0], int(sorted_ids[-1]) - int(sorted_ids[0])
-    shift = np.uint64(max(span.bit_length() - max(4 * len(sorted_ids), _FEW).bit_length(), 0))
-    guesses = np.zeros((span >> int(shift)) + 1, np.int32)
-    guesses[((sorted_ids - low).view(np.uint64) >> shift)[::-1]] = np.arange(len(sorted_ids))[::-1]
+    # A binary search is slow, so first look in a table of guesses. Most long columns of ids are hashes or counts,
+    # whose leading bits nearly give their position. A short one may be anything, so it is hashed.
+    low, span, bits = sorted_ids[0], int(sorted_ids[-1]) - int(sorted_ids[0]), (4 * len(sorted_ids)).bit_length()
+    factor, shift = np.uint64(1), max(span.bit_length() - bits, 0)
+    if len(sorted_ids) < _FEW and shift:
+        factor, shift, span = _MIXER, 64 - bits - 3, 2**64 - 1
+
+    def slots(values: Array) -> Ints:
+        return ((values - low).view(np.uint64) * factor >> np.uint64(shift)).view(np.int64)
+
+    guesses = np.zeros((span >> shift) + 1, np.int32)
+    guesses[slots(sorted_ids)[::-1]] = np.arange(len(sorted_ids))[::-1]
     positions = np.empty(len(ids), np.int64)
     for start in range(0, len(ids), _IN_CACHE):
         asked, found = ids[start : start + _IN_CACHE], positions[start : start + _IN_CACHE]
-        found[:] = guesses.take(((asked - low).view(np.uint64) >> shift).view(np.int64), mode="clip")
+        found[:] = guesses.take(slots(asked), mode="clip")
         wrong = np.flatnonzero(sorted_ids[found] != asked)
         found[wrong] = _search(sorted_ids, asked[wrong])
     return positions
@@ -193,6 +200,10 @@ def _densify(column: Array) -> tuple[Ints, int]:
     """The rank of each value among the distinct ones, and how many those are."""
     if column.dtype == np.uint64:
         column = (column ^ np.uint64(2**63)).view(np.int64)
+    if len(column) > 4 * _FEW and len(values := distinct(column[:: len(column) // _FEW | 1])) < _FEW // 8:
+        codes = find(values, column)  # a sample of a repetitive column often has all its values, which spares the sort
+        if codes.min() != NULL:
+            return codes, len(values)
     values = distinct(column)
     return find(values, column), len(values)
 

@@ -59,6 +59,8 @@ def test_the_shortcuts_for_long_columns_agree_with_plain_python(seed, spread, co
     asked = np.append(random.choice(known, 5000), random.integers(-(2**63), 2**63, 50))
     first = {value: row for row, value in reversed(list(enumerate(known.tolist())))}
     assert arrays.find(known, asked).tolist() == [first.get(value, -1) for value in asked.tolist()]
+    column = np.append(random.choice(known, 20_000), asked[-(seed % 2) or len(asked) :])
+    assert arrays.group_by(column).of_row.tolist() == np.unique(column, return_inverse=True)[1].tolist()
     assert arrays.distinct(known).tolist() == sorted(first)
     assert arrays.median(known // 4096) == np.median(known // 4096)
     texts = random.choice(np.array([None, *(str(value % 70) for value in known.tolist())], object), 9000)

@@ -125,7 +125,7 @@ def _store(path: Path, columns: Mapping[str, Array], ids_count_up: bool) -> dict
 
 
 def _store_column(values: Array, file: BinaryIO) -> Piece:
-    piece = Piece(offset=file.tell())
+    piece, same = Piece(offset=file.tell()), same_objects(values) if values.dtype == object and values.ndim else None
     if values.dtype == np.int64:
         piece = piece._replace(low=int(values.min()), high=int(values.max()))
         if piece.low == piece.high:
@@ -133,14 +133,16 @@ def _store_column(values: Array, file: BinaryIO) -> Piece:
         elif piece.high - piece.low < 2**32:
             narrow = np.empty(len(values), np.min_scalar_type(piece.high - piece.low))
             values = np.subtract(values, piece.low, out=narrow, casting="unsafe")
-    elif values.dtype == object and values.ndim and (same := same_objects(values)) and len(same.first) <= _FEW_TEXTS:
+    elif same and len(same.first) <= _FEW_TEXTS:
         if len(same.first) == 1:
             return Piece(values[:1].reshape(()).copy())
         piece, values = piece._replace(texts=values[same.first]), same.of_row.astype(np.uint16)
     if not values.ndim:
         return piece._replace(values=values)
     if values.dtype == object:
-        pickle.dump(values, file, protocol=5)
+        pickler = pickle.Pickler(file, protocol=5)
+        pickler.fast = same is None  # remembering each text, to store it once, triples the time
+        pickler.dump(values)
     else:
         file.write(np.ascontiguousarray(values).data)
     return piece._replace(dtype=values.dtype.str)

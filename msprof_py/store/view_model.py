@@ -62,8 +62,8 @@ class ViewModel(ABC):
 
     def lookup(self, table: Table, ids: Array, *names: str) -> Frame:
         """The named columns of the rows with these ids; NULL where there is no such row."""
-        if not len(ids):
-            return Frame({name: as_array(table.c[name], []) for name in names or table.c.keys()})
+        if (ids == NULL).all():
+            return _all_null(table, names, len(ids))
         rows = find(self.column(table, "id"), ids)
         found = self.columns(table, *names)
         return Frame({name: pick(values, rows, as_array(table.c[name], None)[()]) for name, values in found.items()})
@@ -161,7 +161,7 @@ class CachedView(ViewModel):
             return super().lookup(table, ids, *names)
         if not self.is_in_order(table):
             return self._lookup_unordered(table, ids, names or table.c.keys())
-        found = Frame({name: np.full(len(ids), as_array(table.c[name], None)) for name in names or table.c.keys()})
+        found = _all_null(table, names, len(ids))
         first_ids = np.array([chunk.pieces["id"].low for chunk in chunks])
         for window in windows(len(ids)):
             home = np.searchsorted(first_ids, ids[window], "right").astype(np.int16)
@@ -222,6 +222,10 @@ class CachedView(ViewModel):
             for chunk, own in zip(chunks, parts, strict=True)
             if len(own)
         ]
+
+
+def _all_null(table: Table, names: Sequence[str], count: int) -> Frame:
+    return Frame({name: np.full(count, as_array(table.c[name], None)) for name in names or table.c.keys()})
 
 
 def _load(chunks: list[Chunk], column: Column[Any]) -> Array:

@@ -97,10 +97,12 @@ class Writer:
         known = np.where(is_empty, bases.id, np.array(whole, np.int64)[which])
         rows, columns = np.flatnonzero(known == NULL), {}
         rows = rows[np.argsort(ids[rows])]
+        which = which[rows]
         for name in names:
-            values = as_array(table.c[name], [_plain(change.get(name)) for change in changes])[which[rows]]
-            is_set = np.array([name in change for change in changes], bool)[which[rows]]
-            columns[name] = np.where(is_set, values, bases[name][rows]) if name in bases else values
+            values = as_array(table.c[name], [_plain(change.get(name)) for change in changes])
+            columns[name] = bases[name][rows] if name in bases else values[which]
+            if name in bases and (is_set := np.array([name in change for change in changes], bool)[which]).any():
+                columns[name][is_set] = values[which[is_set]]
         self.write(table, id=ids[rows], **columns)
         return np.where(known == NULL, ids, known)
 
