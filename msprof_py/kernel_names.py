@@ -28,8 +28,32 @@ _OP_TYPE = re.compile(
 _ALL_REDUCE = re.compile(r"cross_device_reduce|quickreduce")
 _COPY = re.compile(r"mem(?:cpy|set)(?![a-z])|Mem(?:cpy|set)|dma_|__amd_rocclr_(?:copy|fill)")
 _WAIT = re.compile(r"(?:event|stream)_(?:wait|record|sync)\w*$|__amd_rocclr_streamOps")
-_MAY_COMMUNICATE = re.compile(
-    r"ccl|hcom_|nvshmem|multimem|reduce|gather|to_?all|cross_device|_gfx|a2a|::comm::|userbuffers|ep::|dispatch|distribute"
+_CLUES = (
+    *(
+        "ccl",
+        "hcom_",
+        "shmem",
+        "multimem",
+        "userbuffers",
+        "ep::",
+        "::comm::",
+        "cross_device",
+        "quickreduce",
+        "_gfx",
+        "a2a",
+    ),
+    *(
+        "allreduce",
+        "all_reduce",
+        "allgather",
+        "all_gather",
+        "toall",
+        "to_all",
+        "escatter",
+        "e_scatter",
+        "distribute",
+        "combine",
+    ),
 )
 """A word of each pattern above, in lower case. It spares most names the slower patterns."""
 
@@ -46,7 +70,7 @@ def category_of(kernel: str) -> str:
         return "memory"
     if _WAIT.match(kernel):
         return "other"
-    if not _MAY_COMMUNICATE.search(kernel.lower()):
+    if not _has_clue(kernel):
         return "compute"
     function = function_name(kernel)
     is_communication = _KNOWN.search(kernel) or (_is_named_collective(function) and not _PRODUCT.search(function))
@@ -55,7 +79,7 @@ def category_of(kernel: str) -> str:
 
 def hides_communication(kernel: str) -> bool:
     """Whether a kernel that counts as compute also exchanges data with other ranks, as `MatmulAllReduce` does."""
-    if not _MAY_COMMUNICATE.search(kernel.lower()):
+    if not _has_clue(kernel):
         return False
     function = function_name(kernel).rpartition("/")[2]  # an Ascend graph prefixes the scopes around an operator
     if _COLLECTIVE.fullmatch(function):  # a 910A collective does its sums in such kernels, within a communication op
@@ -73,3 +97,7 @@ def op_type_in(name: str) -> str | None:
 
 def _is_named_collective(function: str) -> bool:
     return _COLLECTIVE.search(function) is not None and not _GENERATED.search(function)
+
+
+def _has_clue(kernel: str) -> bool:
+    return any(map(kernel.lower().__contains__, _CLUES))

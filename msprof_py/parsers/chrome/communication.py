@@ -67,7 +67,9 @@ class CollectiveCalls:
         times = np.append(wrappers.end_ns, np.where(wrapper == NULL, ops.launch_ns, NULL))
         described = pick(is_typed[self._operators.form], operator, False)
         described |= pick(is_typed[self._annotations.form], annotation, False) & (wrapper == NULL)
-        is_exchange = self._meanings.mask(Task, lambda task: "sendrecv" in task.operator["name"].lower())
+        is_exchange = self._meanings.mask(
+            Task, lambda task: task.collective is not None and "sendrecv" in task.operator["name"].lower()
+        )
         is_batched = ~described & ((wrapper != NULL) | is_exchange[ops.form])
 
         batch, sequence = np.full(len(times), NULL), np.full(len(times), NULL)

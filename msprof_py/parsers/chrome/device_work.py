@@ -57,15 +57,13 @@ def _write_syncs(syncs: Frame, launches: Frame, meanings: Meanings, out: Writer)
 
 def _write_tasks(tasks: Frame, in_collective: Mask, meanings: Meanings, out: Writer) -> Ints:
     def describe(row: int) -> Columns:
-        operator: Columns = meanings.roles[tasks.form[row]].operator | meanings.dialect.operator_details(
-            tasks.detail[row]
-        )
+        details = meanings.dialect.operator_details(tasks.detail[row])
+        operator: Columns = meanings.roles[tasks.form[row]].operator | details
         is_primitive = in_collective[row] and operator["category"] != "compute"
         return operator | {"category": "communication"} if is_primitive or tasks.in_collective_call[row] else operator
 
-    tasks["operator_id"] = out.intern_each(
-        common.operators, [tasks.form, in_collective + 2 * tasks.in_collective_call, tasks.detail], describe
-    )
+    keys = [in_collective + 2 * tasks.in_collective_call, tasks.detail]
+    tasks["operator_id"] = meanings.intern(out, common.operators, tasks.form, keys, describe)
     return out.write(
         common.task_records,
         **tasks.only("device_id", "stream_id", "start_ns", "end_ns", "span_id", "operator_id"),

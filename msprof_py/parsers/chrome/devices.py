@@ -1,6 +1,6 @@
 """The devices and the communication groups of a trace."""
 
-from msprof_py.parsers.chrome.dialect import Task, objects_in
+from msprof_py.parsers.chrome.dialect import objects_in
 from msprof_py.parsers.chrome.events import whole
 from msprof_py.parsers.chrome.meanings import Meanings
 from msprof_py.store.schema import common, traces
@@ -22,9 +22,8 @@ def write_devices(meanings: Meanings, out: Writer) -> None:
     # ROCm numbers its GPUs after the CPUs, so their ids may not be the header's. One model leaves no doubt.
     models = {(str(device.get("name")), whole(device.get("numSms"))) for device in listed}
     only_model = listed[0] if len(models) == 1 else {}
-    used = {meanings.roles[code].device_id: meanings.forms[code] for code in meanings.codes(Task)}
     devices, properties = [], []
-    for device_id, form in sorted(used.items()):
+    for device_id, form in sorted(meanings.task_forms.items()):
         facts = described.get(form.number("device", device_id) if dialect.ranks else device_id, only_model)
         name = str(facts["name"]) if "name" in facts else None
         devices.append({"device_id": device_id, "name": name, "rank_id": dialect.rank_of(form)})

@@ -124,8 +124,10 @@ class Trace:
         return value if isinstance(value, dict) else {}
 
     def category_of(self, kernel: str) -> str:
-        is_chosen = any(re.search(pattern, kernel) for pattern in self.options.communication_patterns)
-        return "communication" if is_chosen else kernel_names.category_of(kernel)
+        for pattern in self.options.communication_patterns:
+            if re.search(pattern, kernel):
+                return "communication"
+        return kernel_names.category_of(kernel)
 
     @property
     def rank(self) -> int:
@@ -160,6 +162,13 @@ class Dialect(ABC):
     def role(self, form: Form) -> Role:
         """Metadata and flow events are not asked about."""
 
+    def ignores_name(self, form: Form) -> bool:
+        """True if the role, a span or a task, would be the same but for its name under any other such name.
+
+        Forms that differ only in such names share one role, which matters when every event has a name of its own.
+        """
+        return False
+
     def thread_of(self, form: Form) -> tuple[str, str]:
         """The pid and tid of the host thread."""
         return form.process, form.thread
@@ -190,7 +199,7 @@ class Dialect(ABC):
 
 def span(form: Form, layer: str, category: str | None = None, **more: Any) -> Span:
     kind = {"name": form.name, "layer": layer, "kind": form.category or "span", "category": category}
-    return Span(kind | {"attributes": form.attributes(())} | more)
+    return Span({**kind, **more} if "attributes" in more else {**kind, "attributes": form.attributes(()), **more})
 
 
 def task(name: str, task_type: str, category: str, **more: Any) -> Columns:

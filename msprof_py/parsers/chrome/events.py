@@ -2,10 +2,12 @@
 
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from itertools import compress
-from operator import attrgetter
+from functools import partial
+from itertools import compress, count, islice
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -34,7 +36,7 @@ LAYER_FIGURES = ("layer_sequence_index", "allocated_memory", "peak_memory")
 """go-pytorch writes these beside the name."""
 SCALAR_ARGS = ("Concrete Inputs", "Input Strides")
 """Kept only for the operators of `_COUNTS_FLOPS`. For the others they would multiply the forms and tell us nothing."""
-_COUNTS_FLOPS = re.compile(r"attention|attn|sdpa|fmha|flash|conv(?!er)|mm(?![a-z])|matmul|linear|einsum", re.IGNORECASE)
+_COUNTS_FLOPS = re.compile(r"attention|attn|sdpa|fmha|flash|conv(?!er)|mm(?![a-z])|matmul|linear|einsum")
 LATEST_NS = 2**62
 LONGEST_NS = 2**50
 """13 days. A longer dur is a difference from a time that was never set."""
@@ -64,12 +66,14 @@ class Form(NamedTuple):
         return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()
 
     def number(self, key: str, default: int = NULL) -> int:
-        return whole(self.args.get(key), default)
+        return whole(self.args[key], default) if key in self.args else default
 
     def attributes(self, keys: Iterable[str]) -> str | None:
         """These args as a JSON object, with the phase if that is not the usual one."""
-        chosen = {key: self.args[key] for key in keys if key in self.args}
-        chosen |= {} if self.phase == "X" else {"phase": self.phase}
+        args = self.args
+        chosen = {key: args[key] for key in keys if key in args}
+        if self.phase != "X":
+            chosen["phase"] = self.phase
         return msgspec.json.encode(chosen).decode() if chosen else None
 
 
@@ -99,6 +103,7 @@ class _Event(msgspec.Struct, gc=False):
 
 
 _HEAD = attrgetter("ph", "cat", "name", "pid", "tid", "shape")
+_PLACE = itemgetter(0, 1, 3, 4, 5)
 _EVENTS = msgspec.json.Decoder(list[_Event])
 _EVENT = msgspec.json.Decoder(_Event)
 _OBJECTS = msgspec.json.Decoder(list[dict[str, Any] | None])
@@ -117,37 +122,40 @@ def _raw_args_decoder(keys: Sequence[str]) -> msgspec.json.Decoder[Any]:
     return _args_decoder({f"key{index}": key for index, key in enumerate(keys)}, msgspec.Raw, msgspec.Raw(b"null"))
 
 
-class _Codes(dict[Any, int]):
-    def __missing__(self, key: Any) -> int:
-        self[key] = len(self)
-        return len(self) - 1
+class _Codes(defaultdict[Any, int]):
+    """Numbers its keys from 0 as they come, with no Python code for each."""
+
+    def __init__(self) -> None:
+        super().__init__(count().__next__)
 
     def of(self, keys: Iterable[Any]) -> Ints:
         return np.fromiter(map(self.__getitem__, keys), np.int64)
 
-
-class _HeadCodes(_Codes):
-    def __init__(self) -> None:
-        super().__init__()
-        self.traits = bytearray()
-
-    def __missing__(self, head: tuple[Any, ...]) -> int:
-        phase, category, name = head[:3]
-        has_scalars = category == "cpu_op" and _COUNTS_FLOPS.search(str(name)) is not None
-        self.traits.append(_PHASE_TRAITS.get(phase, 0) | _CATEGORY_TRAITS.get(category, 0) | _SCALARS * has_scalars)
-        return super().__missing__(head)
+    def since(self, known: int) -> list[Any]:
+        """The keys that came after the first `known`."""
+        return list(islice(reversed(self), len(self) - known))[::-1]
 
 
 class _ArgsCodes(_Codes):
     """Decodes each distinct text once, and at once, so that a bad one fails with its block."""
 
     def __init__(self) -> None:
-        super().__init__({b"{}": 0})
-        self.decoded: list[dict[str, Any]] = [{}]
+        super().__init__()
+        self.decoded: list[dict[str, Any]] = []
+        self.of([b"{}"])
 
     def __missing__(self, text: bytes) -> int:
         self.decoded.append({key: value for key, value in msgspec.json.decode(text).items() if value is not None})
         return super().__missing__(text)
+
+
+def _traits(heads: list[tuple[Any, ...]]) -> bytes:
+    return bytes(
+        _PHASE_TRAITS.get(phase, 0)
+        | _CATEGORY_TRAITS.get(category, 0)
+        | (_SCALARS if category == "cpu_op" and _COUNTS_FLOPS.search(str(name).lower()) else 0)
+        for phase, category, name, _, _, _ in heads
+    )
 
 
 class EventDecoder:
@@ -157,7 +165,8 @@ class EventDecoder:
         keys = sorted(set(form_args))
         self._form_args = {0: _raw_args_decoder(keys), _SCALARS: _raw_args_decoder([*keys, *SCALAR_ARGS])}
         self._figures = _args_decoder(FIGURES, Any, NULL)
-        self._heads, self._args, self._forms = _HeadCodes(), _ArgsCodes(), _Codes()
+        self._heads, self._args, self._forms = _Codes(), _ArgsCodes(), _Codes()
+        self._traits = bytearray()
         self.untimed, self.at_zero, self.no_duration = Tally(), Tally(), Tally()
         self.earliest_ns, self.latest_ns = LATEST_NS, 0
         """The range of the start times above 0."""
@@ -179,7 +188,8 @@ class EventDecoder:
         duration[duration > LONGEST_NS] = -1
         columns = Frame(start_ns=start, duration_ns=np.maximum(duration, 0))
         heads = self._heads.of(map(_HEAD, events))
-        traits = np.frombuffer(self._heads.traits, np.uint8)[heads]
+        self._traits += _traits(self._heads.since(len(self._traits)))
+        traits = np.frombuffer(self._traits, np.uint8)[heads]
         self._read_figures(events, traits, columns)
         pairs = heads << 32 | self._read_form_args(events, traits, columns)
         columns["form"] = self._forms.of(pairs.tolist())
@@ -225,8 +235,32 @@ class EventDecoder:
         return codes
 
     def forms(self) -> list[Form]:
-        heads = [(*("" if part is None else str(part) for part in head[:5]), head[5]) for head in self._heads]
-        return [Form._make((*heads[pair >> 32], self._args.decoded[pair & 0xFFFFFFFF])) for pair in self._forms]
+        pairs = np.fromiter(self._forms, np.int64, len(self._forms))
+        heads, args = map(list(self._heads).__getitem__, (pairs >> 32).tolist()), (pairs & 0xFFFFFFFF).tolist()
+        text, decoded = _Texts(), self._args.decoded
+        fields = (
+            (
+                text[phase],
+                text[category],
+                name if type(name) is str else text[name],
+                text[pid],
+                text[tid],
+                shape,
+                decoded[code],
+            )
+            for (phase, category, name, pid, tid, shape), code in zip(heads, args, strict=True)
+        )
+        return list(map(partial(tuple.__new__, Form), fields))
+
+    def templates(self) -> Ints:
+        """A code for each form, which is the same for forms that differ only in their names."""
+        pairs = np.fromiter(self._forms, np.int64, len(self._forms))
+        return _Codes().of(map(_PLACE, self._heads))[pairs >> 32] << 32 | pairs & 0xFFFFFFFF
+
+
+class _Texts(dict[object, str]):
+    def __missing__(self, value: object) -> str:
+        return self.setdefault(value, "" if value is None else str(value))
 
 
 def _select(events: list[_Event], is_chosen: Mask) -> tuple[Ints, list[_Event]]:

@@ -94,7 +94,10 @@ class TraceParser(Parser):
             header = parts[0][0].header() | self._header
             trace = Trace(decoder.forms(), header, self._options, decoder.has_layer_figures, paths)
             dialect = self._dialect(trace)
-            clock, meanings = self._clock(*self._range(decoder, spool, out), dialect, out), Meanings(dialect)
+            clock, meanings = (
+                self._clock(*self._range(decoder, spool, out), dialect, out),
+                Meanings(dialect, decoder.templates()),
+            )
             cuts = [_report_damage(reader, stream, dialect, out) for reader, stream in parts]
             self._report_times(decoder, dialect, clock, out)
             blocks = self._placed(_replay(spool), clock, meanings, out)

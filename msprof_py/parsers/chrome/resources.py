@@ -51,6 +51,6 @@ class Resources:
         # The innermost operator around an allocation is nearly always `aten::empty`, which tells nobody anything.
         owners = outermost(operators if blocks.length else operators.take(slice(0)))
         owner = pick(owners.form, enclosing(owners, self._meanings.thread_id[blocks.form], blocks.start_ns))
-        names = np.array([form.name for form in self._meanings.forms], object)
+        names = np.array([form.name for form in self._meanings.forms] if blocks.length else [], object)
         lifetimes = blocks.only("device_id", "start_ns", "end_ns")
         self._out.write(resources.allocations, **lifetimes, bytes=blocks.change, owner=pick(names, owner, None))

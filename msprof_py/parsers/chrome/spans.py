@@ -28,7 +28,10 @@ class HostSpans:
         self._columns = ["form", "start_ns", "end_ns", "link", "handover", "sequence", "sequence_number"]
         self._columns += LAYER_FIGURES if meanings.dialect.trace.has_layer_figures else ()
         self._is_span = meanings.mask(Span)
-        self._kind_id = meanings.column(Span, lambda span: out.intern(common.span_kinds, **span.kind))
+        forms, self._kind_id = np.flatnonzero(self._is_span), np.full(len(self._is_span), NULL)
+        self._kind_id[forms] = meanings.intern(
+            out, common.span_kinds, forms, [], lambda row: meanings.roles[forms[row]].kind
+        )
         self._is_mark = meanings.mask(Span, lambda span: span.step is not None or span.collective is not None)
         self._is_owner = meanings.mask(Span, lambda span: span.kind["layer"] == "framework")
         is_call = meanings.mask(Span, lambda span: span.collective is not None)

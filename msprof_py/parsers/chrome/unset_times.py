@@ -27,7 +27,7 @@ class UnsetTimes:
 
     def placed(self) -> Frame:
         events = Frame.concatenate(self._events)
-        for kind in np.unique(self._kind[events.form]):
+        for kind in set(self._kind[events.form].tolist()):
             events.start_ns[self._kind[events.form] == kind] = self._first_ns[self._kind == kind].min()
         events.update(duration_ns=np.zeros(events.length, np.int64), link=np.full(events.length, NULL))
         return events.take(events.start_ns < LATEST_NS)

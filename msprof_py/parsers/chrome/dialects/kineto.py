@@ -30,7 +30,8 @@ _TASK_TYPES = {
     **dict.fromkeys(("gpu_memcpy", "Memcpy"), "memcpy"),
     **dict.fromkeys(("gpu_memset", "Memset"), "memset"),
 }
-_OPERATORS = ("cpu_op", "user_annotation", "python_function", "Operator")
+_NAMED_FREELY = ("cpu_op", "user_annotation", "python_function")
+_OPERATORS = (*_NAMED_FREELY, "Operator")
 _CALLS = ("cuda_runtime", "cuda_driver", "xpu_runtime", "Runtime")
 _HOST_WORK = frozenset((*_OPERATORS, *_CALLS))
 _NO_STREAM = 2**32 - 1
@@ -107,6 +108,13 @@ class Kineto(Dialect):
         if form.category in _OPERATORS:
             return self._operator(form)
         return None if form.category == "Trace" else span(form, "library")
+
+    def ignores_name(self, form: Form) -> bool:
+        if form.phase != "X":
+            return False
+        if form.category == "kernel":
+            return self.trace.category_of(form.name) == "compute" and "Collective name" not in form.args
+        return form.category in _NAMED_FREELY and not pytorch.TELLING_NAME.match(form.name)
 
     def group_members(self) -> Mapping[str, Sequence[int]]:
         return self._groups.members

@@ -18,6 +18,15 @@ _COLLECTIVE_OPERATOR = re.compile(
 )
 """Operators that launch nothing but a collective's kernels: c10d's, and others such as `_C_custom_ar::all_reduce`."""
 _NOT_COMPUTE = re.compile(r"c10d::|_?c10d_functional::|record_param_comms|profiler::")
+TELLING_NAME = re.compile(
+    "|".join(
+        [
+            r"nn\.Module: |symm_mem::",
+            *(name.pattern for name in (_STEP, _BACKEND_CALL, _COLLECTIVE_OPERATOR, _NOT_COMPUTE)),
+        ]
+    )
+)
+"""Matches every name that `host_span` treats specially, where annotations have a category of their own."""
 _ELEMENT_BYTES = {
     1: "bool byte char signedchar unsignedchar int8 uint8",
     2: "half bfloat16 short shortint float16 fp16 bfp16 int16 uint16",
