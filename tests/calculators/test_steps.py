@@ -11,7 +11,7 @@ from msprof_py import results
 from msprof_py.calculators.common.engine_marks import batch_in
 from msprof_py.results.serving import phases
 from msprof_py.store.schema import common
-from tests.parsers.chrome.traces import host, kernel, kineto, launch, parsed
+from tests.parsers.chrome.traces import host, kernel, kineto, launch, parsed, served
 from tests.support import CORPUS, MEASURED, diagnostics, needs_corpus, plant_tasks, planted_database, rows
 
 CAPTURES = [
@@ -87,17 +87,6 @@ def test_the_first_period_leaves_out_work_that_was_queued_before_the_capture(tmp
 )
 def test_what_an_annotation_says(name, said):
     assert batch_in(name) == said
-
-
-def served():
-    """A prefill of 20 ms; after a second with no requests, another; then three decodes of 5 ms from a graph."""
-    events, ts = [], 0
-    for step, name in enumerate(["step[EXTEND bs=2 toks=4000]"] * 2 + ["step[DECODE bs=4]"] * 3):
-        ts, length = ts + 10**6 * (step == 1), 20_000 if step < 2 else 5000
-        call = launch(ts + 1, step) | ({"name": "cudaGraphLaunch"} if step >= 2 else {})
-        events += [host(name, ts, length, "user_annotation"), call, kernel("k", ts + 10, length // 2, step)]
-        ts += length
-    return events
 
 
 @pytest.mark.parametrize("around", [[], [host("ProfilerStep#0", 0, 2 * 10**6, "user_annotation")]])

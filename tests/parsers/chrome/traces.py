@@ -40,3 +40,14 @@ def parsed(folder, content, name="trace.json", **options):
     content = json.dumps(content, indent=1) if isinstance(content, dict | list) else content
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return msprof_py.parse(folder / name, force=True, **options).database
+
+
+def served():
+    """A prefill of 20 ms; after a second with no requests, another; then three decodes of 5 ms from a graph."""
+    events, ts = [], 0
+    for step, name in enumerate(["step[EXTEND bs=2 toks=4000]"] * 2 + ["step[DECODE bs=4]"] * 3):
+        ts, length = ts + 10**6 * (step == 1), 20_000 if step < 2 else 5000
+        call = launch(ts + 1, step) | ({"name": "cudaGraphLaunch"} if step >= 2 else {})
+        events += [host(name, ts, length, "user_annotation"), call, kernel("k", ts + 10, length // 2, step)]
+        ts += length
+    return events
