@@ -32,9 +32,19 @@ def found(steps, skip=0, drop=0):
         [*[model()] * 5, model("flash", product="large_gemm"), *[model()] * 6],
         [model() + ["zeros"] * 9, *[model()] * 5],
         [model() + ["log"] * (step % 4 == 1) for step in range(12)],
+        [model("flash"), *[model()] * 7] * 4,
         [["a", "a", "b", "b", "b"]] * 7,
     ],
-    ids=["two", "many", "prefill first", "prefill between", "first update", "logging", "no kernel runs once"],
+    ids=[
+        "two",
+        "many",
+        "prefill first",
+        "prefill between",
+        "first update",
+        "logging",
+        "waves of requests",
+        "no kernel runs once",
+    ],
 )
 def test_planted_steps_are_found(steps):
     edges, planted = found(steps)
@@ -60,3 +70,21 @@ def test_chance_is_not_taken_for_steps():
     for names in (3, 10, 100, 1000):
         for length in (30, 300, 3000):
             assert isinstance(found([random.integers(0, names, length).tolist()])[0], NoSteps)
+
+
+def test_a_busy_server_is_cut_at_every_step():
+    """Prefills come at random, and each batch size has products of its own, some of which run only a few times."""
+    random = np.random.default_rng(3)
+    for _ in range(20):
+        sizes, prefills = random.geometric(0.15, 200).tolist(), (random.random(200) < 0.3).tolist()
+        steps = [
+            [f"pad{size}", *model("flash" if is_prefill else "paged", product=f"gemm{size // 4}")]
+            for size, is_prefill in zip(sizes, prefills, strict=True)
+        ]
+        edges, planted = found(steps)
+        assert set(planted[1:-1]) <= set(edges) <= set(planted)
+
+
+def test_accumulated_micro_batches_are_one_step():
+    edges, planted = found([model() * 4 + ["adam"] * 9] * 5)
+    assert edges == planted

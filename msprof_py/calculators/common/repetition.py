@@ -5,6 +5,7 @@ rarest anchor that covers the capture is taken, and what looks like the layers o
 """
 
 from collections.abc import Iterator
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,8 @@ _USUAL_SHARE = 0.7
 """The share of stretches that must have the usual length, and of kernels that must be the same as a stretch earlier."""
 _RUNS_PER_NAME_IN_A_MODEL = 6
 """A stretch holds layers if it runs its average kernel this often. A single layer seldom runs it more than thrice."""
-_HOUSEKEEPING_SHARE = 0.01
-_MOST_ANCHORS, _MOST_RUNS_PER_STEP, _MOST_COMPARED = 300, 16, 64
+_HOUSEKEEPING_SHARE = 0.003
+_NAMES_PER_COUNT, _MOST_RUNS_PER_STEP, _MOST_COMPARED, _MOST_KINDS = 8, 16, 64, 3
 _EDGE_KERNELS = 3
 
 
@@ -40,15 +41,20 @@ def find_steps(names: Ints, times_ns: Ints, durations_ns: Ints) -> Ints | NoStep
 
     `names` are codes from 0, in the order of `times_ns`, at which the kernels were launched or began.
     """
-    cycles = _cycles(names)
+    cycles = iter(sorted(_cycles(names), key=lambda cycle: len(cycle.anchors)))
     cycle = next(cycles, None)
     if cycle is None:
         return NoSteps("its kernels do not run in a sequence that repeats throughout")
-    for finer in cycles:  # logging in every tenth step does not make ten steps one
-        if finer.length * _LENGTH_FACTOR < cycle.length:
-            if not _holds_layers(names, finer) or not _differ_by_housekeeping(names, durations_ns, cycle, finer):
-                break
-            cycle = finer
+    for finer in cycles:
+        if finer.length * _LENGTH_FACTOR >= cycle.length:
+            continue
+        holds_layers = _holds_layers(names, finer)
+        if not _nests(finer, cycle):  # the rarer anchor is chance, such as a kernel for one unusual batch size
+            if not holds_layers:
+                return NoSteps("its kernels repeat at two lengths, and neither is clearly the step")
+        elif not holds_layers or not (_adds_little(names, durations_ns, finer) or _has_phases(names, finer, cycle)):
+            break
+        cycle = finer
     edges = _edges(names, times_ns, cycle)
     if len(edges) < 3:
         return NoSteps("it holds fewer than two whole repeats of its kernels")
@@ -69,23 +75,30 @@ def _usual(sizes: Ints) -> tuple[int, Mask]:
 
 
 def _cycles(names: Ints) -> Iterator[_Cycle]:
-    """Those that hold, the longest first."""
     counts = np.bincount(names)
-    positions, ends = order_by(names), np.cumsum(counts)
+    in_order, ends = order_by(names), np.cumsum(counts)
     codes = np.flatnonzero(counts > 1)
-    first, last = positions[ends[codes] - counts[codes]], positions[ends[codes] - 1]
+    first, last = in_order[ends[codes] - counts[codes]], in_order[ends[codes] - 1]
     # Up to a step may lie before the first run and after the last. The steps must be most of the capture.
     covers = (last - first) * counts[codes] / (counts[codes] - 1) >= _USUAL_SHARE * len(names)
     codes, first = codes[covers], first[covers]
     codes = codes[np.lexsort((first, counts[codes]))]
     # A few names of each count will do, since the names that run once a step are all alike.
     place = np.arange(len(codes)) - np.searchsorted(counts[codes], counts[codes])
-    runs = [positions[ends[code] - counts[code] : ends[code]] for code in codes[place < 8][:_MOST_ANCHORS].tolist()]
-    for anchors in runs:
-        strides = range(1, _MOST_RUNS_PER_STEP + 1) if anchors is runs[0] or len(anchors) == len(runs[0]) else (1,)
-        tried = (_cycle(names, anchors[::stride], exact=stride > 1) for stride in strides if len(anchors) >= 2 * stride)
-        if cycle := next(filter(None, tried), None):
-            yield cycle
+    runs = [in_order[ends[code] - counts[code] : ends[code]] for code in codes[place < _NAMES_PER_COUNT].tolist()]
+    for positions in runs:
+        # Where no kernel runs just once in a step, every second or third run of the rarest may be an anchor.
+        strides = range(1, min(_MOST_RUNS_PER_STEP, len(positions) // 2) + 1) if len(positions) == len(runs[0]) else [1]
+        tried = (_cycle(names, positions[::stride], exact=stride > 1) for stride in strides)
+        yield from islice(filter(None, tried), 1)
+        if 2 < len(bursts := _burst_starts(positions)) <= len(positions) // 2:
+            yield from filter(None, [_cycle(names, bursts, exact=False)])
+
+
+def _burst_starts(positions: Ints) -> Ints:
+    """An optimizer runs one kernel many times in a row, once in each step."""
+    gaps = np.diff(positions)
+    return positions[np.append(True, 2 * gaps > gaps.max())]
 
 
 def _cycle(names: Ints, anchors: Ints, exact: bool) -> _Cycle | None:
@@ -96,16 +109,23 @@ def _cycle(names: Ints, anchors: Ints, exact: bool) -> _Cycle | None:
     if len(anchors) == 2:  # there is one whole stretch, so compare what lies around it with it
         alike = float((names[length:] == names[:-length]).mean())
     else:
-        chosen = np.unique(np.linspace(0, len(anchors) - 3, _MOST_COMPARED).astype(np.int64))
-        alike = float(np.median([_likeness(names, *anchors[at : at + 3].tolist()) for at in chosen]))
+        chosen = range(1, len(lengths), len(lengths) // _MOST_COMPARED + 1)
+        # Prefill and decode may alternate, so a stretch need only be like one of the last few.
+        earlier = (range(max(at - _MOST_KINDS, 0), at) for at in chosen)
+        best = [
+            max(_likeness(names, anchors, at, other) for other in others)
+            for at, others in zip(chosen, earlier, strict=True)
+        ]
+        alike = float(np.median(best))
     if alike < (0.95 if exact or len(anchors) == 2 else _USUAL_SHARE):
         return None
     return _Cycle(anchors, length, int(anchors[:-1][lengths == length][-1]))
 
 
-def _likeness(names: Ints, start: int, middle: int, end: int) -> float:
+def _likeness(names: Ints, anchors: Ints, one: int, other: int) -> float:
     """How alike two stretches are. They are laid together at either end, so that an added kernel shifts nothing."""
-    first, second, size = names[start:middle], names[middle:end], min(middle - start, end - middle)
+    first, second = (names[anchors[at] : anchors[at + 1]] for at in (one, other))
+    size = min(len(first), len(second))
     same = (first[:size] == second[:size]) | (first[-size:] == second[-size:])
     return np.count_nonzero(same) / max(len(first), len(second))
 
@@ -114,10 +134,25 @@ def _holds_layers(names: Ints, cycle: _Cycle) -> bool:
     return cycle.length >= _RUNS_PER_NAME_IN_A_MODEL * len(np.unique(names[cycle.sample :][: cycle.length]))
 
 
-def _differ_by_housekeeping(names: Ints, durations_ns: Ints, coarse: _Cycle, fine: _Cycle) -> bool:
-    is_extra = ~np.isin(names, names[fine.sample :][: fine.length])
-    is_multiple = coarse.length % fine.length < fine.length / 4
-    return bool(is_multiple and durations_ns[is_extra].sum() < _HOUSEKEEPING_SHARE * durations_ns.sum())
+def _nests(fine: _Cycle, coarse: _Cycle) -> bool:
+    """Whether each long stretch holds the same number of short ones, as a step does layers."""
+    counts = np.diff(np.searchsorted(fine.anchors, coarse.anchors))
+    return bool(np.bincount(counts)[1:].max(initial=0) >= _USUAL_SHARE * np.count_nonzero(counts))
+
+
+def _adds_little(names: Ints, durations_ns: Ints, cycle: _Cycle) -> bool:
+    """Whether the kernels outside this cycle are mere housekeeping. Logging every tenth step does not make ten steps
+    one, whereas an optimizer after every tenth micro-batch does."""
+    is_extra = ~np.isin(names, names[cycle.sample :][: cycle.length])
+    return bool(durations_ns[is_extra].sum() < _HOUSEKEEPING_SHARE * durations_ns.sum())
+
+
+def _has_phases(names: Ints, fine: _Cycle, coarse: _Cycle) -> bool:
+    """Whether some short stretch runs other kernels in place of the usual ones, as a prefill does among decodes."""
+    usual = set(names[fine.sample :][: fine.length].tolist())
+    first, last = np.searchsorted(fine.anchors, [coarse.sample, coarse.sample + coarse.length]).tolist()
+    stretches = (set(names[start:end].tolist()) for start, end in pairwise(fine.anchors[max(first - 1, 0) : last + 1]))
+    return any(stretch - usual and usual - stretch for stretch in stretches)
 
 
 def _is_framed(names: Ints, times_ns: Ints, cycle: _Cycle) -> bool:
@@ -142,14 +177,11 @@ def _edges(names: Ints, times_ns: Ints, cycle: _Cycle) -> Ints:
     inner = anchors[:-1] + offset if 2 * offset <= length else anchors[1:] - (length - offset)
     inner = np.unique(inner[(inner >= anchors[:-1]) & (inner <= anchors[1:])])
     usual = np.roll(names[cycle.sample :][:length], -offset)
-    before, after = [inner[0] - length, 0], [inner[-1] + length, len(names)]
-    start = [at for at in before if _could_be_step(names, at, inner[0], usual)][:1]
-    if start and start[0] > 0 and _could_be_step(names, 0, inner[0], usual) and start[0] * 2 < length:
-        start = [0]
-    edges = [*start, *inner.tolist()]
-    while end := [at for at in after if _could_be_step(names, edges[-1], at, usual)][:1]:
-        edges += end
-        after[0] = edges[-1] + length
+    edges = inner.tolist()
+    # A step at either end has no anchor beyond it. It reaches to the edge, or has the usual length.
+    edges[:0] = [at for at in (0, edges[0] - length) if _could_be_step(names, at, edges[0], usual)][:1]
+    while end := [at for at in (len(names), edges[-1] + length) if _could_be_step(names, edges[-1], at, usual)]:
+        edges.append(end[0])
     return np.array(edges, np.int64)
 
 
