@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, encode, find, nearest, neighbours, pick
+from msprof_py.arrays import NULL, Frame, Ints, distinct, encode, find, nearest, neighbours, pick
 from msprof_py.calculators.checks.lost_kernels import launch_calls
 from msprof_py.calculators.checks.overruns import overrunning
 from msprof_py.calculators.common.work import window_at
@@ -70,7 +70,7 @@ def _lost_by_step(lost: Frame, ran: Frame, tasks: Frame, steps: Frame) -> Ints:
     near = nearest([ran.thread_id], ran.start_ns, ran.end_ns, [lost.thread_id], lost.start_ns)
     ran["device_id"] = tasks.device_id[ran.task]
     device, counts = pick(ran.device_id, near), np.zeros(steps.length, np.int64)
-    for device_id in np.unique(steps.device_id).tolist():
+    for device_id in distinct(steps.device_id).tolist():
         rows = np.flatnonzero(steps.device_id == device_id)
         own, launched = steps.take(rows), ran.take(ran.device_id == device_id)
         times = lost.start_ns[(device == device_id) | (near == NULL)]
@@ -123,7 +123,7 @@ def _overruns(tasks: Frame, operators: Frame, steps: Frame, out: Writer) -> Ints
 def _cut_short(tasks: Frame, steps: Frame, is_partial: bool) -> Ints:
     """The steps from the last task on, where the capture was cut short or the marks go on after the tasks."""
     counts = np.zeros(steps.length, np.int64)
-    for device_id in np.unique(steps.device_id).tolist():
+    for device_id in distinct(steps.device_id).tolist():
         own, ends = steps.device_id == device_id, tasks.end_ns[tasks.device_id == device_id]
         if len(ends) and (is_partial or (steps.start_ns[own] > ends.max()).any()):
             counts[own & (steps.end_ns >= min(ends.max(), steps.end_ns[own].max()))] = 1

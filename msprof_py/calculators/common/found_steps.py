@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, encode, find, run_starts
+from msprof_py.arrays import NULL, Frame, Ints, distinct, encode, find, run_starts
 from msprof_py.calculators.common.repetition import NoSteps, find_steps
 from msprof_py.calculators.common.work import DeviceWork
 from msprof_py.store.schema import common
@@ -48,7 +48,7 @@ def _follow_launches(tasks: Frame) -> bool:
     """The order of launches is steadier than that in which several streams run. But an Ascend graph's kernels were
     launched once, when it was loaded, and come back at each run."""
     span_id = tasks.span_id[tasks.span_id != NULL]
-    returns = np.count_nonzero(run_starts(span_id)) - len(np.unique(span_id))
+    returns = np.count_nonzero(run_starts(span_id)) - len(distinct(span_id))
     return len(span_id) >= _LINKED_SHARE * tasks.length and returns < len(span_id) / 4
 
 

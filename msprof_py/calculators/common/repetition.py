@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msprof_py.arrays import Ints, Mask, order_by
+from msprof_py.arrays import Ints, Mask, distinct, order_by
 
 _LENGTH_FACTOR = 1.5
 """Stretches that differ in length by more than this are not runs of the same thing."""
@@ -131,7 +131,7 @@ def _likeness(names: Ints, anchors: Ints, one: int, other: int) -> float:
 
 
 def _holds_layers(names: Ints, cycle: _Cycle) -> bool:
-    return cycle.length >= _RUNS_PER_NAME_IN_A_MODEL * len(np.unique(names[cycle.sample :][: cycle.length]))
+    return cycle.length >= _RUNS_PER_NAME_IN_A_MODEL * len(distinct(names[cycle.sample :][: cycle.length]))
 
 
 def _nests(fine: _Cycle, coarse: _Cycle) -> bool:
@@ -175,7 +175,7 @@ def _edges(names: Ints, times_ns: Ints, cycle: _Cycle) -> Ints:
         offset = (int(np.median(pauses, axis=0).argmax()) + 1) % length
     # Count from the nearer anchor, since steps may differ in length.
     inner = anchors[:-1] + offset if 2 * offset <= length else anchors[1:] - (length - offset)
-    inner = np.unique(inner[(inner >= anchors[:-1]) & (inner <= anchors[1:])])
+    inner = distinct(inner[(inner >= anchors[:-1]) & (inner <= anchors[1:])])
     usual = np.roll(names[cycle.sample :][:length], -offset)
     edges = inner.tolist()
     # A step at either end has no anchor beyond it. It reaches to the edge, or has the usual length.

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, group_by
+from msprof_py.arrays import NULL, Frame, distinct, group_by
 from msprof_py.calculators.common.engine_marks import Batch
 from msprof_py.calculators.common.found_steps import repeating_windows
 from msprof_py.calculators.common.host_marks import MARK_TABLES, HostMarks
@@ -35,7 +35,7 @@ class StepWindows(Calculator):
             if searches and searches[0] is not None:
                 chosen = _from_host_marks(work, marks.named(searches[0], work.device_id, out), out)
                 steps = chosen if chosen.length else steps
-            elif searches and steps.length > 1 and len(np.unique(steps.model_id)) == 1:
+            elif searches and steps.length > 1 and len(distinct(steps.model_id)) == 1:
                 out.inform(
                     "steps_already_marked", "--find-steps", 1, "The capture marks its steps, so those were used."
                 )
