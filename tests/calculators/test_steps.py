@@ -1,7 +1,10 @@
 """Periods, the steps of inference engines, and steps that are found."""
 
+import csv
 import gzip
+import io
 import statistics
+import tarfile
 
 import numpy as np
 import pytest
@@ -168,3 +171,31 @@ def test_eager_decoding_is_pointed_out(tmp_path):
     for events, expected in ((eager, True), (served(), False)):
         findings = msprof_py.advise(parsed(tmp_path, kineto(events))).jobs[0].findings
         assert any(finding.code == "eager_decode" for finding in findings) == expected
+
+
+def test_an_unlinked_wait_is_not_taken_for_earlier_work(tmp_path):
+    events = [host("ProfilerStep#1", 0, 900, "user_annotation"), launch(100, 1), kernel("k", 110, 50, 1)]
+    events += [kernel("event_wait", 10, 500, 77, stream=8), launch(600, 2), kernel("k", 610, 50, 2, stream=8)]
+    assert periods(parsed(tmp_path, kineto(events))) == [900_000]
+
+
+@needs_corpus
+@pytest.mark.parametrize("archive", ["text-level0", "text-level1", "db-level0", "db-level1", "small-2026"])
+def test_real_ascend_periods_hold_all_the_compute_of_their_steps(tmp_path, archive):
+    msprof_py.batch(CORPUS / "ascend-exports" / f"{archive}.tar.gz", tmp_path, workers=1)
+    databases = list(tmp_path.rglob("*msprof-py.db"))
+    assert databases
+    for database in databases:
+        held, ran = (rows(database, f"SELECT sum(compute_ns) FROM {kind}_breakdown") for kind in ("period", "step"))
+        assert held == ran
+
+
+@needs_corpus
+def test_the_median_period_is_the_vendors_stage(tmp_path):
+    archive = CORPUS / "ascend-exports" / "small-2026.tar.gz"
+    with tarfile.open(archive) as files:
+        sheet = files.extractfile(next(name for name in files.getnames() if name.endswith("step_trace_time.csv")))
+        stages = [float(row["Stage"]) * 1000 for row in csv.DictReader(io.TextIOWrapper(sheet))]
+    found = periods(msprof_py.parse(archive, tmp_path / "db").database)
+    assert len(found) == len(stages)
+    assert statistics.median(found) == pytest.approx(statistics.median(stages), rel=0.05)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, distinct, encode, find, nearest, neighbours, pick
-from msprof_py.calculators.checks.lost_kernels import launch_calls
+from msprof_py.arrays import NULL, Frame, Ints, distinct, encode, find, group_by, nearest, neighbours, pick
+from msprof_py.calculators.checks.lost_kernels import every_launch_ran, launch_calls
 from msprof_py.calculators.checks.overruns import overrunning
 from msprof_py.calculators.common.work import window_at
 from msprof_py.stages import Calculator
@@ -25,27 +25,49 @@ class Damage(Calculator):
     writes = (checks.damaged_steps,)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
-        names = ("id", "device_id", "stream_id", "context_id", "start_ns", "end_ns", "operator_id", "span_id")
-        tasks, steps = view.columns(common.task_records, *names), view.columns(analysed.steps)
-        operators = view.columns(common.operators, "id", "name", "category")
-        tasks["operator"] = find(operators.id, tasks.pop("operator_id"))
-        tasks["is_compute"] = (operators.category == "compute")[tasks.operator]
-        is_work = tasks.is_compute | np.isin(operators.category, ("memory", "communication"))[tasks.operator]
-        # The parts of an Ascend collective or FFTS+ task run side by side under one stream id.
-        is_work &= (tasks.pop("context_id") == NULL) & ~np.isin(
-            tasks.pop("id"), view.column(common.communication_tasks, "id")
-        )
+        steps, operators = view.columns(analysed.steps), view.columns(common.operators, "id", "name", "category")
         found = {
-            **_lost_kernels(tasks, steps, view, out),
-            "overrunning_task": _overruns(tasks.take(is_work), operators, steps, out),
-            "missing_records": _cut_short(tasks, steps, bool(view.column(common.capture, "partial").any())),
+            **_lost_kernels(operators, steps, view, out),
+            "overrunning_task": _overruns(_work(operators, view), operators, steps, out),
+            "missing_records": _cut_short(_last_tasks(view), steps, bool(view.column(common.capture, "partial").any())),
         }
         for code, counts in found.items():
             ids = steps.only("device_id", "model_id", "index_id").take(counts > 0)
             out.write(checks.damaged_steps, **ids, code=code, count=counts[counts > 0])
 
 
-def _lost_kernels(tasks: Frame, steps: Frame, view: ViewModel, out: Writer) -> dict[str, Ints]:
+def _work(operators: Frame, view: ViewModel) -> Frame:
+    """The kernels and copies that should run one at a time on their stream."""
+    is_work, parts = np.isin(operators.category, ("compute", "memory", "communication")), []
+    names = ("id", "device_id", "stream_id", "context_id", "start_ns", "end_ns", "operator_id", "span_id")
+    for tasks in view.blocks(common.task_records, *names):
+        tasks["operator"] = find(operators.id, tasks.pop("operator_id"))
+        # The parts of an Ascend collective or FFTS+ task run side by side under one stream id.
+        in_ops = view.among(common.communication_tasks, "id", tasks.id).column(common.communication_tasks, "id")
+        is_whole = (tasks.pop("context_id") == NULL) & (find(in_ops, tasks.pop("id")) == NULL)
+        parts.append(tasks.take(is_work[tasks.operator] & is_whole))
+    return Frame.concatenate(parts)
+
+
+def _last_tasks(view: ViewModel) -> Frame:
+    """Each device's last end in each window of tasks."""
+    parts = []
+    for tasks in view.blocks(common.task_records, "device_id", "end_ns"):
+        devices = group_by(tasks.device_id)
+        parts.append(Frame(device_id=tasks.device_id[devices.first], end_ns=devices.max(tasks.end_ns)))
+    return Frame.concatenate(parts)
+
+
+def _lost_kernels(operators: Frame, steps: Frame, view: ViewModel, out: Writer) -> dict[str, Ints]:
+    if every_launch_ran(view):
+        return {}
+    tasks, is_compute = (
+        view.columns(common.task_records, "device_id", "start_ns", "span_id"),
+        operators.category == "compute",
+    )
+    tasks["is_compute"] = view.mapped(
+        common.task_records, "operator_id", lambda ids: is_compute[find(operators.id, ids)]
+    )
     calls = launch_calls(tasks, view)
     lost, ran = calls.take(calls.task == NULL), calls.take(calls.task != NULL)
     if not lost.length:
@@ -55,7 +77,7 @@ def _lost_kernels(tasks: Frame, steps: Frame, view: ViewModel, out: Writer) -> d
     if unlinked >= lost.length:
         return {}
     # A raw Ascend dump also logs what was queued, and its own calculator has counted the loss from that.
-    code = "launch_without_run" if len(view.column(ascend.host_tasks, "id")) else "launch_without_kernel"
+    code = "launch_without_run" if view.length(ascend.host_tasks) else "launch_without_kernel"
     counts = _lost_by_step(lost, ran, tasks, steps)
     if code == "launch_without_kernel":
         message = f"{lost.length:,} of {calls.length:,} launches have no kernel in the capture, "

@@ -15,14 +15,27 @@ _LAUNCH = re.compile(
 _CAPTURE = re.compile(r"(?:cuda|cu|hip)Stream(Begin|End)Capture|(?:aclmdlRI|rtStream)(?:Capture)?(Begin|End)")
 
 
+def _is_launch(kinds: Frame) -> Mask:
+    is_launch = np.array([_LAUNCH.match(name) is not None for name in kinds.name.tolist()], bool)
+    return np.logical_or(is_launch, (kinds.kind == "node") & (kinds.name == "launch"))
+
+
+def every_launch_ran(view: ViewModel) -> bool:
+    """The usual case, told a window at a time. `launch_calls` needs whole columns."""
+    kinds = view.columns(common.span_kinds, "id", "name", "kind")
+    launch_kinds = kinds.id[_is_launch(kinds)]
+    used = np.append(*(view.column(table, "span_id") for table in (common.task_records, common.communication_ops)))
+    used.sort()
+    blocks = view.blocks(common.span_records, "id", "kind_id")
+    return all((find(used, spans.id[find(launch_kinds, spans.kind_id) != NULL]) != NULL).all() for spans in blocks)
+
+
 def launch_calls(tasks: Frame, view: ViewModel) -> Frame:
     """The calls that should each have run a kernel: thread_id, start_ns, and `task`, a row of `tasks` or NULL."""
     kinds = view.columns(common.span_kinds, "id", "name", "kind")
     names = kinds.name.tolist()
-    is_launch = np.array([_LAUNCH.match(name) is not None for name in names], bool)
-    is_launch |= (kinds.kind == "node") & (kinds.name == "launch")
     kind_id = view.column(common.span_records, "kind_id")
-    calls = view.columns(common.span_records, mask=np.isin(kind_id, kinds.id[is_launch]))
+    calls = view.columns(common.span_records, mask=np.isin(kind_id, kinds.id[_is_launch(kinds)]))
     order = np.argsort(tasks.span_id, kind="stable")
     calls["task"] = pick(order, find(tasks.span_id[order], calls.id))
     has_op = np.isin(calls.id, view.column(common.communication_ops, "span_id"))

@@ -28,7 +28,7 @@ def periods(work: DeviceWork, steps: Frame, view: ViewModel) -> Frame:
 def _first_start(work: DeviceWork, step: Frame, view: ViewModel) -> int:
     """Where the host runs ahead, the device is still busy with earlier work when the host begins the first step."""
     host_start_ns, start_ns, end_ns = (int(step[name][0]) for name in ("host_start_ns", "start_ns", "end_ns"))
-    tasks = work.tasks.take(work.tasks.bounds_run & (work.tasks.start_ns < end_ns))
+    tasks = work.tasks.take(work.tasks.bounds_run & ~work.is_of("other") & (work.tasks.start_ns < end_ns))
     is_own = tasks.request_ns >= host_start_ns
     if work.device_id == common.HOST_DEVICE or not is_own.any():
         return min(host_start_ns, start_ns)
@@ -42,5 +42,9 @@ def _first_start(work: DeviceWork, step: Frame, view: ViewModel) -> int:
     first = tasks.take(np.flatnonzero(is_own)[[tasks.start_ns[is_own].argmin()]])
     staging_ns = _STAGING * (first.end_ns - first.start_ns) * (first.category == CATEGORIES.index("memory"))
     if first.start_ns - view.lookup(common.span_records, first.span_id, "end_ns").end_ns > _QUEUED_NS + staging_ns:
-        busy_until = max(busy_until, start_ns)
-    return max(min(host_start_ns, start_ns), min(busy_until, end_ns))
+        busy_until = max(busy_until, int(first.start_ns[0]))
+    # A side stream may run ahead, as when it prefetches. But once the main stream computes, the step has begun.
+    is_compute = is_own & (tasks.category == CATEGORIES.index("compute"))
+    main = streams.sum((tasks.end_ns - tasks.start_ns) * is_compute).argmax()
+    begun_ns = int(tasks.start_ns[is_compute & (streams.of_row == main)].min(initial=end_ns))
+    return max(min(host_start_ns, start_ns), min(busy_until, begun_ns))

@@ -29,7 +29,11 @@ class StepWindows(Calculator):
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
         marks, searches = HostMarks(view), view.column(serving.step_search, "span_name").tolist()
-        for work in work_by_device(view):
+        # Marks on the device need none of its tasks, which are most of the memory.
+        settled = set() if searches or marks.batches else set(view.column(analysed.iterations, "device_id").tolist())
+        for work in work_by_device(
+            view, lambda work: work.tasks.take(np.arange(0)) if work.device_id in settled else work.tasks
+        ):
             annotations = marks.of_engine(work.device_id)
             steps = _marked(work, marks, annotations, view, out)
             if searches and searches[0] is not None:
