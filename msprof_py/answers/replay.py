@@ -34,7 +34,7 @@ class Part(msgspec.Struct):
 
     rank: int
     kind: str
-    """`compute`, `transfer`, `copy`, `host`, `other` (device work), `wait` (for an absent rank) or `unexplained`."""
+    """`compute`, `transfer`, `copy`, `other` (device work), `host`, `wait`, `margin` or `unexplained`."""
     name: str
     ns: int
     start_ns: int

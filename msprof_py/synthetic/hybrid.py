@@ -131,7 +131,8 @@ class _Stage:
         if microseconds:
             self._call("aclnnGetWorkspaceSize", self._host, prepared)
         self._host = prepared + _LAUNCH_NS
-        return np.maximum(ready, self._host)
+        start: Ints = np.maximum(ready, self._host)
+        return start
 
     def _call(self, name: str, start: Ints, end: Ints) -> None:
         def plant(rank: _Rank) -> None:

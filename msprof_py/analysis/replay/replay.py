@@ -24,6 +24,7 @@ MOST_ERROR = 0.1
 """A replay that misses the recorded step by more than this share, or cannot explain as much of it, is unreliable."""
 _NAMES = {
     "host": "host time outside every span",
+    "copy": "prefetched copies",
     "wait": "a rank whose capture begins later",
     "unexplained": "idle for no recorded reason",
 }
@@ -66,7 +67,7 @@ class Replay:
 
     def predict(self, *changes: Change) -> int:
         """The typical step under the changes. With none it is `step_ns`."""
-        return self._in_job_time(self._run(changes).step_ns)
+        return self._in_job_time(self._run(changes))
 
     def saving(self, *changes: Change) -> int:
         """What the changes would take off the typical step."""
@@ -86,12 +87,22 @@ class Replay:
         first, last = np.flatnonzero(~is_same), np.flatnonzero(np.append(~is_same[1:], parts.length > 0))
         elapsed = np.cumsum(parts.ns)[last]
         if step is None and parts.length:
-            elapsed *= self._in_job_time(run.step_ns) / elapsed[-1]
+            elapsed *= (self._in_job_time(run) - sum(self._sample.margins_ns)) / elapsed[-1]
         path = parts.only("kind", "rank", "step", "task", "span", "start_ns").take(first)
         path.update(end_ns=parts.end_ns[last], ns=np.diff(np.append(0, np.rint(elapsed))).astype(np.int64))
         path.update(stream_id=pick(self.tasks.stream_id, path.task), thread_id=pick(self.spans.thread_id, path.span))
         path["name"] = self._names(path)
+        path = self._with_margins(path)
         return path.take(path.ns > 0)
+
+    def _with_margins(self, path: Frame) -> Frame:
+        steps, (before, after) = self._model.steps, self._sample.margins_ns
+        begin, end = steps.period_start_ns[0], steps.period_end_ns[0]
+        margins = Frame({name: np.full(2, NULL) for name in path}, ns=np.array([before, after]))
+        margins.update(kind=np.full(2, "margin", object), name=np.array(["start-up", "tear-down"], object))
+        margins.update(start_ns=np.array([begin - before, end]), end_ns=np.array([begin, end + after]))
+        margins.update(rank=steps.rank[[0, 0]], step=steps.index_id[[0, 0]])
+        return Frame.concatenate([margins.take(slice(1)), path, margins.take(slice(1, 2))])
 
     @cached_property
     def error(self) -> float:
@@ -102,9 +113,9 @@ class Replay:
 
     @cached_property
     def unexplained_share(self) -> float:
-        """The share of the typical step in which the critical path runs through no recorded work or wait."""
+        """The share of the critical path, start-up and tear-down aside, that lies in unexplained gaps."""
         path = self.critical_path()
-        return float(path.ns[path.kind == "unexplained"].sum() / self.step_ns)
+        return float(path.ns[path.kind == "unexplained"].sum() / max(path.ns[path.kind != "margin"].sum(), 1))
 
     @property
     def is_reliable(self) -> bool:
@@ -168,10 +179,13 @@ class Replay:
     def _unchanged(self) -> Run:
         return Run(self._graph, Scenario(self._model, self._peer_sets))
 
-    def _in_job_time(self, replayed_ns: float) -> int:
+    def _in_job_time(self, run: Run) -> int:
         """The sample stands for the job, so the job's step changes in the same proportion."""
-        unchanged = self._unchanged.step_ns
-        return round(self.step_ns * replayed_ns / unchanged) if unchanged > 0 else self.step_ns
+        unchanged, margins = self._unchanged.step_ns, sum(self._sample.margins_ns)
+        predicted_ns = margins + round((self.step_ns - margins) * (run.step_ns / unchanged if unchanged > 0 else 1))
+        # If one step ends sooner and the next does not, the next seems longer. That is no loss.
+        is_no_loss = run.is_nowhere_slower_than(self._unchanged)
+        return min(predicted_ns, self.step_ns) if is_no_loss else predicted_ns
 
     def _names(self, path: Frame) -> Array:
         names = np.where(
@@ -180,7 +194,7 @@ class Replay:
         op_type = pick(self.tasks.op_type, path.task, None)
         names = np.where((pick(self.tasks.op_id, path.task) != NULL) & op_type.astype(bool), op_type, names)
         for kind, name in _NAMES.items():
-            names[(path.kind == kind) & (path.span == NULL)] = name
+            names[(path.kind == kind) & (path.span == NULL) & ((path.task == NULL) | (kind != "copy"))] = name
         names[(path.kind == "wait") & (path.task != NULL)] = "a rank that is absent"
         return names
 

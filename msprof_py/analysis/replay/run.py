@@ -34,7 +34,7 @@ class Run:
 
         is_removed = (factor == 0) & (edges.kind == Edge.STREAM)
         is_instant = _OF_THE_HOST[edges.kind] & (not scenario.has_launch_latency)
-        self._latency = np.where(is_removed | is_instant, 0, edges.latency_ns)
+        self._latency = np.where(is_removed | is_instant, edges.latency_ns.clip(max=0), edges.latency_ns)
         is_unblocked = pick(scenario.is_unblocked, edges.span, False)
         gaps = moments.gap_ns * scenario.gaps
         gaps[edges.target[is_unblocked]] = 0
@@ -45,6 +45,9 @@ class Run:
     @property
     def step_ns(self) -> float:
         return max(self._pace()[0], self._scenario.shortest_step_ns)
+
+    def is_nowhere_slower_than(self, other: "Run") -> bool:
+        return bool((self._times <= other._times + 1).all())
 
     def _periods(self, begun: Ints, done: Ints) -> Array:
         periods: Array = self._times[done] - self._times[begun]
@@ -69,7 +72,8 @@ class Run:
         steps, (_, begun, done) = self._model.steps, self._pace()
         periods = self._periods(begun, done)
         rows = np.flatnonzero((steps.index_id == step) | (step is None))
-        row = rows[np.abs(periods[rows] - typical(steps.take(rows), periods[rows])).argmin()]
+        distance = np.abs(periods[rows] - typical(steps.take(rows), periods[rows]))
+        row = rows[np.lexsort((distance, periods[rows] <= 0))[0]]
         since = self._times[begun[row]]
         parts = self._parts(self._graph.chain(self._weights, self._times, done[row], since))
         # The chain may reach back before the step. If it stops short, it has come to the start of a rank's capture.
@@ -82,6 +86,9 @@ class Run:
         parts["ns"] = kept
         begin = steps.period_start_ns[row : row + 1]
         opening = _part("wait", steps.rank[row], np.array([late_start]), begin, begin + int(late_start), order=0)
+        if self._scenario.shortest_step_ns > max(periods[row], 0):  # prefetched copies, which are on no chain
+            copying = np.array([self._scenario.shortest_step_ns])
+            opening, parts = _part("copy", steps.rank[row], copying, begin, begin, order=0), parts.take(slice(0))
         parts = Frame.concatenate([opening, parts])
         parts["step"] = np.full(parts.length, steps.index_id[row])
         return parts.take(parts.ns > 0)

@@ -1,4 +1,4 @@
-"""Choosing as many steps and ranks as can be replayed quickly. Work is counted in rows: tasks and host spans."""
+"""Choosing as many steps and ranks as can be replayed quickly. Work is counted in rows: 1 a host span, 3 a task."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ MOST_RANKS = 128
 """A larger job is thinned to half as many."""
 RANK_ROWS = 100_000
 """No more steps of a rank are read than fit in this many rows."""
-STEP_ROWS = 400_000
+STEP_ROWS = 350_000
 """Of a step with more rows than this, only a part is read."""
 JOB_ROWS = 1_200_000
 
@@ -31,6 +31,8 @@ class Sample(NamedTuple):
     is_thinned: bool
     """True if the job has too many ranks to replay them all."""
     is_damaged: bool
+    margins_ns: tuple[int, int]
+    """What was cut off the start and the end of a capture with no steps, as means over the ranks."""
 
 
 def choose_sample(job: Job, step_ns: int, wanted_step: int | None, wanted_ranks: tuple[int, ...]) -> Sample:
@@ -48,9 +50,31 @@ def choose_sample(job: Job, step_ns: int, wanted_step: int | None, wanted_ranks:
     is_damaged = match([damaged.model_id, damaged.index_id], [steps.model_id, steps.index_id]) != NULL
     first = _most_typical(steps, count, step_ns, is_damaged, wanted_step)
     chosen = slice(first, first + count)
-    own = [(rank, _middle(_same_steps(_in_order(rank.steps), steps, chosen), share)) for rank in ranks]
-    own = [(rank, steps) for rank, steps in own if steps.length]
-    return Sample(own, share, len(ranks) < len(working), bool(is_damaged[chosen].any()))
+    own = [(rank, same) for rank in ranks if (same := _same_steps(_in_order(rank.steps), steps, chosen)).length]
+    margins = [(0, 0) if job.step and job.step.marked else _margins(rank, run) for rank, run in own]
+    own = [(rank, _middle(_trimmed(run, *cut), share)) for (rank, run), cut in zip(own, margins, strict=True)]
+    before, after = np.mean(margins, axis=0).astype(np.int64).tolist()
+    return Sample(own, share, len(ranks) < len(working), bool(is_damaged[chosen].any()), (before, after))
+
+
+def _margins(rank: Rank, run: Frame) -> tuple[int, int]:
+    """The start-up before the first kernel, copy or collective, and the tear-down after the last."""
+    if not rank.query("SELECT 1 FROM period_breakdown WHERE device_id = :device AND margin_ns > span_ns / 200"):
+        return 0, 0
+    [work] = rank.query(
+        """SELECT min(start_ns) AS first, max(end_ns) AS last FROM (
+               SELECT start_ns, end_ns FROM communication_ops WHERE device_id = :device AND device_id >= 0 UNION ALL
+               SELECT t.start_ns, t.end_ns FROM task_records t JOIN operators o ON o.id = t.operator_id
+               WHERE device_id = :device AND category IN ('compute', 'memory'))"""
+    )
+    if work["first"] == work["last"]:
+        return 0, 0
+    start, length = int(run.period_start_ns[0]), int(run.period_ns[0])
+    return max(work["first"] - start, 0), max(start + length - work["last"], 0)
+
+
+def _trimmed(run: Frame, before: int, after: int) -> Frame:
+    return Frame(run, period_start_ns=run.period_start_ns + before, period_ns=run.period_ns - before - after)
 
 
 def _in_order(steps: Frame) -> Frame:
@@ -59,7 +83,7 @@ def _in_order(steps: Frame) -> Frame:
 
 def _rows_per_ns(rank: Rank) -> float:
     [row] = rank.query(
-        """SELECT (SELECT total(count) FROM name_times WHERE device_id = :device)
+        """SELECT (SELECT 3 * total(count) FROM name_times WHERE device_id = :device)
                 + (SELECT total(count) FROM span_times) AS rows,
                   (SELECT total(period_ns) FROM steps WHERE device_id = :device) AS ns"""
     )

@@ -11,6 +11,7 @@ _KINDS = {
     "host": ("Host", "the device has to wait for this work"),
     "other": ("Other tasks", "events and the like"),
     "wait": ("Waiting", "for ranks that are absent"),
+    "margin": ("Start-up, tear-down", "before the first and after the last work; no change affects them"),
     "unexplained": ("Unexplained", "idle for no recorded reason"),
 }
 _RANKS_SHOWN = 6

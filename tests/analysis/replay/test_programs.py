@@ -157,9 +157,19 @@ def test_gaps_that_nothing_explains_make_a_prediction_unreliable(tmp_path):
         msprof_py.whatif(tmp_path / "run.db", NoHost())
 
 
+def test_start_up_and_tear_down_are_no_error_and_no_gain(tmp_path):
+    def plant(out):
+        plant_tasks(out, "other", [(0, 10), (9_999_990, 10**7)], "control")
+        plant_tasks(out, "compute", [(2 * 10**6, 4 * 10**6), (4 * 10**6, 6 * 10**6)])
+
+    [job] = msprof_py.whatif(planted_database(tmp_path / "run.db", plant), scale={"op": 0.5}).jobs
+    assert (job.step_ns, job.predicted_step_ns, job.error, job.reliable) == (10**7, 8 * 10**6, 0, True)
+    assert job.kinds_ns == {"compute": 2 * 10**6, "margin": 6 * 10**6}
+
+
 def test_a_part_stands_for_a_step_that_is_too_long(tmp_path, monkeypatch):
-    monkeypatch.setattr(sample, "STEP_ROWS", 500)
-    monkeypatch.setattr(sample, "RANK_ROWS", 400)
+    monkeypatch.setattr(sample, "STEP_ROWS", 1000)
+    monkeypatch.setattr(sample, "RANK_ROWS", 700)
 
     def long_step(gpu, **settings):
         for _ in range(150):
