@@ -69,6 +69,8 @@ class Replayed(msgspec.Struct, kw_only=True):
     reliable: bool = False
     caveats: list[str] = []
     """What limits the replay or, for a job that could not be replayed, why not."""
+    transfers_include_waits: bool = False
+    """True if waiting for absent ranks cannot be told from moving data."""
     kinds_ns: dict[str, int] = {}
     """The critical path, added up by kind."""
     ranks_ns: dict[int, int] = {}
@@ -227,6 +229,7 @@ def _describe(answer: Replayed, replay: Replay, path: Frame) -> None:
     answer.replayed_steps, answer.replayed_ranks = replay.step_ids, len(replay.rank_ids)
     answer.error, answer.unexplained_share = round(replay.error, 4), round(replay.unexplained_share, 4)
     answer.reliable, answer.caveats, answer.limits = replay.is_reliable, replay.caveats, _limits(path)
+    answer.transfers_include_waits = replay.transfers_include_waits
     answer.kinds_ns = {kind: int(path.ns[path.kind == kind].sum()) for kind in sorted(set(path.kind))}
     hidden_ns = answer.kinds_ns.get("unexplained", 0)
     if answer.reliable and hidden_ns > MOST_ERROR * replay.step_ns:

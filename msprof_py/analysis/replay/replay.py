@@ -118,6 +118,11 @@ class Replay:
         return float(path.ns[path.kind == "unexplained"].sum() / max(path.ns[path.kind != "margin"].sum(), 1))
 
     @property
+    def transfers_include_waits(self) -> bool:
+        """True if some collective lacks members, and the capture does not say how long it waited for them."""
+        return bool((self.tasks.lacks_peers & (self.tasks.peer_wait_ns == 0)).any())
+
+    @property
     def is_reliable(self) -> bool:
         return max(abs(self.error), self.unexplained_share) <= MOST_ERROR and not self._sample.is_damaged
 
@@ -134,7 +139,8 @@ class Replay:
             "The capture does not tie its tasks to host calls, so it cannot tell whether the host is the limit. "
             "Capture the CPU's activity too, and keep the timeline or the database.": not self.has_host,
             "Some collectives lack members, because ranks are absent or could not be matched. Those ranks may limit "
-            "the step, so a gain may be smaller than predicted. Capture all ranks, and analyse them together.": lacks_peers,
+            "the step, so a gain may be smaller than predicted. Capture all ranks, and analyse them "
+            "together.": lacks_peers,
             f"The step is too long to replay whole, so the middle {percent(sample.share_of_step)} of it stands for the "
             "rest. Mark the steps, or let `parse --find-steps` find them.": sample.share_of_step < 1,
             f"The job is large, so {len(self.rank_ids)} ranks, the slowest among them, stand for the "

@@ -14,6 +14,7 @@ _KINDS = {
     "margin": ("Start-up, tear-down", "before the first and after the last work; no change affects them"),
     "unexplained": ("Unexplained", "idle for no recorded reason"),
 }
+_TRANSFERS_OR_WAITS = ("Communication", "transfers, and any waiting for ranks that are absent")
 _RANKS_SHOWN = 6
 
 
@@ -48,7 +49,8 @@ def _verdict(changes: list[str], job: JobPrediction, step: str) -> Text | None:
 def _path(job: Replayed, heading: str) -> Section | None:
     if not (total := sum(job.kinds_ns.values())):
         return None
-    kinds = [(name, job.kinds_ns.get(kind, 0), remark) for kind, (name, remark) in _KINDS.items()]
+    labels = _KINDS | ({"transfer": _TRANSFERS_OR_WAITS} if job.transfers_include_waits else {})
+    kinds = [(name, job.kinds_ns.get(kind, 0), remark) for kind, (name, remark) in labels.items()]
     several = job.replayed_ranks > 1
     limits = Table.of(
         {"Work on the path": None, "Kind": None, "Ranks": None, "Times": whole, "Time": duration, "Share": percent},
