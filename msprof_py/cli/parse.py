@@ -1,3 +1,4 @@
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -78,7 +79,15 @@ def command(
             step_span=step_span,
         )
         return
-    result = parse_project(found.project, found.database, options, workers=workers, force=force, progress=True)
+    result = parse_project(
+        found.project,
+        found.database,
+        options,
+        workers=workers,
+        force=force,
+        progress=True,
+        meanwhile=lambda: import_module("msprof_py.cli.brief"),
+    )
     if not result.parsed:
         terminal.say(f"{result.database} is up to date: the project is unchanged. Use --force to parse it again.")
         return

@@ -17,7 +17,8 @@ _CAPTURE = re.compile(r"(?:cuda|cu|hip)Stream(Begin|End)Capture|(?:aclmdlRI|rtSt
 
 def _is_launch(kinds: Frame) -> Mask:
     is_launch = np.array([_LAUNCH.match(name) is not None for name in kinds.name.tolist()], bool)
-    return np.logical_or(is_launch, (kinds.kind == "node") & (kinds.name == "launch"))
+    is_launch |= (kinds.kind == "node") & (kinds.name == "launch")
+    return is_launch
 
 
 def every_launch_ran(view: ViewModel) -> bool:
@@ -63,5 +64,5 @@ def _repeats_another(calls: Frame, is_lost: Mask) -> Mask:
     ran = calls.take(~is_lost)
     before, after = neighbours([ran.thread_id], ran.start_ns, [calls.thread_id], calls.start_ns)
     is_inside = (before != NULL) & (calls.end_ns <= pick(ran.end_ns, before)) & (calls.start_ns < calls.end_ns)
-    is_around: Mask = (after != NULL) & (pick(ran.end_ns, after) <= calls.end_ns)
-    return is_inside | is_around
+    repeats: Mask = is_inside | (after != NULL) & (pick(ran.end_ns, after) <= calls.end_ns)
+    return repeats

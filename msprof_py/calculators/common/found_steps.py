@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, distinct, encode, find, run_starts
+from msprof_py.arrays import NULL, Frame, Ints, distinct, encode, find, median, run_starts
 from msprof_py.calculators.common.repetition import NoSteps, find_steps
 from msprof_py.calculators.common.work import DeviceWork
 from msprof_py.store.schema import common
@@ -34,7 +34,7 @@ def repeating_windows(work: DeviceWork, view: ViewModel) -> tuple[Frame, bool] |
         if run_starts(launched.request_ns)[edges[:-1]].all():  # else one graph holds several steps
             # The host's time before a step's first launch, such as loading its data, belongs to that step.
             ends = launched.request_ns[edges[1:] - 1] + 1
-            lead_ns = int(np.median(launched.request_ns[edges[1:-1]] - ends[:-1]))
+            lead_ns = int(median(launched.request_ns[edges[1:-1]] - ends[:-1]))
             first = max(launched.request_ns[0] - lead_ns, view.column(common.span_records, "start_ns").min())
             first = launched.request_ns[edges[0] - 1] + 1 if edges[0] else first
             return _numbered(np.append(first, ends[:-1]), ends), True

@@ -4,7 +4,7 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, Mask, match, pick
+from msprof_py.arrays import NULL, Frame, Ints, Mask, match, median, pick
 from msprof_py.calculators.common.engine_marks import PREFIXES, Batch, batch_in
 from msprof_py.store.schema import common, traces
 from msprof_py.store.view_model import ViewModel
@@ -48,7 +48,7 @@ class HostMarks:
             out.warn("steps_not_found", "--step-span", 1, self._no_such_span(name))
             return _numbered(spans)
         marks = _numbered(spans.take(spans.thread_id == threads[counts.argmax()]))
-        rest_ns = int(np.median(marks.start_ns[1:] - marks.end_ns[:-1])) if marks.length > 1 else 0
+        rest_ns = int(median(marks.start_ns[1:] - marks.end_ns[:-1])) if marks.length > 1 else 0
         return Frame(marks, end_ns=np.append(marks.start_ns[1:], marks.end_ns[-1] + rest_ns))
 
     def _no_such_span(self, name: str) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msprof_py.arrays import Ints, Mask, distinct, order_by
+from msprof_py.arrays import Ints, Mask, distinct, median, order_by
 
 _LENGTH_FACTOR = 1.5
 """Stretches that differ in length by more than this are not runs of the same thing."""
@@ -116,7 +116,7 @@ def _cycle(names: Ints, anchors: Ints, exact: bool) -> _Cycle | None:
             max(_likeness(names, anchors, at, other) for other in others)
             for at, others in zip(chosen, earlier, strict=True)
         ]
-        alike = float(np.median(best))
+        alike = float(median(np.array(best)))
     if alike < (0.95 if exact or len(anchors) == 2 else _USUAL_SHARE):
         return None
     return _Cycle(anchors, length, int(anchors[:-1][lengths == length][-1]))
@@ -160,7 +160,7 @@ def _is_framed(names: Ints, times_ns: Ints, cycle: _Cycle) -> bool:
     # The last layers may hold the anchor too, so look for newcomers from a little before its last run.
     first, last = cycle.anchors[0], cycle.anchors[2:][-3:][0] if len(cycle.anchors) > 2 else cycle.anchors[-1]
     is_foreign = ~np.isin(names, names[first:last])
-    is_warm_up = times_ns[first] - times_ns[0] > 2 * np.median(np.diff(times_ns[cycle.anchors]))
+    is_warm_up = times_ns[first] - times_ns[0] > 2 * median(np.diff(times_ns[cycle.anchors]))
     return bool(is_foreign[last:].any() or (is_foreign[:first].any() and not is_warm_up))
 
 
@@ -172,7 +172,7 @@ def _edges(names: Ints, times_ns: Ints, cycle: _Cycle) -> Ints:
     else:  # a step begins after the longest pause
         whole = anchors[:-1][np.diff(anchors) == length][-_MOST_COMPARED:]
         pauses = np.diff(times_ns[whole[:, None] + np.arange(length + 1)])
-        offset = (int(np.median(pauses, axis=0).argmax()) + 1) % length
+        offset = (int(np.sort(pauses, axis=0)[len(pauses) // 2].argmax()) + 1) % length
     # Count from the nearer anchor, since steps may differ in length.
     inner = anchors[:-1] + offset if 2 * offset <= length else anchors[1:] - (length - offset)
     inner = distinct(inner[(inner >= anchors[:-1]) & (inner <= anchors[1:])])

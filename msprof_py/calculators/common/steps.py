@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, distinct, group_by
+from msprof_py.arrays import NULL, Frame, distinct, group_by, median
 from msprof_py.calculators.common.engine_marks import Batch
 from msprof_py.calculators.common.found_steps import repeating_windows
 from msprof_py.calculators.common.host_marks import MARK_TABLES, HostMarks
@@ -77,7 +77,7 @@ def _searched(work: DeviceWork, marked: Frame, is_wanted: bool, view: ViewModel,
     windows, on_host = found
     steps = Frame(windows, model_id=np.full(windows.length, common.NO_MODEL))
     if not is_wanted:
-        step_ns = int(np.median(np.diff(windows.end_ns)))
+        step_ns = int(median(np.diff(windows.end_ns)))
         # One kernel that runs again and again is a benchmark of that kernel, which steps would not explain.
         if windows.length >= _PLAIN_REPEATS and np.count_nonzero(work.is_of("compute")) >= 2 * windows.length:
             out.write(serving.repetitions, device_id=work.device_id, count=windows.length, step_ns=step_ns)

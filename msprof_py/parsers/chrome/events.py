@@ -255,7 +255,8 @@ class EventDecoder:
     def templates(self) -> Ints:
         """A code for each form, which is the same for forms that differ only in their names."""
         pairs = np.fromiter(self._forms, np.int64, len(self._forms))
-        return _Codes().of(map(_PLACE, self._heads))[pairs >> 32] << 32 | pairs & 0xFFFFFFFF
+        codes: Ints = _Codes().of(map(_PLACE, self._heads))[pairs >> 32] << 32 | pairs & 0xFFFFFFFF
+        return codes
 
 
 class _Texts(dict[object, str]):

@@ -3,10 +3,12 @@
 Its clock and its dialect may be named only at its very end. So the events first go to a temporary file, as columns.
 """
 
+import gc
 import os
 import pickle
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -56,6 +58,18 @@ class Clock(NamedTuple):
     """The range of the other starts, before the shift, without those that stray."""
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Forms hold no cycles, and the garbage collector would walk all of them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class TraceParser(Parser):
     writes = (
         *(common.capture, common.devices, common.threads, common.host_steps, analysed.iterations),
@@ -86,6 +100,7 @@ class TraceParser(Parser):
     def subject(self) -> str:
         return str(self._path)
 
+    @_without_collections()
     def parse(self, out: Writer) -> None:
         decoder = EventDecoder(["name", "labels", *(key for dialect in DIALECTS for key in dialect.args)])
         paths = [self._path, *self._further]
