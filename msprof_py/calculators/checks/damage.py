@@ -25,7 +25,7 @@ class Damage(Calculator):
     writes = (checks.damaged_steps,)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
-        steps, operators = view.columns(analysed.steps), view.columns(common.operators, "id", "name", "category")
+        steps, operators = view.columns(analysed.steps), view.columns(common.operators, "id", "name", "category", "task_type")
         found = {
             **_lost_kernels(operators, steps, view, out),
             "overrunning_task": _overruns(_work(operators, view), operators, steps, out),
@@ -38,7 +38,9 @@ class Damage(Calculator):
 
 def _work(operators: Frame, view: ViewModel) -> Frame:
     """The kernels and copies that should run one at a time on their stream."""
-    is_work, parts = np.isin(operators.category, ("compute", "memory", "communication")), []
+    # Communication tasks that are no kernels are parts of an op, even where the source does not say of which.
+    is_kernel = (operators.category == "communication") & (operators.task_type == "kernel")
+    is_work, parts = np.isin(operators.category, ("compute", "memory")) | is_kernel, []
     names = ("id", "device_id", "stream_id", "context_id", "start_ns", "end_ns", "operator_id", "span_id")
     for tasks in view.blocks(common.task_records, *names):
         tasks["operator"] = find(operators.id, tasks.pop("operator_id"))
