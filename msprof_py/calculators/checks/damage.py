@@ -25,7 +25,10 @@ class Damage(Calculator):
     writes = (checks.damaged_steps,)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
-        steps, operators = view.columns(analysed.steps), view.columns(common.operators, "id", "name", "category", "task_type")
+        steps, operators = (
+            view.columns(analysed.steps),
+            view.columns(common.operators, "id", "name", "category", "task_type"),
+        )
         found = {
             **_lost_kernels(operators, steps, view, out),
             "overrunning_task": _overruns(_work(operators, view), operators, steps, out),
