@@ -165,6 +165,8 @@ def exposed_communication(case: Case) -> Iterator[Finding]:
         is_rest = any(finding.section == "collectives" and finding.saving_ns for finding in case.findings)
         after = ", once the other findings on communication are mended" * is_rest
         text += f" The saving is the most to expect: that of hiding every transfer{after}."
+        if is_waiting and cause:
+            remedy = f"Mend {IMBALANCES[cause.code]} first. {remedy}"
     if (
         exposed_ns >= PROBLEM_SHARE * case.step_ns
         if saving_ns is None

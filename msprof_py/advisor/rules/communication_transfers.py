@@ -9,6 +9,7 @@ from msprof_py.advisor import MINOR_SHARE, Case, Finding, rule
 from msprof_py.advisor.host import times
 from msprof_py.advisor.ops import EXPOSED, Ops
 from msprof_py.arrays import NULL, Frame, Mask, encode, group_by, match
+from msprof_py.findings import Severity
 from msprof_py.intervals import covered
 from msprof_py.ranks import RankList
 from msprof_py.results.communication import group_member, stalled_transfers, transfers
@@ -17,7 +18,7 @@ from msprof_py.units import counted, duration, shortened
 _ALIGNMENT = 512
 _SLOWER = 0.8
 """Transfers are called slow below this share of the speed of those that they are compared with."""
-_MOST_RANKS_ASKED = 16
+_MOST_RANKS_ASKED, _OPS_NAMED = 16, 5
 
 
 class _Loss(NamedTuple):
@@ -39,13 +40,16 @@ def slow_copies(case: Case) -> Iterator[Finding]:
     count = times(ops.per_step(1, affected), "collective")
     text = f"In {count} {case.a_step}, the pieces that are copied are no multiple of {_ALIGNMENT} bytes"
     remedy = f"Pad the tensors or buckets so that each rank's share is a multiple of {_ALIGNMENT} bytes."
+    evidence = {"ops": [shortened(name) for name in list(dict.fromkeys(ops.rows.name[affected]))[:_OPS_NAMED]]}
     if loss := _loss(case, ops, copies, is_unaligned):
         if loss.gbps < _SLOWER * loss.usual_gbps:
             text += f". These move at {loss.gbps:.1f} GB/s, and aligned ones at {loss.usual_gbps:.1f} GB/s."
-            yield Finding("unaligned_messages", text, remedy, loss.saving_ns, section="collectives")
-    elif ops.exposed_ns(affected) - ops.waiting_ns(affected) >= MINOR_SHARE * case.step_ns:
-        text += ", which SDMA moves more slowly. The capture has no aligned copies of that size to measure the loss by."
-        yield Finding("unaligned_messages", text, remedy, section="collectives")
+            yield Finding("unaligned_messages", text, remedy, loss.saving_ns, evidence=evidence, section="collectives")
+    elif affected.any():
+        text += ", which can slow SDMA down. The capture has no aligned copies of that size to measure the loss by."
+        is_large = ops.exposed_ns(affected) - ops.waiting_ns(affected) >= MINOR_SHARE * case.step_ns
+        severity: Severity = "note" if is_large else "minor"
+        yield Finding("unaligned_messages", text, remedy, None, severity, evidence=evidence, section="collectives")
 
     loss = _loss(case, ops, copies.take(~is_unaligned), is_beside_compute[~is_unaligned])
     if loss and loss.gbps < _SLOWER * loss.usual_gbps:
