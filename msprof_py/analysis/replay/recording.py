@@ -47,9 +47,10 @@ def read_recording(view: DatabaseView, rank_id: int, device_id: int, steps: Fram
     tasks = _read_tasks(view, device_id, begin if host_begin == NULL else min(begin, host_begin) - _CLOCK_SKEW_NS, end)
     # A compiled graph's tasks are queued once, when it is loaded, so those calls say nothing about a step.
     tasks.span_id[~np.isin(tasks.pop("model_id"), (NULL, common.NO_MODEL))] = NULL
+    host_end = end
     if host_begin == NULL:
-        host_begin = _first_launch(view, tasks.span_id, begin)
-    spans = _read_spans(view, min(begin, host_begin), end)
+        host_begin, host_end = _launch_window(view, tasks.span_id, begin, end)
+    spans = _read_spans(view, min(begin, host_begin), host_end)
     threads = view.columns(traces.thread_ranks)  # of a trace in which several ranks were merged
     if rank_id in threads.rank_id:
         spans = spans.take(~np.isin(spans.thread_id, threads.thread_id[threads.rank_id != rank_id]))
@@ -66,8 +67,11 @@ def _rows_among(view: DatabaseView, table: Table, ids: Ints, *names: str) -> Fra
     return view.columns(table, "id", *names, where=literal_column(f"id IN ({listed})"))
 
 
-def _first_launch(view: DatabaseView, span_id: Ints, begin: int) -> int:
-    return int(_rows_among(view, common.span_records, span_id, "start_ns").start_ns.min(initial=begin))
+def _launch_window(view: DatabaseView, span_id: Ints, begin: int, end: int) -> tuple[int, int]:
+    """If the host had launched all the tasks before the first ran, what it did next concerns only later tasks."""
+    calls = _rows_among(view, common.span_records, span_id, "start_ns", "end_ns")
+    is_far_ahead = calls.length and calls.end_ns.max() < begin
+    return int(calls.start_ns.min(initial=begin)), int(calls.end_ns.max()) if is_far_ahead else end
 
 
 def _read_tasks(view: DatabaseView, device_id: int, begin: int, end: int) -> Frame:
