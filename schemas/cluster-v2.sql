@@ -2,6 +2,26 @@ PRAGMA application_id = 1836281955;
 
 PRAGMA user_version = 2;
 
+CREATE TABLE help (
+	name TEXT NOT NULL,
+	column_name TEXT,
+	kind TEXT NOT NULL,
+	start_here INTEGER NOT NULL,
+	meaning TEXT NOT NULL
+);
+
+CREATE TABLE provenance (
+	encoded_root TEXT NOT NULL,
+	options TEXT NOT NULL,
+	ranks TEXT,
+	version TEXT NOT NULL
+);
+
+CREATE TABLE inputs (
+	encoded_project TEXT NOT NULL,
+	fingerprint TEXT
+);
+
 CREATE TABLE jobs (
 	job_id INTEGER NOT NULL,
 	name TEXT NOT NULL,
@@ -12,7 +32,9 @@ CREATE TABLE jobs (
 	missing_ranks TEXT,
 	parallel_mode TEXT NOT NULL,
 	mode_stated INTEGER NOT NULL,
-	collectives INTEGER NOT NULL
+	collectives INTEGER NOT NULL,
+	world_size_stated INTEGER,
+	digest TEXT
 );
 
 CREATE TABLE ranks (
@@ -27,7 +49,11 @@ CREATE TABLE ranks (
 	rank_source TEXT,
 	source TEXT,
 	warnings INTEGER,
-	peer_set INTEGER
+	peer_set INTEGER,
+	stage INTEGER,
+	has_kernels INTEGER,
+	encoded_project TEXT,
+	encoded_database TEXT
 );
 
 CREATE TABLE diagnostics (
@@ -37,6 +63,22 @@ CREATE TABLE diagnostics (
 	source TEXT NOT NULL,
 	count INTEGER NOT NULL,
 	message TEXT NOT NULL
+);
+
+CREATE TABLE project_warnings (
+	job_id INTEGER NOT NULL,
+	project TEXT NOT NULL,
+	code TEXT NOT NULL,
+	source TEXT NOT NULL,
+	count INTEGER NOT NULL,
+	message TEXT NOT NULL
+);
+
+CREATE TABLE damaged_steps (
+	job_id INTEGER NOT NULL,
+	rank_id INTEGER NOT NULL,
+	model_id INTEGER NOT NULL,
+	index_id INTEGER NOT NULL
 );
 
 CREATE TABLE rank_breakdown (
@@ -163,6 +205,41 @@ CREATE TABLE links (
 	slow INTEGER NOT NULL
 );
 
+CREATE TABLE communication_groups (
+	job_id INTEGER NOT NULL,
+	group_id TEXT NOT NULL,
+	name TEXT,
+	size INTEGER NOT NULL,
+	captured INTEGER NOT NULL
+);
+
+CREATE TABLE group_members (
+	job_id INTEGER NOT NULL,
+	group_id TEXT NOT NULL,
+	group_rank INTEGER NOT NULL,
+	rank_id INTEGER NOT NULL
+);
+
+CREATE TABLE collective_times (
+	job_id INTEGER NOT NULL,
+	group_id TEXT,
+	op_type TEXT,
+	group_size INTEGER NOT NULL,
+	ranks_compared INTEGER NOT NULL,
+	count INTEGER NOT NULL,
+	bytes INTEGER,
+	transfer_ns INTEGER NOT NULL,
+	algorithm_gbps REAL,
+	bus_gbps REAL
+);
+
+CREATE TABLE match_blocks (
+	job_id INTEGER NOT NULL,
+	rank_id INTEGER NOT NULL,
+	first_op_id INTEGER NOT NULL,
+	match_ids TEXT NOT NULL
+);
+
 CREATE TABLE group_waits (
 	job_id INTEGER NOT NULL,
 	rank_id INTEGER NOT NULL,
@@ -227,6 +304,14 @@ CREATE VIEW steps AS SELECT
 	s.end_ns AS end_ns,
 	p.span_ns AS period_ns
 FROM step_breakdown s JOIN period_breakdown p USING (job_id, rank_id, model_id, index_id);
+
+CREATE VIEW matches AS SELECT
+	b.job_id AS job_id,
+	b.rank_id AS rank_id,
+	b.first_op_id + m.key AS op_id,
+	m.value AS match_id
+FROM match_blocks b, json_each(b.match_ids) m
+WHERE m.value >= 0;
 
 CREATE VIEW operator_times AS SELECT
 	t.job_id AS job_id,

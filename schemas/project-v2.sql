@@ -2,11 +2,20 @@ PRAGMA application_id = 1836281968;
 
 PRAGMA user_version = 2;
 
+CREATE TABLE help (
+	name TEXT NOT NULL,
+	column_name TEXT,
+	kind TEXT NOT NULL,
+	start_here INTEGER NOT NULL,
+	meaning TEXT NOT NULL
+);
+
 CREATE TABLE provenance (
 	project TEXT NOT NULL,
 	source TEXT NOT NULL,
 	fingerprint TEXT NOT NULL,
-	version TEXT NOT NULL
+	version TEXT NOT NULL,
+	options TEXT
 );
 
 CREATE TABLE capture (
@@ -96,7 +105,8 @@ CREATE TABLE span_causes (
 CREATE TABLE host_steps (
 	index_id INTEGER NOT NULL,
 	start_ns INTEGER NOT NULL,
-	end_ns INTEGER NOT NULL
+	end_ns INTEGER NOT NULL,
+	rank_id INTEGER
 );
 
 CREATE TABLE operators (
@@ -250,6 +260,15 @@ CREATE TABLE steps (
 	PRIMARY KEY (id)
 );
 
+CREATE TABLE task_steps (
+	id INTEGER NOT NULL,
+	first_id INTEGER NOT NULL,
+	device_id INTEGER NOT NULL,
+	step_id INTEGER,
+	index_id INTEGER,
+	PRIMARY KEY (id)
+);
+
 CREATE TABLE "HcclOperatorOverlap" (
 	model_id INTEGER NOT NULL,
 	index_id INTEGER,
@@ -329,6 +348,16 @@ CREATE TABLE operator_times (
 	max_ns INTEGER NOT NULL
 );
 
+CREATE TABLE name_times (
+	device_id INTEGER NOT NULL,
+	step_id INTEGER,
+	operator_id INTEGER NOT NULL,
+	count INTEGER NOT NULL,
+	total_ns INTEGER NOT NULL,
+	min_ns INTEGER NOT NULL,
+	max_ns INTEGER NOT NULL
+);
+
 CREATE TABLE transfers (
 	op_id INTEGER NOT NULL,
 	first_task INTEGER NOT NULL,
@@ -380,6 +409,13 @@ CREATE TABLE task_flips (
 	stream_id INTEGER NOT NULL,
 	task_id INTEGER NOT NULL,
 	flip_num INTEGER NOT NULL,
+	time_ns INTEGER NOT NULL
+);
+
+CREATE TABLE batch_starts (
+	side TEXT NOT NULL,
+	device_id INTEGER NOT NULL,
+	stream_id INTEGER NOT NULL,
 	time_ns INTEGER NOT NULL
 );
 
@@ -530,6 +566,79 @@ CREATE TABLE fusion_models (
 	PRIMARY KEY (id)
 );
 
+CREATE TABLE damaged_steps (
+	device_id INTEGER NOT NULL,
+	model_id INTEGER NOT NULL,
+	index_id INTEGER NOT NULL,
+	code TEXT NOT NULL,
+	count INTEGER NOT NULL
+);
+
+CREATE TABLE fused_communication (
+	device_id INTEGER NOT NULL,
+	operator_id INTEGER NOT NULL,
+	count INTEGER NOT NULL,
+	total_ns INTEGER NOT NULL
+);
+
+CREATE TABLE given_peaks (
+	tflops REAL,
+	bandwidth_gbps REAL
+);
+
+CREATE TABLE device_limits (
+	device_id INTEGER NOT NULL,
+	vendor TEXT,
+	source TEXT,
+	cube_cores INTEGER,
+	vector_cores INTEGER,
+	core_mhz REAL,
+	bandwidth_gbps REAL,
+	reachable_gbps REAL,
+	product_reach REAL NOT NULL,
+	attention_reach REAL NOT NULL
+);
+
+CREATE TABLE device_peaks (
+	device_id INTEGER NOT NULL,
+	data_type TEXT NOT NULL,
+	tflops REAL NOT NULL
+);
+
+CREATE TABLE work_classes (
+	id INTEGER NOT NULL,
+	kind TEXT NOT NULL,
+	data_type TEXT,
+	basis TEXT,
+	pipe TEXT,
+	core TEXT,
+	cores INTEGER,
+	PRIMARY KEY (id)
+);
+
+CREATE TABLE work_records (
+	device_id INTEGER NOT NULL,
+	step_id INTEGER,
+	operator_id INTEGER,
+	kind_id INTEGER,
+	class_id INTEGER NOT NULL,
+	count INTEGER NOT NULL,
+	total_ns INTEGER NOT NULL,
+	flops REAL,
+	bytes REAL,
+	busiest_permille INTEGER
+);
+
+CREATE TABLE step_work (
+	device_id INTEGER NOT NULL,
+	step_id INTEGER,
+	class_id INTEGER NOT NULL,
+	total_ns INTEGER NOT NULL,
+	flops REAL,
+	bytes REAL NOT NULL,
+	bytes_ns INTEGER NOT NULL
+);
+
 CREATE TABLE span_origins (
 	id INTEGER NOT NULL,
 	operator_span INTEGER,
@@ -664,7 +773,7 @@ CREATE TABLE pmu_formulas (
 	w9 REAL NOT NULL
 );
 
-CREATE TABLE operator_metrics (
+CREATE TABLE reported_operator_metrics (
 	device_id INTEGER NOT NULL,
 	operator_id INTEGER NOT NULL,
 	metric TEXT NOT NULL,
@@ -731,6 +840,119 @@ CREATE TABLE ai_cpu_op_edges (
 	is_last INTEGER NOT NULL
 );
 
+CREATE TABLE settings (
+	section TEXT NOT NULL,
+	name TEXT NOT NULL,
+	value TEXT NOT NULL
+);
+
+CREATE TABLE parallel_groups (
+	group_id TEXT NOT NULL,
+	group_name TEXT NOT NULL,
+	role TEXT,
+	group_rank INTEGER,
+	group_size INTEGER,
+	global_ranks TEXT NOT NULL
+);
+
+CREATE TABLE reported_steps (
+	device_id INTEGER NOT NULL,
+	index_id INTEGER NOT NULL,
+	span_ns INTEGER NOT NULL,
+	compute_ns INTEGER NOT NULL,
+	communication_ns INTEGER NOT NULL,
+	overlap_ns INTEGER NOT NULL,
+	exposed_communication_ns INTEGER NOT NULL,
+	free_ns INTEGER NOT NULL,
+	bubble_ns INTEGER,
+	preparing_ns INTEGER
+);
+
+CREATE TABLE reported_ops (
+	device_id INTEGER NOT NULL,
+	index_id INTEGER,
+	name TEXT NOT NULL,
+	op_type TEXT,
+	group_id TEXT,
+	sequence INTEGER,
+	start_ns INTEGER NOT NULL,
+	end_ns INTEGER NOT NULL,
+	transit_ns INTEGER NOT NULL,
+	wait_ns INTEGER NOT NULL,
+	synchronization_ns INTEGER NOT NULL,
+	sent_bytes INTEGER NOT NULL
+);
+
+CREATE TABLE reported_links (
+	device_id INTEGER NOT NULL,
+	index_id INTEGER,
+	group_id TEXT,
+	op_type TEXT NOT NULL,
+	src_rank INTEGER NOT NULL,
+	dst_rank INTEGER NOT NULL,
+	transport TEXT,
+	bytes INTEGER NOT NULL,
+	duration_ns INTEGER NOT NULL
+);
+
+CREATE TABLE reported_metric_names (
+	position INTEGER NOT NULL,
+	metric TEXT NOT NULL
+);
+
+CREATE TABLE reported_metrics (
+	id INTEGER NOT NULL,
+	m0 REAL,
+	m1 REAL,
+	m2 REAL,
+	m3 REAL,
+	m4 REAL,
+	m5 REAL,
+	m6 REAL,
+	m7 REAL,
+	m8 REAL,
+	m9 REAL,
+	m10 REAL,
+	m11 REAL,
+	m12 REAL,
+	m13 REAL,
+	m14 REAL,
+	m15 REAL,
+	m16 REAL,
+	m17 REAL,
+	m18 REAL,
+	m19 REAL,
+	m20 REAL,
+	m21 REAL,
+	m22 REAL,
+	m23 REAL,
+	m24 REAL,
+	m25 REAL,
+	m26 REAL,
+	m27 REAL,
+	m28 REAL,
+	m29 REAL,
+	m30 REAL,
+	m31 REAL,
+	m32 REAL,
+	m33 REAL,
+	m34 REAL,
+	m35 REAL,
+	m36 REAL,
+	m37 REAL,
+	m38 REAL,
+	m39 REAL,
+	m40 REAL,
+	m41 REAL,
+	m42 REAL,
+	m43 REAL,
+	m44 REAL,
+	m45 REAL,
+	m46 REAL,
+	m47 REAL,
+	PRIMARY KEY (id)
+);
+
 CREATE TABLE memory (
 	device_id INTEGER NOT NULL,
 	time_ns INTEGER NOT NULL,
@@ -762,6 +984,67 @@ CREATE TABLE counter_samples (
 	value REAL NOT NULL
 );
 
+CREATE TABLE step_search (
+	span_name TEXT
+);
+
+CREATE TABLE serving_steps (
+	device_id INTEGER NOT NULL,
+	index_id INTEGER NOT NULL,
+	engine TEXT NOT NULL,
+	phase TEXT NOT NULL,
+	requests INTEGER,
+	prefill_tokens INTEGER,
+	decode_tokens INTEGER,
+	kernels INTEGER NOT NULL,
+	graph_kernels INTEGER NOT NULL,
+	graph_launches INTEGER NOT NULL,
+	span_id INTEGER NOT NULL
+);
+
+CREATE TABLE repetitions (
+	device_id INTEGER NOT NULL,
+	count INTEGER NOT NULL,
+	step_ns INTEGER NOT NULL
+);
+
+CREATE TABLE device_syncs (
+	kind TEXT NOT NULL,
+	device_id INTEGER NOT NULL,
+	span_id INTEGER,
+	waiting_stream_id INTEGER,
+	awaited_stream_id INTEGER,
+	record_span_id INTEGER,
+	start_ns INTEGER NOT NULL,
+	end_ns INTEGER NOT NULL
+);
+
+CREATE TABLE device_properties (
+	device_id INTEGER NOT NULL,
+	multiprocessors INTEGER,
+	memory_bytes INTEGER,
+	compute_major INTEGER,
+	compute_minor INTEGER
+);
+
+CREATE TABLE group_members (
+	group_id TEXT NOT NULL,
+	group_rank INTEGER NOT NULL,
+	rank_id INTEGER NOT NULL
+);
+
+CREATE TABLE op_peers (
+	op_id INTEGER NOT NULL,
+	direction TEXT NOT NULL,
+	rank_id INTEGER,
+	bytes INTEGER
+);
+
+CREATE TABLE thread_ranks (
+	thread_id INTEGER NOT NULL,
+	rank_id INTEGER NOT NULL
+);
+
 CREATE VIEW fusions AS SELECT
 	m.model_id AS model_id,
 	(SELECT max(name) FROM model_names n WHERE n.model_id = m.model_id) AS model_name,
@@ -773,6 +1056,51 @@ CREATE VIEW fusions AS SELECT
 	f.workspace_bytes AS workspace_bytes,
 	f.total_bytes AS total_bytes
 FROM fusion_records f JOIN fusion_models m ON m.id = f.id;
+
+CREATE VIEW operator_efficiency AS SELECT
+	w.device_id AS device_id,
+	coalesce(k.name, o.op_type, o.name) AS name,
+	c.kind AS kind,
+	coalesce(k.shape, o.input_shapes) AS input_shapes,
+	o.output_shapes AS output_shapes,
+	c.data_type AS data_type,
+	sum(w.count) AS count,
+	sum(w.total_ns) AS total_ns,
+	CAST(sum(w.flops) AS INTEGER) AS flops,
+	CAST(sum(w.bytes) AS INTEGER) AS bytes,
+	sum(w.flops) / sum(w.total_ns) / 1000 AS tflops,
+	sum(w.bytes) / sum(w.total_ns) AS bandwidth_gbps,
+	CASE WHEN sum(w.flops) / p.tflops / 1000 <= sum(w.total_ns) THEN sum(w.flops) / p.tflops / 1000 / sum(w.total_ns) END AS peak_share,
+	sum(w.bytes) / l.bandwidth_gbps / sum(w.total_ns) AS bandwidth_share,
+	CASE WHEN c.pipe NOT NULL THEN c.pipe
+		WHEN c.kind IN ('matmul', 'attention', 'convolution', 'matmul_collective') AND sum(w.flops) / p.tflops / 1000 IS NULL THEN NULL
+		WHEN sum(w.flops) / p.tflops / 1000 >= max(ifnull(sum(w.bytes) / l.bandwidth_gbps, 0), 0.25 * sum(w.total_ns)) THEN 'compute'
+		WHEN sum(w.bytes) / l.bandwidth_gbps >= 0.25 * sum(w.total_ns) THEN 'memory'
+		WHEN sum(w.bytes) / l.bandwidth_gbps IS NULL THEN NULL
+		WHEN sum(w.total_ns) < 10000 * sum(w.count) THEN 'latency' ELSE 'none' END AS bound,
+	c.basis AS basis,
+	c.core AS core,
+	c.cores AS cores,
+	max(w.total_ns) AS longest_ns,
+	sum(w.busiest_permille * 0.001 * w.total_ns) / sum(w.total_ns) AS busiest_ratio
+FROM work_records w JOIN work_classes c ON c.id = w.class_id
+LEFT JOIN operators o ON o.id = w.operator_id LEFT JOIN span_kinds k ON k.id = w.kind_id
+LEFT JOIN device_peaks p ON p.device_id = w.device_id AND p.data_type = c.data_type LEFT JOIN device_limits l ON l.device_id = w.device_id
+GROUP BY w.device_id, coalesce(k.name, o.op_type, o.name), coalesce(k.shape, o.input_shapes), o.output_shapes, c.data_type, c.core, w.flops IS NULL;
+
+CREATE VIEW step_efficiency AS SELECT
+	s.device_id AS device_id,
+	s.model_id AS model_id,
+	s.index_id AS index_id,
+	s.period_ns AS period_ns,
+	CAST(sum(w.flops) AS INTEGER) AS flops,
+	sum(w.flops) / s.period_ns / 1000 AS tflops,
+	CASE WHEN sum(w.flops / p.tflops) / 1000 / s.period_ns <= 1 AND total(w.total_ns * (w.flops NOT NULL)) >= total(w.total_ns * (w.flops IS NULL AND c.kind IN ('matmul', 'attention', 'convolution', 'matmul_collective', 'other') AND ifnull(c.core, 'cube') = 'cube')) THEN sum(w.flops / p.tflops) / 1000 / s.period_ns END AS mfu,
+	total(w.total_ns * (w.flops NOT NULL)) / sum(w.total_ns) AS counted_share,
+	total(w.total_ns * (w.flops IS NULL AND c.kind IN ('matmul', 'attention', 'convolution', 'matmul_collective', 'other') AND ifnull(c.core, 'cube') = 'cube')) / sum(w.total_ns) AS unknown_share
+FROM step_work w JOIN work_classes c ON c.id = w.class_id JOIN steps s ON s.id = w.step_id
+LEFT JOIN device_peaks p ON p.device_id = w.device_id AND p.data_type = c.data_type
+GROUP BY s.id;
 
 CREATE VIEW framework_statistics AS SELECT
 	t.device_id AS device_id,
@@ -805,15 +1133,6 @@ CREATE VIEW task_origins AS SELECT
 FROM task_records t JOIN operators o ON o.id = t.operator_id JOIN span_origins g ON g.id = t.span_id
 WHERE o.category != 'envelope';
 
-CREATE VIEW counters AS SELECT
-	s.device_id AS device_id,
-	s.time_ns AS time_ns,
-	k.component AS component,
-	k.name AS name,
-	s.value AS value,
-	k.unit AS unit
-FROM counter_samples s JOIN counter_kinds k ON k.id = s.kind_id;
-
 CREATE VIEW tasks AS SELECT
 	t.id AS id,
 	t.device_id AS device_id,
@@ -838,7 +1157,9 @@ CREATE VIEW tasks AS SELECT
 	o.output_shapes AS output_shapes,
 	o.output_data_types AS output_data_types,
 	o.output_formats AS output_formats,
-	o.attributes AS attributes
+	o.attributes AS attributes,
+	(SELECT r.index_id FROM task_steps r WHERE r.id >= t.id ORDER BY r.id LIMIT 1) AS index_id,
+	(SELECT r.step_id FROM task_steps r WHERE r.id >= t.id ORDER BY r.id LIMIT 1) AS step_id
 FROM task_records t JOIN operators o ON o.id = t.operator_id
 WHERE o.category != 'envelope';
 
@@ -888,7 +1209,7 @@ CREATE VIEW operator_statistics AS SELECT
 	min(t.min_ns) AS min_ns,
 	sum(t.total_ns) / sum(t.count) AS mean_ns,
 	max(t.max_ns) AS max_ns
-FROM operator_times t JOIN operators o ON o.id = t.operator_id
+FROM name_times t JOIN operators o ON o.id = t.operator_id
 GROUP BY t.device_id, o.name, o.op_type, o.task_type, o.category;
 
 CREATE VIEW span_statistics AS SELECT
@@ -945,4 +1266,74 @@ CREATE VIEW task_metrics AS SELECT
 	f.metric AS metric,
 	ifnull((f.w_cycles * r.cycles + f.w0 * r.c0 + f.w1 * r.c1 + f.w2 * r.c2 + f.w3 * r.c3 + f.w4 * r.c4 + f.w5 * r.c5 + f.w6 * r.c6 + f.w7 * r.c7 + f.w8 * r.c8 + f.w9 * r.c9) * CASE f.kind WHEN 'count' THEN 1 WHEN 'ratio' THEN 1.0 / r.cycles WHEN 'time' THEN p.core_ns / 1000 / r.cycles ELSE 1.0 / (CASE f.divisor WHEN 0 THEN r.c0 WHEN 1 THEN r.c1 WHEN 2 THEN r.c2 WHEN 3 THEN r.c3 WHEN 4 THEN r.c4 WHEN 5 THEN r.c5 WHEN 6 THEN r.c6 WHEN 7 THEN r.c7 WHEN 8 THEN r.c8 WHEN 9 THEN r.c9 END) END, 0.0) AS value
 FROM task_pmu p JOIN pmu_records r ON r.id = p.id
-JOIN pmu_formulas f ON f.device_id = r.device_id AND f.is_vector = r.is_vector;
+JOIN pmu_formulas f ON f.device_id = r.device_id AND f.is_vector = r.is_vector
+UNION ALL SELECT * FROM (SELECT v.id, n.metric, CASE n.position WHEN 0 THEN v.m0 WHEN 1 THEN v.m1 WHEN 2 THEN v.m2 WHEN 3 THEN v.m3 WHEN 4 THEN v.m4 WHEN 5 THEN v.m5 WHEN 6 THEN v.m6 WHEN 7 THEN v.m7 WHEN 8 THEN v.m8 WHEN 9 THEN v.m9 WHEN 10 THEN v.m10 WHEN 11 THEN v.m11 WHEN 12 THEN v.m12 WHEN 13 THEN v.m13 WHEN 14 THEN v.m14 WHEN 15 THEN v.m15 WHEN 16 THEN v.m16 WHEN 17 THEN v.m17 WHEN 18 THEN v.m18 WHEN 19 THEN v.m19 WHEN 20 THEN v.m20 WHEN 21 THEN v.m21 WHEN 22 THEN v.m22 WHEN 23 THEN v.m23 WHEN 24 THEN v.m24 WHEN 25 THEN v.m25 WHEN 26 THEN v.m26 WHEN 27 THEN v.m27 WHEN 28 THEN v.m28 WHEN 29 THEN v.m29 WHEN 30 THEN v.m30 WHEN 31 THEN v.m31 WHEN 32 THEN v.m32 WHEN 33 THEN v.m33 WHEN 34 THEN v.m34 WHEN 35 THEN v.m35 WHEN 36 THEN v.m36 WHEN 37 THEN v.m37 WHEN 38 THEN v.m38 WHEN 39 THEN v.m39 WHEN 40 THEN v.m40 WHEN 41 THEN v.m41 WHEN 42 THEN v.m42 WHEN 43 THEN v.m43 WHEN 44 THEN v.m44 WHEN 45 THEN v.m45 WHEN 46 THEN v.m46 WHEN 47 THEN v.m47 END AS value
+FROM reported_metrics v JOIN reported_metric_names n) WHERE value IS NOT NULL;
+
+CREATE VIEW operator_metrics AS SELECT
+	r.device_id AS device_id,
+	r.operator_id AS operator_id,
+	f.metric AS metric,
+	ifnull((f.w_cycles * r.cycles + f.w0 * r.c0 + f.w1 * r.c1 + f.w2 * r.c2 + f.w3 * r.c3 + f.w4 * r.c4 + f.w5 * r.c5 + f.w6 * r.c6 + f.w7 * r.c7 + f.w8 * r.c8 + f.w9 * r.c9) * CASE f.kind WHEN 'count' THEN 1 WHEN 'ratio' THEN 1.0 / r.cycles WHEN 'time' THEN r.core_ns / 1000 / r.cycles ELSE 1.0 / (CASE f.divisor WHEN 0 THEN r.c0 WHEN 1 THEN r.c1 WHEN 2 THEN r.c2 WHEN 3 THEN r.c3 WHEN 4 THEN r.c4 WHEN 5 THEN r.c5 WHEN 6 THEN r.c6 WHEN 7 THEN r.c7 WHEN 8 THEN r.c8 WHEN 9 THEN r.c9 END) END, 0.0) AS value
+FROM (SELECT c.device_id, c.is_vector, t.operator_id, total(core_ns) AS core_ns, total(cycles) AS cycles, total(c0) AS c0, total(c1) AS c1, total(c2) AS c2, total(c3) AS c3, total(c4) AS c4, total(c5) AS c5, total(c6) AS c6, total(c7) AS c7, total(c8) AS c8, total(c9) AS c9
+FROM task_pmu p JOIN pmu_records c ON c.id = p.id JOIN task_records t ON t.id = p.task GROUP BY 1, 2, 3) r
+JOIN pmu_formulas f ON f.device_id = r.device_id AND f.is_vector = r.is_vector
+UNION ALL SELECT * FROM reported_operator_metrics;
+
+CREATE VIEW kernels AS SELECT
+	t.id AS id,
+	t.device_id AS device_id,
+	t.index_id AS index_id,
+	t.stream_id AS stream_id,
+	t.name AS name,
+	t.op_type AS op_type,
+	t.task_type AS task_type,
+	t.start_ns AS start_ns,
+	t.duration_ns AS duration_ns,
+	t.block_num AS block_num,
+	coalesce(t.input_shapes, (SELECT k.shape FROM span_records s JOIN span_kinds k ON k.id = s.kind_id WHERE s.id = g.operator_span)) AS input_shapes,
+	t.input_data_types AS input_data_types,
+	t.output_shapes AS output_shapes,
+	(SELECT k.name FROM span_records s JOIN span_kinds k ON k.id = s.kind_id WHERE s.id = g.operator_span) AS operator,
+	(SELECT k.name FROM span_records s JOIN span_kinds k ON k.id = s.kind_id WHERE s.id = g.module_span) AS module,
+	g.is_backward AS is_backward,
+	coalesce((SELECT max((f.w0 * r.c0 + f.w1 * r.c1 + f.w2 * r.c2 + f.w3 * r.c3 + f.w4 * r.c4 + f.w5 * r.c5 + f.w6 * r.c6 + f.w7 * r.c7 + f.w8 * r.c8 + f.w9 * r.c9) / r.cycles) FROM pmu_records r JOIN pmu_formulas f
+		USING (device_id, is_vector) WHERE r.id IN (p.one, p.other) AND f.metric IN ('mac_ratio', 'mac_exe_ratio', 'aic_mac_ratio', 'aiv_mac_ratio')),
+		(SELECT max(CASE n.position WHEN 0 THEN v.m0 WHEN 1 THEN v.m1 WHEN 2 THEN v.m2 WHEN 3 THEN v.m3 WHEN 4 THEN v.m4 WHEN 5 THEN v.m5 WHEN 6 THEN v.m6 WHEN 7 THEN v.m7 WHEN 8 THEN v.m8 WHEN 9 THEN v.m9 WHEN 10 THEN v.m10 WHEN 11 THEN v.m11 WHEN 12 THEN v.m12 WHEN 13 THEN v.m13 WHEN 14 THEN v.m14 WHEN 15 THEN v.m15 WHEN 16 THEN v.m16 WHEN 17 THEN v.m17 WHEN 18 THEN v.m18 WHEN 19 THEN v.m19 WHEN 20 THEN v.m20 WHEN 21 THEN v.m21 WHEN 22 THEN v.m22 WHEN 23 THEN v.m23 WHEN 24 THEN v.m24 WHEN 25 THEN v.m25 WHEN 26 THEN v.m26 WHEN 27 THEN v.m27 WHEN 28 THEN v.m28 WHEN 29 THEN v.m29 WHEN 30 THEN v.m30 WHEN 31 THEN v.m31 WHEN 32 THEN v.m32 WHEN 33 THEN v.m33 WHEN 34 THEN v.m34 WHEN 35 THEN v.m35 WHEN 36 THEN v.m36 WHEN 37 THEN v.m37 WHEN 38 THEN v.m38 WHEN 39 THEN v.m39 WHEN 40 THEN v.m40 WHEN 41 THEN v.m41 WHEN 42 THEN v.m42 WHEN 43 THEN v.m43 WHEN 44 THEN v.m44 WHEN 45 THEN v.m45 WHEN 46 THEN v.m46 WHEN 47 THEN v.m47 END)
+		FROM reported_metrics v, reported_metric_names n WHERE v.id = t.id AND n.metric IN ('mac_ratio', 'mac_exe_ratio', 'aic_mac_ratio', 'aiv_mac_ratio'))) AS mac_ratio,
+	coalesce((SELECT max((f.w0 * r.c0 + f.w1 * r.c1 + f.w2 * r.c2 + f.w3 * r.c3 + f.w4 * r.c4 + f.w5 * r.c5 + f.w6 * r.c6 + f.w7 * r.c7 + f.w8 * r.c8 + f.w9 * r.c9) / r.cycles) FROM pmu_records r JOIN pmu_formulas f
+		USING (device_id, is_vector) WHERE r.id IN (p.one, p.other) AND f.metric IN ('vec_ratio', 'vec_exe_ratio', 'aic_vec_ratio', 'aiv_vec_ratio')),
+		(SELECT max(CASE n.position WHEN 0 THEN v.m0 WHEN 1 THEN v.m1 WHEN 2 THEN v.m2 WHEN 3 THEN v.m3 WHEN 4 THEN v.m4 WHEN 5 THEN v.m5 WHEN 6 THEN v.m6 WHEN 7 THEN v.m7 WHEN 8 THEN v.m8 WHEN 9 THEN v.m9 WHEN 10 THEN v.m10 WHEN 11 THEN v.m11 WHEN 12 THEN v.m12 WHEN 13 THEN v.m13 WHEN 14 THEN v.m14 WHEN 15 THEN v.m15 WHEN 16 THEN v.m16 WHEN 17 THEN v.m17 WHEN 18 THEN v.m18 WHEN 19 THEN v.m19 WHEN 20 THEN v.m20 WHEN 21 THEN v.m21 WHEN 22 THEN v.m22 WHEN 23 THEN v.m23 WHEN 24 THEN v.m24 WHEN 25 THEN v.m25 WHEN 26 THEN v.m26 WHEN 27 THEN v.m27 WHEN 28 THEN v.m28 WHEN 29 THEN v.m29 WHEN 30 THEN v.m30 WHEN 31 THEN v.m31 WHEN 32 THEN v.m32 WHEN 33 THEN v.m33 WHEN 34 THEN v.m34 WHEN 35 THEN v.m35 WHEN 36 THEN v.m36 WHEN 37 THEN v.m37 WHEN 38 THEN v.m38 WHEN 39 THEN v.m39 WHEN 40 THEN v.m40 WHEN 41 THEN v.m41 WHEN 42 THEN v.m42 WHEN 43 THEN v.m43 WHEN 44 THEN v.m44 WHEN 45 THEN v.m45 WHEN 46 THEN v.m46 WHEN 47 THEN v.m47 END)
+		FROM reported_metrics v, reported_metric_names n WHERE v.id = t.id AND n.metric IN ('vec_ratio', 'vec_exe_ratio', 'aic_vec_ratio', 'aiv_vec_ratio'))) AS vec_ratio,
+	coalesce((SELECT max((f.w0 * r.c0 + f.w1 * r.c1 + f.w2 * r.c2 + f.w3 * r.c3 + f.w4 * r.c4 + f.w5 * r.c5 + f.w6 * r.c6 + f.w7 * r.c7 + f.w8 * r.c8 + f.w9 * r.c9) / r.cycles) FROM pmu_records r JOIN pmu_formulas f
+		USING (device_id, is_vector) WHERE r.id IN (p.one, p.other) AND f.metric IN ('scalar_ratio', 'scalar_exe_ratio', 'aic_scalar_ratio', 'aiv_scalar_ratio')),
+		(SELECT max(CASE n.position WHEN 0 THEN v.m0 WHEN 1 THEN v.m1 WHEN 2 THEN v.m2 WHEN 3 THEN v.m3 WHEN 4 THEN v.m4 WHEN 5 THEN v.m5 WHEN 6 THEN v.m6 WHEN 7 THEN v.m7 WHEN 8 THEN v.m8 WHEN 9 THEN v.m9 WHEN 10 THEN v.m10 WHEN 11 THEN v.m11 WHEN 12 THEN v.m12 WHEN 13 THEN v.m13 WHEN 14 THEN v.m14 WHEN 15 THEN v.m15 WHEN 16 THEN v.m16 WHEN 17 THEN v.m17 WHEN 18 THEN v.m18 WHEN 19 THEN v.m19 WHEN 20 THEN v.m20 WHEN 21 THEN v.m21 WHEN 22 THEN v.m22 WHEN 23 THEN v.m23 WHEN 24 THEN v.m24 WHEN 25 THEN v.m25 WHEN 26 THEN v.m26 WHEN 27 THEN v.m27 WHEN 28 THEN v.m28 WHEN 29 THEN v.m29 WHEN 30 THEN v.m30 WHEN 31 THEN v.m31 WHEN 32 THEN v.m32 WHEN 33 THEN v.m33 WHEN 34 THEN v.m34 WHEN 35 THEN v.m35 WHEN 36 THEN v.m36 WHEN 37 THEN v.m37 WHEN 38 THEN v.m38 WHEN 39 THEN v.m39 WHEN 40 THEN v.m40 WHEN 41 THEN v.m41 WHEN 42 THEN v.m42 WHEN 43 THEN v.m43 WHEN 44 THEN v.m44 WHEN 45 THEN v.m45 WHEN 46 THEN v.m46 WHEN 47 THEN v.m47 END)
+		FROM reported_metrics v, reported_metric_names n WHERE v.id = t.id AND n.metric IN ('scalar_ratio', 'scalar_exe_ratio', 'aic_scalar_ratio', 'aiv_scalar_ratio'))) AS scalar_ratio,
+	coalesce((SELECT max((f.w0 * r.c0 + f.w1 * r.c1 + f.w2 * r.c2 + f.w3 * r.c3 + f.w4 * r.c4 + f.w5 * r.c5 + f.w6 * r.c6 + f.w7 * r.c7 + f.w8 * r.c8 + f.w9 * r.c9) / r.cycles) FROM pmu_records r JOIN pmu_formulas f
+		USING (device_id, is_vector) WHERE r.id IN (p.one, p.other) AND f.metric IN ('mte1_ratio', 'mte1_exe_ratio', 'aic_mte1_ratio', 'aiv_mte1_ratio')),
+		(SELECT max(CASE n.position WHEN 0 THEN v.m0 WHEN 1 THEN v.m1 WHEN 2 THEN v.m2 WHEN 3 THEN v.m3 WHEN 4 THEN v.m4 WHEN 5 THEN v.m5 WHEN 6 THEN v.m6 WHEN 7 THEN v.m7 WHEN 8 THEN v.m8 WHEN 9 THEN v.m9 WHEN 10 THEN v.m10 WHEN 11 THEN v.m11 WHEN 12 THEN v.m12 WHEN 13 THEN v.m13 WHEN 14 THEN v.m14 WHEN 15 THEN v.m15 WHEN 16 THEN v.m16 WHEN 17 THEN v.m17 WHEN 18 THEN v.m18 WHEN 19 THEN v.m19 WHEN 20 THEN v.m20 WHEN 21 THEN v.m21 WHEN 22 THEN v.m22 WHEN 23 THEN v.m23 WHEN 24 THEN v.m24 WHEN 25 THEN v.m25 WHEN 26 THEN v.m26 WHEN 27 THEN v.m27 WHEN 28 THEN v.m28 WHEN 29 THEN v.m29 WHEN 30 THEN v.m30 WHEN 31 THEN v.m31 WHEN 32 THEN v.m32 WHEN 33 THEN v.m33 WHEN 34 THEN v.m34 WHEN 35 THEN v.m35 WHEN 36 THEN v.m36 WHEN 37 THEN v.m37 WHEN 38 THEN v.m38 WHEN 39 THEN v.m39 WHEN 40 THEN v.m40 WHEN 41 THEN v.m41 WHEN 42 THEN v.m42 WHEN 43 THEN v.m43 WHEN 44 THEN v.m44 WHEN 45 THEN v.m45 WHEN 46 THEN v.m46 WHEN 47 THEN v.m47 END)
+		FROM reported_metrics v, reported_metric_names n WHERE v.id = t.id AND n.metric IN ('mte1_ratio', 'mte1_exe_ratio', 'aic_mte1_ratio', 'aiv_mte1_ratio'))) AS mte1_ratio,
+	coalesce((SELECT max((f.w0 * r.c0 + f.w1 * r.c1 + f.w2 * r.c2 + f.w3 * r.c3 + f.w4 * r.c4 + f.w5 * r.c5 + f.w6 * r.c6 + f.w7 * r.c7 + f.w8 * r.c8 + f.w9 * r.c9) / r.cycles) FROM pmu_records r JOIN pmu_formulas f
+		USING (device_id, is_vector) WHERE r.id IN (p.one, p.other) AND f.metric IN ('mte2_ratio', 'mte2_exe_ratio', 'aic_mte2_ratio', 'aiv_mte2_ratio')),
+		(SELECT max(CASE n.position WHEN 0 THEN v.m0 WHEN 1 THEN v.m1 WHEN 2 THEN v.m2 WHEN 3 THEN v.m3 WHEN 4 THEN v.m4 WHEN 5 THEN v.m5 WHEN 6 THEN v.m6 WHEN 7 THEN v.m7 WHEN 8 THEN v.m8 WHEN 9 THEN v.m9 WHEN 10 THEN v.m10 WHEN 11 THEN v.m11 WHEN 12 THEN v.m12 WHEN 13 THEN v.m13 WHEN 14 THEN v.m14 WHEN 15 THEN v.m15 WHEN 16 THEN v.m16 WHEN 17 THEN v.m17 WHEN 18 THEN v.m18 WHEN 19 THEN v.m19 WHEN 20 THEN v.m20 WHEN 21 THEN v.m21 WHEN 22 THEN v.m22 WHEN 23 THEN v.m23 WHEN 24 THEN v.m24 WHEN 25 THEN v.m25 WHEN 26 THEN v.m26 WHEN 27 THEN v.m27 WHEN 28 THEN v.m28 WHEN 29 THEN v.m29 WHEN 30 THEN v.m30 WHEN 31 THEN v.m31 WHEN 32 THEN v.m32 WHEN 33 THEN v.m33 WHEN 34 THEN v.m34 WHEN 35 THEN v.m35 WHEN 36 THEN v.m36 WHEN 37 THEN v.m37 WHEN 38 THEN v.m38 WHEN 39 THEN v.m39 WHEN 40 THEN v.m40 WHEN 41 THEN v.m41 WHEN 42 THEN v.m42 WHEN 43 THEN v.m43 WHEN 44 THEN v.m44 WHEN 45 THEN v.m45 WHEN 46 THEN v.m46 WHEN 47 THEN v.m47 END)
+		FROM reported_metrics v, reported_metric_names n WHERE v.id = t.id AND n.metric IN ('mte2_ratio', 'mte2_exe_ratio', 'aic_mte2_ratio', 'aiv_mte2_ratio'))) AS mte2_ratio,
+	coalesce((SELECT max((f.w0 * r.c0 + f.w1 * r.c1 + f.w2 * r.c2 + f.w3 * r.c3 + f.w4 * r.c4 + f.w5 * r.c5 + f.w6 * r.c6 + f.w7 * r.c7 + f.w8 * r.c8 + f.w9 * r.c9) / r.cycles) FROM pmu_records r JOIN pmu_formulas f
+		USING (device_id, is_vector) WHERE r.id IN (p.one, p.other) AND f.metric IN ('mte3_ratio', 'mte3_exe_ratio', 'aic_mte3_ratio', 'aiv_mte3_ratio')),
+		(SELECT max(CASE n.position WHEN 0 THEN v.m0 WHEN 1 THEN v.m1 WHEN 2 THEN v.m2 WHEN 3 THEN v.m3 WHEN 4 THEN v.m4 WHEN 5 THEN v.m5 WHEN 6 THEN v.m6 WHEN 7 THEN v.m7 WHEN 8 THEN v.m8 WHEN 9 THEN v.m9 WHEN 10 THEN v.m10 WHEN 11 THEN v.m11 WHEN 12 THEN v.m12 WHEN 13 THEN v.m13 WHEN 14 THEN v.m14 WHEN 15 THEN v.m15 WHEN 16 THEN v.m16 WHEN 17 THEN v.m17 WHEN 18 THEN v.m18 WHEN 19 THEN v.m19 WHEN 20 THEN v.m20 WHEN 21 THEN v.m21 WHEN 22 THEN v.m22 WHEN 23 THEN v.m23 WHEN 24 THEN v.m24 WHEN 25 THEN v.m25 WHEN 26 THEN v.m26 WHEN 27 THEN v.m27 WHEN 28 THEN v.m28 WHEN 29 THEN v.m29 WHEN 30 THEN v.m30 WHEN 31 THEN v.m31 WHEN 32 THEN v.m32 WHEN 33 THEN v.m33 WHEN 34 THEN v.m34 WHEN 35 THEN v.m35 WHEN 36 THEN v.m36 WHEN 37 THEN v.m37 WHEN 38 THEN v.m38 WHEN 39 THEN v.m39 WHEN 40 THEN v.m40 WHEN 41 THEN v.m41 WHEN 42 THEN v.m42 WHEN 43 THEN v.m43 WHEN 44 THEN v.m44 WHEN 45 THEN v.m45 WHEN 46 THEN v.m46 WHEN 47 THEN v.m47 END)
+		FROM reported_metrics v, reported_metric_names n WHERE v.id = t.id AND n.metric IN ('mte3_ratio', 'mte3_exe_ratio', 'aic_mte3_ratio', 'aiv_mte3_ratio'))) AS mte3_ratio,
+	coalesce((SELECT max((f.w0 * r.c0 + f.w1 * r.c1 + f.w2 * r.c2 + f.w3 * r.c3 + f.w4 * r.c4 + f.w5 * r.c5 + f.w6 * r.c6 + f.w7 * r.c7 + f.w8 * r.c8 + f.w9 * r.c9) / r.cycles) FROM pmu_records r JOIN pmu_formulas f
+		USING (device_id, is_vector) WHERE r.id IN (p.one, p.other) AND f.metric IN ('fixpipe_ratio', 'fixpipe_exe_ratio', 'aic_fixpipe_ratio', 'aiv_fixpipe_ratio')),
+		(SELECT max(CASE n.position WHEN 0 THEN v.m0 WHEN 1 THEN v.m1 WHEN 2 THEN v.m2 WHEN 3 THEN v.m3 WHEN 4 THEN v.m4 WHEN 5 THEN v.m5 WHEN 6 THEN v.m6 WHEN 7 THEN v.m7 WHEN 8 THEN v.m8 WHEN 9 THEN v.m9 WHEN 10 THEN v.m10 WHEN 11 THEN v.m11 WHEN 12 THEN v.m12 WHEN 13 THEN v.m13 WHEN 14 THEN v.m14 WHEN 15 THEN v.m15 WHEN 16 THEN v.m16 WHEN 17 THEN v.m17 WHEN 18 THEN v.m18 WHEN 19 THEN v.m19 WHEN 20 THEN v.m20 WHEN 21 THEN v.m21 WHEN 22 THEN v.m22 WHEN 23 THEN v.m23 WHEN 24 THEN v.m24 WHEN 25 THEN v.m25 WHEN 26 THEN v.m26 WHEN 27 THEN v.m27 WHEN 28 THEN v.m28 WHEN 29 THEN v.m29 WHEN 30 THEN v.m30 WHEN 31 THEN v.m31 WHEN 32 THEN v.m32 WHEN 33 THEN v.m33 WHEN 34 THEN v.m34 WHEN 35 THEN v.m35 WHEN 36 THEN v.m36 WHEN 37 THEN v.m37 WHEN 38 THEN v.m38 WHEN 39 THEN v.m39 WHEN 40 THEN v.m40 WHEN 41 THEN v.m41 WHEN 42 THEN v.m42 WHEN 43 THEN v.m43 WHEN 44 THEN v.m44 WHEN 45 THEN v.m45 WHEN 46 THEN v.m46 WHEN 47 THEN v.m47 END)
+		FROM reported_metrics v, reported_metric_names n WHERE v.id = t.id AND n.metric IN ('fixpipe_ratio', 'fixpipe_exe_ratio', 'aic_fixpipe_ratio', 'aiv_fixpipe_ratio'))) AS fixpipe_ratio
+FROM tasks t LEFT JOIN span_origins g ON g.id = t.span_id
+LEFT JOIN (SELECT task, min(id) AS one, max(id) AS other FROM task_pmu GROUP BY task) p ON p.task = t.id
+WHERE t.category = 'compute';
+
+CREATE VIEW counters AS SELECT
+	s.device_id AS device_id,
+	s.time_ns AS time_ns,
+	k.component AS component,
+	k.name AS name,
+	s.value AS value,
+	k.unit AS unit
+FROM counter_samples s JOIN counter_kinds k ON k.id = s.kind_id;
