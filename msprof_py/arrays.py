@@ -70,7 +70,8 @@ def find(sorted_ids: Array, ids: Array) -> Ints:
         factor, shift, span = _MIXER, 64 - bits - 3, 2**64 - 1
 
     def slots(values: Array) -> Ints:
-        return ((values - low).view(np.uint64) * factor >> np.uint64(shift)).view(np.int64)
+        mixed: Array = (values - low).view(np.uint64) * factor >> np.uint64(shift)
+        return mixed.view(np.int64)
 
     guesses = np.zeros((span >> shift) + 1, np.int32)
     guesses[slots(sorted_ids)[::-1]] = np.arange(len(sorted_ids))[::-1]

@@ -65,7 +65,7 @@ def true_stragglers(case: Case) -> list[Straggler]:
 
     def took_its_turn(rank: Straggler) -> bool:
         own = delays.take(delays.rank_id == rank.rank_id)
-        slower = np.count_nonzero(own.get(f"{rank.cause}_ns", 0) >= THRESHOLD * own.period_ns)
+        slower = int(np.count_nonzero(own.get(f"{rank.cause}_ns", 0) >= THRESHOLD * own.period_ns))
         return rank.cause in in_turn and 6 * slower <= 5 * own.length
 
     def has_more_work(rank: Straggler) -> bool:
@@ -74,7 +74,7 @@ def true_stragglers(case: Case) -> list[Straggler]:
             return False
         counts = kernel_counts(case.job)
         is_last = stage == max(stage or 0 for stage in stages.values())
-        return is_last or counts.get(rank.rank_id, 0) > 1.02 * np.median(list(counts.values()) or [0])
+        return is_last or counts.get(rank.rank_id, 0) > 1.02 * float(np.median(list(counts.values()) or [0]))
 
     return [rank for rank in found if not took_its_turn(rank) and not has_more_work(rank)]
 

@@ -57,7 +57,7 @@ def _measure(job: Job, root: Path, in_full: bool) -> tuple[Record, Origin] | str
 
 def _origin(job: Job, root: Path) -> Origin:
     [row] = job.query("SELECT min(start_ns) AS start_ns, max(end_ns) AS end_ns FROM rank_breakdown WHERE job_id = :job")
-    start_ns, end_ns = row.values()
+    start_ns, end_ns = row["start_ns"], row["end_ns"]
     has_clock = start_ns >= _YEAR_2000_NS
     paths = [root / decoded(rank.row["encoded_project"]) for rank in job.ranks[: 1 if has_clock else None]]
     written = list(filter(None, map(_written_ns, paths)))

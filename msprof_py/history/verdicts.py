@@ -125,9 +125,9 @@ def _limit(fail_over: float | None) -> float:
 
 def _point(entry: Entry) -> Point:
     record = entry.record
-    parts = (record.parts[part] for part in ("compute", "exposed_communication", "free"))
-    times = entry.origin.start_ns, record.step_ns, record.spread_ns, *parts
-    return Point(record.name, *times, record.mfu, record.memory_peak_bytes, record.stragglers)  # type: ignore[call-arg]
+    parts = record.parts["compute"], record.parts["exposed_communication"], record.parts["free"]
+    times = entry.origin.start_ns, record.step_ns, record.spread_ns
+    return Point(record.name, *times, *parts, record.mfu, record.memory_peak_bytes, record.stragglers)
 
 
 def _judged_times(records: Sequence[Record]) -> list[int]:

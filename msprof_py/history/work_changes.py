@@ -69,8 +69,12 @@ def _changes(a: Record, b: Record, kind: str, key: Callable[[Cost], Key], step_n
         noise_ns = between_samples((old.spread_ns, a.steps), (new.spread_ns, b.steps)) if known else step_noise_ns
         changes.append(
             WorkChange(
-                *msgspec.structs.astuple(time),
-                *(0.0, old.count, new.count, round(old.total_ns), round(new.total_ns)),
+                **msgspec.structs.asdict(time),
+                share=0.0,
+                a_count=old.count,
+                b_count=new.count,
+                a_total_ns=round(old.total_ns),
+                b_total_ns=round(new.total_ns),
                 shape=at[1] or None,
                 a_mean_ns=_for_each_call(old),
                 b_mean_ns=_for_each_call(new),

@@ -1,6 +1,6 @@
 """The usual kinds of chart, built from figures. Each function gives None if there is nothing to draw."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from itertools import cycle
@@ -18,6 +18,7 @@ _PALETTE = ("compute", "communication", "good", "copy", "host", "bad", "quiet")
 _SHAPES = {"line": "dot", "points": "dot", "solid": "line", "stairs": "line", "dashed": "dashed"}
 _COLOUR_OF = {"compute": "compute", "exposed communication": "communication", "idle": "idle"}
 _COLOUR_OF |= {"slower": "bad", "faster": "good"}
+_WRITERS: dict[str, Callable[[float], str]] = {"ns": duration, "bytes": size, "share": percent}
 
 
 @dataclass
@@ -48,7 +49,7 @@ def written(axis: Axis, value: float) -> str:
         return f"{axis.title} {axis.labels[round(value)]}".strip()
     if axis.unit == "date":
         return f"{datetime.fromtimestamp(value / 1e9, timezone.utc):%Y-%m-%d %H:%M} UTC"
-    return {"ns": duration, "bytes": size, "share": percent}.get(axis.unit, "{:,.4g}".format)(value)
+    return _WRITERS.get(axis.unit, "{:,.4g}".format)(value)
 
 
 def lines(title: str, x: Axis, y: Axis, series: Sequence[Series], *, height: int = 280) -> Chart | None:

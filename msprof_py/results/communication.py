@@ -37,7 +37,8 @@ def groups(job: Job) -> dict[str | None, Group]:
               WHERE job_id = :job GROUP BY group_id) USING (group_id)
            WHERE job_id = :job GROUP BY t.group_id"""
     )
-    found = {group_id: Group(*rest) for group_id, *rest in (row.values() for row in rows)}
+    values: list[list[Any]] = [list(row.values()) for row in rows]
+    found = {group_id: Group(*rest) for group_id, *rest in values}
     if None in found and job.missing_ranks:  # ops with no group may span the ranks that are absent too
         found[None] = found[None]._replace(is_compared=False)
     return found

@@ -51,8 +51,8 @@ def costs(ranks: Sequence[Rank], kinds: Iterable[str]) -> list[Cost]:
                 sums[key] = [so_far + figure for so_far, figure in zip(sums[key], figures, strict=True)]
     degrees = step_count - len(ranks)
     found = [
-        Cost(*key, *(figure / step_count for figure in figures), spread_ns)
-        for key, (*figures, deviations) in sums.items()
+        Cost(*key, count / step_count, time_ns / step_count, total_ns / step_count, spread_ns)
+        for key, (count, time_ns, total_ns, deviations) in sums.items()
         for spread_ns in [sqrt(deviations / degrees) if degrees > 0 and key[0] != "host_call" else None]
     ]
     return sorted(found, key=lambda cost: (-cost.time_ns, -cost.total_ns, cost.name, cost.detail))

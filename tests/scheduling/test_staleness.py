@@ -1,7 +1,7 @@
 """Telling that results are out of date, and writing them anew without the dumps."""
 
-import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -49,6 +49,6 @@ def test_names_that_are_not_utf_8_come_back(tmp_path):
     for folder in ("\udcca\udcd4", "\udcca\udcd5"):
         write_job(root / folder, 1)
     result = batch(root, workers=1)
-    assert len(result.jobs) == 2 and os.path.isfile(result) and not changes_since(root / "cluster.db")
+    assert len(result.jobs) == 2 and Path(result).is_file() and not changes_since(root / "cluster.db")
     databases = {rank_database(root / "cluster.db", rank) for rank in query(result, "SELECT * FROM ranks")}
     assert databases == set(root.glob("*/*.db"))

@@ -203,7 +203,8 @@ def _at_a_glance(case: Case, exposed_ns: int) -> Iterator[Finding]:
 
 def _by_type(ops: Ops, chosen: Mask) -> list[dict[str, Any]]:
     """A row for each type of op, by exposed time. The bus bandwidth is that of nccl-tests."""
-    rows, found = ops.rows, []
+    rows = ops.rows
+    found: list[dict[str, Any]] = []
     kinds = group_by(encode(rows.op_type), rows["size"])
     factors = [
         (whole_size_factor(row.op_type, row.size) or np.nan) * (bus_factor(row.op_type, row.size) or np.nan)

@@ -76,7 +76,7 @@ def uneven_batches(case: Case) -> Iterator[Finding]:
     takes_turns = len(group_by(busiest.rank_id).first) > len(group_by(busiest.peer_set, busiest.stage).first)
     if not takes_turns or 3 * is_uneven.sum() < np.count_nonzero(peers.sizes() > 1):
         return
-    extra_ns, usual_ns = np.mean((most - mean)[is_uneven]), mean[is_uneven].mean()
+    extra_ns, usual_ns = float(np.mean((most - mean)[is_uneven])), float(mean[is_uneven].mean())
     saving_ns = gain_after_mending(case, Balance("batches"))
     if (extra_ns if saving_ns is None else saving_ns) < MINOR_SHARE * case.step_ns:
         return

@@ -48,7 +48,7 @@ def _follow_launches(tasks: Frame) -> bool:
     """The order of launches is steadier than that in which several streams run. But an Ascend graph's kernels were
     launched once, when it was loaded, and come back at each run."""
     span_id = tasks.span_id[tasks.span_id != NULL]
-    returns = np.count_nonzero(run_starts(span_id)) - len(distinct(span_id))
+    returns = int(np.count_nonzero(run_starts(span_id))) - len(distinct(span_id))
     return len(span_id) >= _LINKED_SHARE * tasks.length and returns < len(span_id) / 4
 
 

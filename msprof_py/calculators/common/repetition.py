@@ -98,7 +98,7 @@ def _cycles(names: Ints) -> Iterator[_Cycle]:
 def _burst_starts(positions: Ints) -> Ints:
     """An optimizer runs one kernel many times in a row, once in each step."""
     gaps = np.diff(positions)
-    return positions[np.append(True, 2 * gaps > gaps.max())]
+    return positions.compress(np.append(True, 2 * gaps > gaps.max()))
 
 
 def _cycle(names: Ints, anchors: Ints, exact: bool) -> _Cycle | None:

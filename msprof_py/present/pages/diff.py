@@ -80,7 +80,8 @@ def reasons(changes: Changes) -> list[Text]:
         found = next(finding for finding in changes.findings if finding.code == first.name)
         is_in_b = found.change in ("came", "grew")
         lines = [f"In {'B' if is_in_b else 'A'}: {found.text}", found.where and f"Where: {found.where}"]
-        texts[1:1] = map(Text, filter(None, [*lines, is_in_b and found.remedy and f"Try: {found.remedy}"]))
+        lines += [f"Try: {found.remedy}"] * bool(is_in_b and found.remedy)
+        texts[1:1] = [Text(line) for line in lines if line]
     return texts
 
 

@@ -1,10 +1,10 @@
 """The report: the sections of the summary, with charts between them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from msprof_py.answers.summary import JOBS_IN_FULL, summary_of
-from msprof_py.present.document import Chapter, Document, Section, Table, Text, section
+from msprof_py.present.document import Block, Chapter, Document, Section, Table, Text, section
 from msprof_py.present.findings import advice
 from msprof_py.present.pages import report_resources, report_roofline, report_steps, summary, trend, work
 from msprof_py.present.pages.report_timeline import Timeline
@@ -14,7 +14,10 @@ from msprof_py.results.summary import ClusterSummary, JobSummary, ProjectSummary
 from msprof_py.units import counted, listed
 
 _JOBS_IN_SHORT = 40
-_CHARTS = {"memory": report_resources.memory, "serving": report_steps.serving}
+_CHARTS: dict[str, Callable[[Job, JobSummary], Iterable[Block | None]]] = {
+    "memory": report_resources.memory,
+    "serving": report_steps.serving,
+}
 """What is drawn above the tables of these sections of the summary."""
 
 

@@ -92,7 +92,7 @@ def breakdown(job: Job, timeline: Timeline) -> Section | None:
 def serving(job: Job, figures: JobSummary) -> list[Chart | None]:
     found = phases(job)
     names = Axis(labels=[f"{phase.phase}, {counted(phase.steps, 'step')}" for phase in found])
-    series = {
+    series: dict[str, list[float | None]] = {
         "device busy": [phase.total_ns * (1 - phase.idle_share) for phase in found],
         "idle": [phase.total_ns * phase.idle_share for phase in found],
         "waiting for requests": [phase.waiting_ns for phase in found],
