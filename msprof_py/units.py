@@ -22,6 +22,10 @@ def size(count: float | None) -> str:
     return f"{count:.0f} B"
 
 
+def rate(gbps: float) -> str:
+    return f"{gbps:,.1f} GB/s" if gbps >= 0.95 else f"{size(gbps * 10**9)}/s"
+
+
 def percent(part: float, whole: float = 1) -> str:
     return f"{part / whole if whole else 0:.1%}"
 

@@ -33,6 +33,7 @@ class Ops:
         self._replay, self.groups = replay, groups(job)
         self.ranks = {rank.rank_id: rank for rank in job.ranks}
         tasks = replay.tasks
+        self._steps = np.unique(tasks.step)
         ops = self.rows = Frame(tasks, row=np.arange(tasks.length)).take(tasks.op_id != NULL)
         facts = Frame(
             group_id=np.full(ops.length, None), retry=np.zeros_like(ops.row), has_tasks=np.zeros_like(ops.row)
@@ -72,14 +73,15 @@ class Ops:
         shortest = self.by_group("transfer_ns") / np.maximum(self.by_group("collectives"), 1)
         own = np.maximum(alike.sum(transfer) / alike.sizes(), 1)[alike.of_row]
         transfer *= np.where(is_compared & ops.lacks_peers, np.minimum(shortest / own, 1), 1)
+        is_seen = is_compared | (~ops.lacks_peers & ((ops.match_id != NULL) | (ops["size"] == 1)))
         # Without the job's size, a group that looks whole may not be.
-        has_all = (is_compared | ~ops.lacks_peers) & (is_whole | (ops.group_size != NULL))
+        has_all = is_seen & (is_whole | (ops.group_size != NULL))
         alike, is_sized = group_by(alike.of_row, encode(ops.family)), ops.bytes > 0
         pace = alike.min(np.where(is_sized, transfer / np.maximum(ops.bytes, 1), np.inf))[alike.of_row]
         explained = alike.min(transfer)[alike.of_row] + np.where(is_sized, pace, np.inf) * np.maximum(ops.bytes, 1)
         is_waiting = ~has_all & (ops.has_tasks == 0) & (transfer > _TOO_LONG * explained)
         ops["transfer_ns"] = np.where(is_waiting, explained, transfer)
-        ops["is_sure"] = (ops.has_tasks > 0) | ((is_compared | ~ops.lacks_peers) & ~alike.max(is_waiting)[alike.of_row])
+        ops["is_sure"] = (ops.has_tasks > 0) | (is_seen & ~alike.max(is_waiting)[alike.of_row])
 
     def laid_out(self, rank: Array, time_ns: Array) -> Array:
         """Times on one axis for all ranks, as in `compute`."""
@@ -90,20 +92,32 @@ class Ops:
         return merge(Intervals(self.laid_out(tasks.rank, tasks.start_ns), self.laid_out(tasks.rank, tasks.end_ns)))
 
     def per_step(self, values: Array | float, chosen: Mask) -> float:
-        """A sum over the chosen ops, as a mean for one step of one rank."""
-        return self._replay.per_step(np.broadcast_to(values, self.rows.length), chosen)
+        """A sum over the chosen ops, for a typical step of one rank."""
+        return self._typical(np.broadcast_to(values, self.rows.length)[chosen], self.rows.step[chosen])
+
+    def _typical(self, values: Array, steps: Array) -> float:
+        """The median over the steps: a first step that sets up the connections would swamp the mean."""
+        totals = np.bincount(np.searchsorted(self._steps, steps), values, len(self._steps))
+        return self._replay.per_step(np.full(len(totals), np.median(totals))) if len(values) else 0
+
+    def _typical_length(self, parts: Intervals, ops: Frame) -> float:
+        """Each part is in the step of the op that began last."""
+        starts = self.laid_out(ops.rank, ops.start_ns)
+        order = starts.argsort()
+        return self._typical(
+            parts.end - parts.start, ops.step[order][starts[order].searchsorted(parts.start, "right") - 1]
+        )
 
     def exposed_ns(self, chosen: Mask) -> float:
         """For how long in a step one of these ops runs and no compute does. Ops that run at once count once."""
-        union = subtract(self._union(self.rows.only("rank", "start_ns", "end_ns").take(chosen)), self.compute)
-        return self._replay.per_step(union.end - union.start)
+        ops = self.rows.only("rank", "step", "start_ns", "end_ns").take(chosen)
+        return self._typical_length(subtract(self._union(ops), self.compute), ops)
 
     def waiting_ns(self, chosen: Mask) -> float:
         """How much of their exposed time is waiting for peers, which comes before the transfer."""
-        ops = self.rows.only("rank", "start_ns", "end_ns", "transfer_ns").take(chosen)
+        ops = self.rows.only("rank", "step", "start_ns", "end_ns", "transfer_ns").take(chosen)
         transfers = self._union(Frame(ops, start_ns=ops.end_ns - ops.transfer_ns.astype(np.int64)))
-        union = subtract(subtract(self._union(ops), transfers), self.compute)
-        return self._replay.per_step(union.end - union.start)
+        return self._typical_length(subtract(subtract(self._union(ops), transfers), self.compute), ops)
 
     def shortened(self, chosen: Mask, share: Array | float) -> ScaleTasks:
         """The change that takes this share off the transfers of the chosen ops, and of their matches on other ranks."""

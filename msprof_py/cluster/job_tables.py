@@ -114,7 +114,7 @@ def _note_ranks(job: Job, read: list[Rank], out: Writer) -> None:
     out.inform("ranks_without_kernels", *ranks_that([rank for rank in read if not rank.device.has_kernels]), message)
     message = "None of the job's projects could be used, so it has no figures."
     is_lost = not read and any(rank.status in ("failed", "conflict") for rank in job.ranks)
-    out.warn("no_usable_rank", job.name, is_lost, message)
+    out.warn("no_usable_rank", "all ranks", is_lost, message)
 
 
 def _write_job_row(job: Job, read: list[Rank], view: JobView, out: Writer) -> None:
@@ -136,7 +136,7 @@ def _write_job_row(job: Job, read: list[Rank], view: JobView, out: Writer) -> No
     )
     out.warn(
         "job_without_communication",
-        job.name,
+        "all ranks",
         len(read) * (max(len(read), world.size) > 1 and not communicates and not is_fused),
         message,
     )

@@ -11,6 +11,7 @@ from msprof_py import __version__
 from msprof_py.cluster.entries import Entry
 from msprof_py.cluster.numbering import (
     Rank,
+    ignore_copies,
     ignore_front_ends,
     number_defaults,
     ranks_of,
@@ -71,6 +72,7 @@ def _listing_order(rank: Rank) -> tuple[bool, int, Path]:
 def _captures(entries: Sequence[Entry]) -> list[list[Rank]]:
     """The ranks of one folder's projects, capture by capture."""
     ranks = [rank for entry in entries for rank in ranks_of(entry)]
+    ignore_copies(ranks)
     separate_replicas(ranks)
     ignore_front_ends(ranks)
     phases = defaultdict(list)

@@ -10,7 +10,7 @@ import msgspec
 from msprof_py.ranks import RankList
 from msprof_py.selection import StepRange, condition
 from msprof_py.store.view_model import DatabaseView
-from msprof_py.units import duration, percent
+from msprof_py.units import duration, percent, rate
 
 THRESHOLD = 0.03
 """The share of the run that a rank must cost its peers."""
@@ -137,7 +137,7 @@ class _Evidence:
         excess, link = duration(parts[cause]), self._slowest_link.get(rank_id)
         if link and (cause == "transfers" or 10 * parts[cause] < rank["delay_ns"]):
             peer = "another rank" if link["dst_rank"] is None else f"rank {link['dst_rank']}"
-            speeds = f"{link['bandwidth_gbps']:.1f} GB/s, against a typical {link['typical_gbps']:.1f} GB/s"
+            speeds = f"{rate(link['bandwidth_gbps'])}, against a typical {rate(link['typical_gbps'])}"
             cause, reason = "link", f"Slow link: its {link['transport']} link to {peer} moves {speeds}."
         elif 10 * parts[cause] < rank["delay_ns"]:
             cause, reason = "unknown", "It arrives late, yet its kernels, idle time and transfers are like its peers'."

@@ -18,7 +18,8 @@ CODES = {
         "Every project of a job failed or conflicts with another.", "See `message` in the table `ranks` for each cause."
     ),
     "not_a_rank": Code(
-        "A project is no rank of its job: a process that used no device, or a merged trace's copy of a rank.", _NOTHING
+        "A project is no rank of its job: a process that used no device, or a second copy of a rank's capture.",
+        _NOTHING,
     ),
     "default_rank": Code(
         "A project names no rank, so it was given its device's number or the lowest free one.",

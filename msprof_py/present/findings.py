@@ -5,9 +5,9 @@ from typing import Any
 
 from msprof_py.findings import Finding
 from msprof_py.present.document import Block, Findings, Format, Table, Text
-from msprof_py.units import counted, duration, percent, size, whole
+from msprof_py.units import counted, duration, percent, rate, size, whole
 
-_UNITS: dict[str, Format] = {"ns": duration, "bytes": size, "share": percent, "gbps": "{:,.1f} GB/s".format}
+_UNITS: dict[str, Format] = {"ns": duration, "bytes": size, "share": percent, "gbps": rate}
 _NEXT_BEST = {
     "breakdown": ("step",),
     "idle": ("timeline",),

@@ -56,8 +56,9 @@ def job_diagnostics(job: Job) -> Rows[Diagnostic]:
     notes = job.select(Diagnostic, "SELECT severity, code, source, count, message FROM diagnostics WHERE job_id = :job")
     missing = RankList.of(rank.rank_id for rank in job.ranks if not rank.database.is_file())
     if len(job.ranks_in) == 1 and job.ranks and not missing:
-        # Nobody chose the rank of a lone capture, and nobody needs telling.
-        notes = Rows([*(note for note in notes if note.code != "default_rank"), *rank_diagnostics(job.ranks[0])])
+        # A lone capture is no batch that went wrong: its rank needs no choosing, and a finding names the absent ones.
+        own = (note for note in notes if note.code not in ("default_rank", "missing_ranks"))
+        notes = Rows([*own, *rank_diagnostics(job.ranks[0])])
     else:
         notes += _warnings_by_code(job)
     if missing:

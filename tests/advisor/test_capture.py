@@ -22,7 +22,7 @@ def test_lost_data_and_unfinished_ops(tmp_path):
         out.write(common.unfinished_ops, device_id=0, name="hcom_send_1", launch_ns=at(9))
 
     found = findings(planted_run(tmp_path / "run.db", more=damage))
-    assert found["lost_data"].text == "Some figures may be off. a.data (3): These records are torn."
+    assert found["lost_data"].text == "Some figures may be off. These records are torn (a.data: 3)."
     assert found["unfinished"].severity == "problem" and "hcom_send_1" in found["unfinished"].text
 
 

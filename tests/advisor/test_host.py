@@ -128,3 +128,16 @@ def test_the_rarer_rules_on_a_planted_trace(tmp_path):
     found = savings(parsed(tmp_path, trace))
     assert found["sync_batch_norm"] == pytest.approx(470_000, rel=0.05)
     assert {"single_process_data_parallel", "memory_peak"} <= set(found)
+
+
+@needs_corpus
+def test_a_faster_host_gains_no_more_than_the_device_is_idle(tmp_path):
+    source = copy_of(CORPUS / "reported/mtia.json.gz", tmp_path)
+    step = msprof_py.open(source).jobs[0].step
+    assert 0 < savings(source)["launch_bound"] <= step.period_ns - step.compute_ns
+
+
+@needs_corpus
+def test_one_slow_call_in_one_step_may_be_set_up(tmp_path):
+    first = msprof_py.advise(copy_of(CORPUS / "critical-path/cuda_event_sync.json.gz", tmp_path)).findings[0]
+    assert "one call of aten::empty" in first.text and "graph" not in first.remedy

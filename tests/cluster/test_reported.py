@@ -122,3 +122,21 @@ def test_lost_records_do_not_turn_slow_kernels_into_idle_time(tmp_path):
     result = batch(folder, workers=1)
     assert rows(result, "SELECT rank_id, cause FROM stragglers") == [(2, "kernels")]
     assert "damaged_steps_left_out" in diagnostics(result)
+
+
+@pytest.mark.parametrize("case", ["310b-addcmul", "310b-host-only", "910b-div-level1"])
+def test_a_dump_beside_the_vendors_database_of_it_is_one_rank(case, tmp_path):
+    result = batch(CORPUS / "ascend" / case, tmp_path, workers=1)
+    assert sorted(rows(result, "SELECT source, status FROM ranks")) == [("ascend", "ok"), ("msprof-db", "ignored")]
+
+
+@pytest.mark.parametrize("name", ["misnamed-allreduce", "coalesced-allgather"])
+def test_ops_that_are_not_matched_promise_no_gain(analysed, name):
+    [finding] = [each for each in advise(analysed(name)).findings if each.code == "exposed_communication"]
+    assert finding.saving_ns is None and "could not be matched" in finding.remedy
+
+
+def test_a_long_first_collective_is_not_taken_for_a_typical_one(tmp_path):
+    """The all-reduce takes 41.5 ms in the first step, and 9.3 ms and 9.2 ms in the others."""
+    findings = advise(batch(CORPUS / "ascend-exports/910a-2023.tar.gz", tmp_path, workers=1)).findings
+    assert sum(each.saving_ns for each in findings if each.section == "collectives") == pytest.approx(9.3 * MS, rel=0.1)

@@ -38,7 +38,7 @@ def test_a_folder_of_one_project_is_exported_as_that_project(dump, tmp_path):
 def test_a_cluster_database_cannot_lead_an_export_out_of_its_folder(job, tmp_path):
     root, _ = job
     with closing(sqlite3.connect(root / "cluster.db")) as connection, connection:
-        connection.execute("UPDATE ranks SET database = '../other/' || database")
+        connection.execute("UPDATE ranks SET encoded_database = '../other/' || encoded_database")
     (tmp_path / "other").symlink_to(root)
     with pytest.raises(msprof_py.ProfileError, match="outside"):
         msprof_py.export(root, "csv", tmp_path / "out/csv")

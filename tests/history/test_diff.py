@@ -199,7 +199,7 @@ def test_the_gate_respects_the_spread_between_steps(tmp_path):
     noisy = [900, 1100, 1000, 850, 1150, 1000]
     found = diff(planted("a.db", noisy), planted("b.db", [time + 80 for time in noisy]), fail_over=5)
     assert (found.slowdown_percent, found.regression, found.caveats[-1].code) == (8, False, "noisy_steps")
-    assert "That change is within the noise." in str(found)
+    assert "That change is within the noise." in " ".join(str(found).split())
 
 
 def test_start_up_at_the_edges_of_a_run_without_steps_is_left_out(tmp_path):

@@ -7,7 +7,7 @@ from msprof_py.advisor import Case, Finding, rule
 from msprof_py.diagnostics import catalogue
 from msprof_py.ranks import RankList
 from msprof_py.results.across_ranks import hangs
-from msprof_py.results.capture import capture
+from msprof_py.results.capture import Diagnostic, capture
 from msprof_py.results.step_time import periods
 from msprof_py.results.work import host_times
 from msprof_py.units import counted, duration, listed, percent, shortened
@@ -26,7 +26,7 @@ def lost_data(case: Case) -> Iterator[Finding]:
     known = catalogue()
     warnings.sort(key=lambda note: not (note.code in known and known[note.code].loses_work))
     cause = "The capture was cut short, so figures may be off." if is_partial else "Some figures may be off."
-    quoted = [shortened(f"{note.source} ({note.count:,}): {note.message}", 400) for note in warnings[:2]]
+    quoted = [_quoted(note) for note in warnings[:2]]
     more = [f"`summary` lists {counted(len(warnings) - 2, 'more warning')}."] * (len(warnings) > 2)
     more += ["Most steps are affected, so no gain is predicted."] * case.has_lost_work
     remedies = dict.fromkeys(known[note.code].remedy for note in warnings[:2] if note.code in known)
@@ -38,6 +38,10 @@ def lost_data(case: Case) -> Iterator[Finding]:
         evidence={"warnings": list(dict.fromkeys(note.code for note in warnings))},
         section="diagnostics",
     )
+
+
+def _quoted(note: Diagnostic) -> str:
+    return f"{shortened(note.message, 400).removesuffix('.')} ({shortened(note.source, 120)}: {note.count:,})."
 
 
 @rule(brief=True, needs_steps=False)
@@ -109,7 +113,7 @@ def unusual_steps(case: Case) -> Iterator[Finding]:
 @rule()
 def mostly_set_up(case: Case) -> Iterator[Finding]:
     step = case.job.step
-    if case.is_one_shot and step and step.free_ns > step.period_ns / 2 and not case.has_lost_work:
+    if case.is_one_shot and step and step.free_ns - step.memory_ns > step.period_ns / 2 and not case.has_lost_work:
         count = round(case.replay.per_step(case.replay.tasks.category == "compute"))
         held = f"{counted(count, 'kernel')}, of {duration(step.compute_ns)} in all" if count else "no kernel"
         yield Finding(

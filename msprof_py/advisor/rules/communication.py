@@ -24,8 +24,8 @@ _NOT_FOR_GRADIENTS = re.compile(r"tp|mp|embd|tensor|.*embedding|model_parallel",
 _WORTH_NAMING = 0.1
 _ROWS = 5
 _REMEDIES = {
-    "all-reduce": "Keep the groups that all-reduce within one machine, use less tensor parallelism, or overlap each "
-    "all-reduce with the matrix product before it.",
+    "all-reduce": "Overlap each all-reduce with compute that does not need its result, or keep its group within one "
+    "machine. If it comes from tensor parallelism, use less of that.",
     "all-gather": "Gather the next layer's parameters while this one computes (prefetching in FSDP, "
     "--overlap-param-gather in Megatron), or shard over fewer ranks.",
     "reduce-scatter": "Overlap it with the compute that follows, send a narrower data type, or shard over fewer ranks.",
@@ -144,6 +144,7 @@ def exposed_communication(case: Case) -> Iterator[Finding]:
     parts = [f"{row['type']} {duration(row['exposed_ns'])}" for row in types if row["exposed_ns"] >= exposed_ns / 20]
     text = f"Communication that no compute hides takes {duration(exposed_ns)} {case.a_step} ({case.share(exposed_ns)})"
     text += f": {listed(parts)}." if len(parts) > 1 else f", in {types[0]['type']} ops."
+    text += " Some of these run at once." * (sum(row["exposed_ns"] for row in types) > 1.05 * exposed_ns)
     if waiting_ns >= exposed_ns / 10:
         how = "Of that" if is_sure else "To judge by the sizes of the messages"
         text += f" {how}, {percent(waiting_ns, exposed_ns)} is waiting for other ranks to arrive."
@@ -154,6 +155,11 @@ def exposed_communication(case: Case) -> Iterator[Finding]:
         level = " at profiler level 1" * (case.platform == "ascend")
         advice = f" If the transfers prove long: {remedy[0].lower()}{remedy[1:]}" * (not is_waiting)
         remedy = f"Capture all ranks{level}, and run `batch` on them to see who is late.{advice}"
+        if len(case.job.ranks) > 1 and not case.job.missing_ranks:
+            option = "at profiler level 1" if level else "with CPU activity on"
+            remedy = (
+                f"These ops could not be matched across the ranks. Capture {option}, which names their groups.{advice}"
+            )
     elif is_waiting and (saving_ns or 0) < MINOR_SHARE * case.step_ns:
         saving_ns, text = None, f"{text} A faster network would gain next to nothing."
         remedy = (
@@ -164,7 +170,7 @@ def exposed_communication(case: Case) -> Iterator[Finding]:
     else:
         is_rest = any(finding.section == "collectives" and finding.saving_ns for finding in case.findings)
         after = ", once the other findings on communication are mended" * is_rest
-        text += f" The saving is the most to expect: that of hiding every transfer{after}."
+        text += f" The saving is the most to expect: that of hiding every transfer{after}." * (saving_ns is not None)
         if is_waiting and cause:
             remedy = f"Mend {IMBALANCES[cause.code]} first. {remedy}"
     if (
@@ -216,7 +222,7 @@ def _by_type(ops: Ops, chosen: Mask) -> list[dict[str, Any]]:
         timed = own & rows.is_sure & (bus_bytes > 0) & (rows.transfer_ns > 0)
         found.append(
             {"type": family, "calls": ops.per_step(1, own), "exposed_ns": round(ops.exposed_ns(own))}
-            | {"waiting_ns": round(ops.waiting_ns(own))}
+            | {"waiting_ns": round(ops.waiting_ns(own)) if rows.is_sure[own].any() else None}
             | {"bus_gbps": float(bus_bytes[timed].sum() / rows.transfer_ns[timed].sum()) if timed.any() else None}
         )
     return sorted(found, key=lambda row: (-row["exposed_ns"], row["type"]))[:_ROWS]

@@ -13,7 +13,7 @@ from msprof_py.findings import Severity
 from msprof_py.intervals import covered
 from msprof_py.ranks import RankList
 from msprof_py.results.communication import group_member, stalled_transfers, transfers
-from msprof_py.units import counted, duration, shortened
+from msprof_py.units import counted, duration, rate, shortened
 
 _ALIGNMENT = 512
 _SLOWER = 0.8
@@ -43,7 +43,7 @@ def slow_copies(case: Case) -> Iterator[Finding]:
     evidence = {"ops": [shortened(name) for name in list(dict.fromkeys(ops.rows.name[affected]))[:_OPS_NAMED]]}
     if loss := _loss(case, ops, copies, is_unaligned):
         if loss.gbps < _SLOWER * loss.usual_gbps:
-            text += f". These move at {loss.gbps:.1f} GB/s, and aligned ones at {loss.usual_gbps:.1f} GB/s."
+            text += f". These move at {rate(loss.gbps)}, and aligned ones at {rate(loss.usual_gbps)}."
             yield Finding("unaligned_messages", text, remedy, loss.saving_ns, evidence=evidence, section="collectives")
     elif affected.any():
         text += ", which can slow SDMA down. The capture has no aligned copies of that size to measure the loss by."
@@ -55,8 +55,8 @@ def slow_copies(case: Case) -> Iterator[Finding]:
     if loss and loss.gbps < _SLOWER * loss.usual_gbps:
         yield Finding(
             "bandwidth_contention",
-            f"Copies between devices move at {loss.gbps:.1f} GB/s while a kernel runs beside them, and at "
-            f"{loss.usual_gbps:.1f} GB/s otherwise. The two compete for the bandwidth of the device's memory.",
+            f"Copies between devices move at {rate(loss.gbps)} while a kernel runs beside them, and at "
+            f"{rate(loss.usual_gbps)} otherwise. The two compete for the bandwidth of the device's memory.",
             "Time the job with this overlap switched off, or overlap these collectives with kernels that use less "
             "memory bandwidth.",
             loss.saving_ns,

@@ -86,6 +86,7 @@ def launch_bound(case: Case) -> Iterator[Finding]:
         return
     if (saving_ns := case.gain_beyond(LAUNCH_BOUND, NoHost()) or 0) <= NEGLIGIBLE_SHARE * case.step_ns:
         return
+    saving_ns = min(saving_ns, step.period_ns - step.compute_ns)  # kernels that began to overlap would share the chip
     left, spans = ~replay.inside(case.blamed_spans), replay.spans
     is_kernel = replay.tasks.category == "compute"
     idle_ns = replay.per_step(spans.idle_ns, left)
@@ -101,7 +102,7 @@ def launch_bound(case: Case) -> Iterator[Finding]:
         f"{percent(step.free_ns, step.period_ns)} of the time. The saving is the most to expect: that of a host that "
         f"takes no time{after}."
     )
-    remedy = _GRAPHS[case.platform]
+    remedy, longest = _GRAPHS[case.platform], np.where(left, spans.idle_ns, 0).argmax()
     if not case.has_framework:
         remedy = (
             "Launch fewer and larger kernels, or capture them as a graph. To see what the host does meanwhile, profile "
@@ -111,6 +112,11 @@ def launch_bound(case: Case) -> Iterator[Finding]:
         remedy = "Part of the work runs as a graph already. Move the rest into it, or do it while the graph runs."
     elif is_late and replay.per_step(spans.idle_ns, in_program) > idle_ns / 2:
         remedy = f"Most of the waiting is for Python code between the operators: shorten that first. {remedy}"
+    if step.steps < 3 and spans.idle_ns[longest] > spans.idle_ns[left].sum() / 2 and not in_program[longest]:
+        text += (
+            f" Most of the waiting is in one call of {shortened(spans.name[longest])}, which may be first-use set-up."
+        )
+        remedy = "Capture several steps after the warm-up, to see whether that call is slow each time."
     rows = [
         {"host was in": "code with no span" if name == "ProfilerStep" else name, "device_idle_ns": time_ns}
         for (name, _), time_ns in list(idle_by_span(replay, left).items())[:4]
@@ -144,9 +150,14 @@ def unexplained_idle(case: Case) -> Iterator[Finding]:
     elif waiting.any():
         text += (
             f", yet in the longest gap the host waits for it in {shortened(spans.name[waiting][0])}. So it was "
-            "probably busy with work that the capture lacks, such as work queued before the profiler started."
+            "probably busy with work that the capture lacks."
         )
-        remedy = "Synchronize the device before the profiler starts, capture several steps, and leave out the first."
+        remedy = "Check whether another process uses the device, and whether the profiler dropped records."
+        if tasks.step[gap] == tasks.step.min():
+            remedy = (
+                "That may be work queued before the profiler started. Synchronize the device first, capture several "
+                "steps, and leave out the first."
+            )
     else:
         text += ". A faster host would not win that back, and the capture does not show what the device waited for."
         remedy = "Check whether another process uses the device, and capture again with all streams and all ranks."

@@ -123,6 +123,8 @@ def full_precision(case: Case) -> Iterator[Finding]:
     new_ns = np.where(products, np.maximum(calls.total_ns * ratio, _SHORTEST_PRODUCT_NS), calls.total_ns)
     share = calls.total_ns[products].sum() / max(calls.total_ns[kernels.is_matrix].sum(), 1)
     around = kernels.is_streaming & ~kernels.in_optimizer & (types == "fp32") & (share > 0.5)
+    # Autocast narrows only what follows from a product. Where products are a trifle, most of these do not.
+    around &= calls.total_ns[products].sum() > calls.total_ns[around].sum() / 10
     new_ns[around] = np.maximum(calls.total_ns[around] * _HALF_THE_BYTES, SHORTEST_KERNEL_NS)
 
     def describe(_: Mask) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from msprof_py.advisor.ops import EXPOSED
 from msprof_py.cluster.stragglers import Straggler
 from msprof_py.ranks import RankList
 from msprof_py.results.across_ranks import slow_hosts, slow_links
-from msprof_py.units import counted, duration, percent, shortened
+from msprof_py.units import counted, duration, percent, rate, shortened
 
 _ROWS = 5
 _CHECK_LINKS = {
@@ -117,8 +117,8 @@ def slow_link(case: Case) -> Iterator[Finding]:
     )
     yield Finding(
         "slow_link",
-        f"The {worst.transport} link from rank {worst.src_rank} to {peer} moves {worst.bandwidth_gbps:.1f} GB/s, "
-        f"where links of its kind move {worst.typical_gbps:.1f} GB/s.{more}",
+        f"The {worst.transport} link from rank {worst.src_rank} to {peer} moves {rate(worst.bandwidth_gbps)}, "
+        f"where links of its kind move {rate(worst.typical_gbps)}.{more}",
         _CHECK_LINKS["ascend"],
         case.gain(*fix, part_of=EXPOSED) if fix else None,
         severity="problem",

@@ -14,11 +14,15 @@ _CATCHING_UP = 1.01
 
 def typical(steps: Frame, periods: Array) -> float:
     """As a job's `step_ns`: the median step, a mean over the ranks, of the graph that takes the most time."""
+    return float(np.median(_by_step(steps, periods)))
+
+
+def _by_step(steps: Frame, periods: Array) -> Array:
     graphs = group_by(steps.model_id)
     is_main = graphs.of_row == graphs.sum(steps.period_ns).argmax()
     turns, periods = group_by(steps.index_id[is_main]), periods[is_main]
     # In a thinned job, the ranks that tied a fast pipeline to a slow one may have been left out.
-    return float(np.median(turns.max(periods) if steps.is_thinned[0] else turns.sum(periods) / turns.sizes()))
+    return turns.max(periods) if steps.is_thinned[0] else turns.sum(periods) / turns.sizes()
 
 
 class Run:
@@ -60,7 +64,9 @@ class Run:
         cannot outpace the host.
         """
         steps = self._model.steps
-        device_ns = typical(steps, self._periods(steps.begun, steps.done))
+        # Each step is set against itself, or else a first step that shrinks much would move the median to another step.
+        recorded, replayed = _by_step(steps, steps.period_ns), _by_step(steps, self._periods(steps.begun, steps.done))
+        device_ns = float(np.clip(np.median(recorded) - np.median(recorded - replayed), replayed.min(), replayed.max()))
         host_work = self._host_clock[steps.host_done] - self._host_clock[steps.host_begun]
         host_ns = min(typical(steps, host_work), typical(steps, steps.period_ns))
         if host_ns > _CATCHING_UP * device_ns:

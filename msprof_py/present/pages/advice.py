@@ -2,6 +2,7 @@
 
 from msprof_py.answers.advice import Advisory, JobAdvice
 from msprof_py.present.document import Chapter, Document, Findings, Text, section
+from msprof_py.present.pages import job_title
 from msprof_py.units import counted, duration, percent
 
 
@@ -10,8 +11,7 @@ def page(advisory: Advisory) -> Document:
 
 
 def _chapter(advisory: Advisory, job: JobAdvice) -> Chapter:
-    name = advisory.name if job.name == "." else job.name
-    title = f"Job {job.job_id} ({job.name})" if len(advisory.jobs) > 1 else name
+    title = job_title(advisory.name, job.job_id, job.name, len(advisory.jobs))
     step = job.step_ns is not None and f"{'a step' if job.marked else 'the run'} takes {duration(job.step_ns)}"
     facts = [counted(job.rank_count, "rank"), step, advisory.selection and f"{advisory.selection} only"]
     block = Findings(job.findings, job.step_ns) if job.findings else Text("No rule found anything to change.")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msprof_py.answers.efficiency import Efficiency, JobEfficiency
 from msprof_py.present.document import Chapter, Document, Format, Section, Table, Text, section
+from msprof_py.present.pages import job_title
 from msprof_py.results.efficiency import OperatorEfficiency, Peaks, Utilisation, plain_shapes
 from msprof_py.units import counted, duration, percent, shortened, whole
 
@@ -26,8 +27,7 @@ def page(answer: Efficiency) -> Document:
 
 
 def _chapter(answer: Efficiency, job: JobEfficiency) -> Chapter:
-    name = answer.name if job.name == "." else job.name
-    title = f"Job {job.job_id} ({job.name})" if len(answer.jobs) > 1 else name
+    title = job_title(answer.name, job.job_id, job.name, len(answer.jobs))
     step = job.step_ns is not None and f"{'a step' if job.marked else 'the run'} takes {duration(job.step_ns)}"
     ranks = job.rank_count > 1 and f"{counted(job.rank_count, 'rank')} with kernels"
     return Chapter(title, [ranks, step, answer.selection and f"{answer.selection} only"], sections(job))

@@ -2,6 +2,7 @@
 
 from msprof_py.answers.replay import CriticalPath, JobPath, JobPrediction, Prediction, Replayed
 from msprof_py.present.document import Chapter, Document, Section, Shares, Table, Text, section
+from msprof_py.present.pages import job_title
 from msprof_py.units import counted, duration, listed, percent, shortened, whole
 
 _KINDS = {
@@ -24,8 +25,7 @@ def page(answer: CriticalPath | Prediction) -> Document:
 
 
 def _chapter(answer: CriticalPath | Prediction, job: JobPath | JobPrediction) -> Chapter:
-    name = answer.name if job.name == "." else job.name
-    title = f"Job {job.job_id} ({job.name})" if len(answer.jobs) > 1 else name
+    title = job_title(answer.name, job.job_id, job.name, len(answer.jobs))
     step = "a step" if job.marked else "the run"
     takes = job.step_ns is not None and f"{step} takes {duration(job.step_ns)}"
     verdict, heading = None, f"What sets the length of {step}"

@@ -8,19 +8,18 @@ from msprof_py.present.pages.report_steps import Bins, cells, grid_height, highe
 from msprof_py.results import Job, series
 from msprof_py.results.series import Link
 from msprof_py.results.summary import JobSummary
-from msprof_py.units import duration, shortened, size, whole
+from msprof_py.units import duration, rate, shortened, size, whole
 
 _MOST_RANKS = 64
 _MOST_LINES = 6
 _SMALL_TRANSFER = 32_000
 """Below this many bytes, a transfer's time is mostly latency, and its bandwidth says nothing about the link."""
-_gbps = "{:,.1f} GB/s".format
 
 
 def links(job: Job) -> Section | None:
     found = series.links(job)
     columns: dict[str, Format] = {"from": str, "to": str, "to member": str, "transport": None, "group": None}
-    columns |= {"transfers": whole, "moved": size, "time": duration, "bandwidth": _gbps, "typical": _gbps}
+    columns |= {"transfers": whole, "moved": size, "time": duration, "bandwidth": rate, "typical": rate}
     rows = (
         (link.src_rank, link.dst_rank, link.dst_group_rank if link.dst_rank is None else None, link.transport)
         + (link.group_id, link.transfers, link.bytes, link.duration_ns)
@@ -47,8 +46,8 @@ def _link_map(found: list[Link]) -> Chart:
     shown, boxes = [found[row] for row in chosen], cells(sources[chosen], targets[chosen], 0.06)
     tips = [
         f"Rank {link.src_rank} to rank {link.dst_rank}, {link.transport}: {size(link.bytes)}"
-        + (f" at {_gbps(link.bandwidth_gbps)}" if _is_measured(link) else " in pieces too small to measure")
-        + (f", where similar links reach {_gbps(link.typical_gbps)}" if link.slow else "")
+        + (f" at {rate(link.bandwidth_gbps)}" if _is_measured(link) else " in pieces too small to measure")
+        + (f", where similar links reach {rate(link.typical_gbps)}" if link.slow else "")
         for link in shown
     ]
     states = [Key("slow", "bad"), Key("not slow", "good", 0.35), Key("too small to tell", "quiet", 0.2)]
@@ -56,7 +55,7 @@ def _link_map(found: list[Link]) -> Chart:
     health = boxes | {"colour": [one.colour for one in state], "strength": [one.strength for one in state], "tip": tips}
     views = [View(health, "Slow links", legend=states)]
     speeds = [(link.bandwidth_gbps or 0) * _is_measured(link) for link in shown]
-    for name, form, values in (("Bandwidth", _gbps, speeds), ("Size", size, [link.bytes for link in shown])):
+    for name, form, values in (("Bandwidth", rate, speeds), ("Size", size, [link.bytes for link in shown])):
         if most := max(values):
             paint = {"colour": ["compute" if value else "quiet" for value in values], "tip": tips}
             paint["strength"] = [0.1 + 0.9 * value / most for value in values]  # type: ignore[misc]

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from msprof_py.present.document import Chapter, Document, Findings, Format, Section, Shares, Table, Text, section
-from msprof_py.present.pages import work
+from msprof_py.present.pages import job_title, work
 from msprof_py.present.pages.efficiency import mfu_sentence
 from msprof_py.ranks import RankList
 from msprof_py.results.breakdown import Breakdown, RankTime
 from msprof_py.results.capture import Diagnostic
 from msprof_py.results.step_time import Period
 from msprof_py.results.summary import ClusterSummary, JobLine, JobSummary, ProjectSummary
-from msprof_py.units import counted, duration, percent, size, whole
+from msprof_py.units import counted, duration, percent, rate, size, whole
 
 JOBS_DETAILED = 3
 
@@ -89,9 +89,7 @@ def heading(summary: ProjectSummary | ClusterSummary, job: JobSummary) -> tuple[
             job.rank_count and job.parallel_mode.replace("_", " ") + ("" if job.mode_stated else " (inferred)"),
             job.collectives and f"{counted(job.collectives, 'collective')} matched",
         ]
-    title = (
-        f"Job {job.job_id} ({job.name})" if len(summary.listing) > 1 else summary.name if job.name == "." else job.name
-    )
+    title = job_title(summary.name, job.job_id, job.name, len(summary.listing))
     return title, [*facts, summary.selection and f"{summary.selection} only"]
 
 
@@ -190,7 +188,7 @@ def hangs(job: JobSummary, top: int | None) -> Section | None:
 
 def slow_links(job: JobSummary, top: int | None) -> Section | None:
     columns = {"from": str, "to": str, "transport": None, "moved": size}
-    columns |= dict.fromkeys(("bandwidth", "typical"), "{:,.1f} GB/s".format)
+    columns |= dict.fromkeys(("bandwidth", "typical"), rate)
     rows = (
         (link.src_rank, link.dst_rank, link.transport, link.bytes, link.bandwidth_gbps, link.typical_gbps)
         for link in job.slow_links[:top]
