@@ -20,13 +20,13 @@ class Graph:
         kept = np.flatnonzero(self.is_kept)
         self._order = kept[np.argsort(place[target[kept]], kind="stable")]
         self._source, self._target = source[self._order].tolist(), target[self._order].tolist()
-        self._given, self._all_targets = given, target
+        earliest = given.astype(np.float64)
+        earliest[target[kept]] = -np.inf
+        self._earliest = earliest.tolist()
 
     def times(self, weights: Floats) -> Floats:
         """When each moment happens. An edge with a weight of minus infinity holds nothing back."""
-        earliest = self._given.astype(np.float64)
-        earliest[self._all_targets[self.is_kept & (weights > -np.inf)]] = -np.inf
-        times = earliest.tolist()
+        times = self._earliest.copy()
         # Each moment needs the ones before it, so this cannot be done on columns.
         for source, target, weight in zip(self._source, self._target, weights[self._order].tolist(), strict=True):
             time = times[source] + weight

@@ -40,6 +40,8 @@ class Run:
         is_instant = _OF_THE_HOST[edges.kind] & (not scenario.has_launch_latency)
         self._latency = np.where(is_removed | is_instant, edges.latency_ns.clip(max=0), edges.latency_ns)
         is_unblocked = pick(scenario.is_unblocked, edges.span, False)
+        # Where a cycle cost a moment its place on the host's thread, the wait is all that says when it happens.
+        is_unblocked &= np.isin(edges.target, edges.target[graph.is_kept & ~is_unblocked])
         gaps = moments.gap_ns * scenario.gaps
         gaps[edges.target[is_unblocked]] = 0
         self._gap = gaps[edges.target]
