@@ -15,7 +15,7 @@ class Plan:
     needs: list[set[int]]
     """For each stage, the stages that it waits for. It sees their rows and no others, however many workers run."""
     order: list[int]
-    """Stages with the most stages waiting behind them come first."""
+    """Stages at the head of the longest chains of work come first."""
     writers: dict[str, list[int]]
     """By the table's name."""
 
@@ -52,4 +52,8 @@ def make_plan(stages: Sequence[Stage]) -> Plan:
                     waiting |= behind[reader]
         elif not may_be_dropped:
             raise ValueError(f"{stages[reader].name} and {stages[writer].name} each need a table of the other")
-    return Plan(stages, needs, sorted(range(len(stages)), key=lambda index: -len(behind[index])), dict(writers))
+    ahead = [stage.effort for stage in stages]
+    for index in sorted(range(len(stages)), key=lambda index: len(behind[index])):
+        for needed in needs[index]:
+            ahead[needed] = max(ahead[needed], stages[needed].effort + ahead[index])
+    return Plan(stages, needs, sorted(range(len(stages)), key=lambda index: -ahead[index]), dict(writers))

@@ -23,6 +23,7 @@ from msprof_py.store.writer import Diagnostic, Writer
 
 SAVING = "Saving"
 _BYTES_PER_SYNC = 32 * 2**20
+_ROWS_WORTH_A_TURN = 1_000_000
 _HUGE_TABLE_ROWS = 8_000_000
 """Calculators that read such a table, and are not windowed, run one at a time to bound the memory."""
 Chunks = dict[str, list[Chunk]]
@@ -105,15 +106,24 @@ class _Run:
         self._huge_stage: int | None = None
 
     def next_job(self) -> Job | None:
-        """Saving cannot be shared out, so it goes first. One process alone may as well save once, at the end."""
-        if not self._is_saving and (self._saves_early or len(self.done) == len(self.plan.stages)):
-            whole = [table for table, writers in self._unsaved.items() if writers <= self.done]
-            chunks = {table: self._chunks(table, self._unsaved.pop(table)) for table in whole}
-            if common.diagnostics.name in whole:
-                chunks[common.diagnostics.name] += self._diagnostics()
-            if any(chunks.values()):
-                self._is_saving = True
-                return Job(None, {name: found for name, found in chunks.items() if found})
+        """Saving cannot be shared out, so much of it goes first. A little waits until a worker is spare."""
+        return self._next_saving(_ROWS_WORTH_A_TURN) or self._next_stage() or self._next_saving(0)
+
+    def _next_saving(self, least_rows: int) -> Job | None:
+        """One process alone may as well save once, at the end."""
+        if self._is_saving or not (self._saves_early or len(self.done) == len(self.plan.stages)):
+            return None
+        whole = [table for table, writers in self._unsaved.items() if writers <= self.done]
+        chunks = {table: self._chunks(table, self._unsaved[table]) for table in whole}
+        if sum(map(_length, chunks.values())) < least_rows:
+            return None
+        self._unsaved = {table: writers for table, writers in self._unsaved.items() if table not in chunks}
+        if common.diagnostics.name in whole:
+            chunks[common.diagnostics.name] += self._diagnostics()
+        self._is_saving = any(chunks.values())
+        return Job(None, {name: found for name, found in chunks.items() if found}) if self._is_saving else None
+
+    def _next_stage(self) -> Job | None:
         for index in self._unstarted:
             if self.plan.needs[index] <= self.done:
                 if index not in self._queued:

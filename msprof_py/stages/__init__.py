@@ -14,6 +14,8 @@ from msprof_py.store.writer import Writer
 class Stage(ABC):
     reads: tuple[Table, ...] = ()
     writes: tuple[Table, ...] = ()
+    effort = 1
+    """Roughly how many times as long as a light stage it takes. It only decides which stage starts first."""
 
     @property
     def name(self) -> str:

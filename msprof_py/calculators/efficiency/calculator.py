@@ -23,6 +23,7 @@ _SLACK = 1.02
 class Efficiency(Calculator):
     """Counts FLOPs and bytes for each distinct shape, says what bounds it, and finds each device's peaks."""
 
+    effort = 6
     reads = (
         *(*kernels.TABLES, common.devices, traces.device_properties),
         *(resources.counter_kinds, resources.counter_samples, efficiency.given_peaks),

@@ -21,6 +21,7 @@ _WORD_WEIGHTS = scramble(np.arange(1, layouts.TENSOR_WORDS + 1, dtype=np.uint64)
 class TensorParser(StreamParser):
     """The records of one launch share their thread, time and operator name."""
 
+    effort = 6
     kinds = ("additional.tensor_info",)
     writes = (ascend.tensor_records, ascend.tensor_lists)
 
