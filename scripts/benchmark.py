@@ -2,6 +2,7 @@
 """Time msprof-py against its peers, in one run on the same cores. docs/performance.md explains the method."""
 
 import compileall
+import json
 import os
 import shutil
 import sqlite3
@@ -185,6 +186,19 @@ def trace(
                 measure("HTA load and overlap", hta_runs, [hta_python, "-c", HTA_PROGRAM, alone]),
             )
         print_stages(path, database)
+
+
+@app.command()
+def names(count: int = 100_000, runs: int = 3) -> None:
+    """A trace in which every kernel has a name of its own, as generated kernels do."""
+    name = "void at::native::generated_kernel_{}<4, float, 256>(int, float*, float const*, long)"
+    kernel = {"ph": "X", "cat": "kernel", "pid": 0, "tid": 7, "dur": 8, "args": {"device": 0, "stream": 7}}
+    events = [kernel | {"name": name.format(index), "ts": 10 * index} for index in range(count)]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "names.json"
+        path.write_text(json.dumps({"traceEvents": events}))
+        measure("parse", runs, [*OURS, "parse", "--project", path, "--force"])
+        print_stages(path, Path(folder) / "ours.db")
 
 
 if __name__ == "__main__":

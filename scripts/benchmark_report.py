@@ -1,3 +1,4 @@
+#!/usr/bin/env python3
 """How long a report takes to write and to open, and how large it is. Needs Playwright, and chromium on PATH."""
 
 import argparse
