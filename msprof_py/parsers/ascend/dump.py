@@ -12,6 +12,7 @@ from msprof_py.parsers.torch_npu_folder import is_torch_npu_folder
 
 _SIDE = re.compile(r"host|device_(\d{1,9})")
 _SLICE = re.compile(r"(.+)\.slice_(\d{1,9})")
+_ANY, _NO_MARKER = re.compile(r"(?s).*"), re.compile(r"(?s)[^.].*(?<!\.complete)")
 _NOT_DATA = (".done", ".complete")
 
 
@@ -44,19 +45,18 @@ def raw_folders(project: Path) -> list[Path]:
 
 def side_folders(dump: Path) -> list[Path]:
     """Other trees have folders named `host` too, so one counts only if it holds metadata or slices."""
-    candidates = (folder for folder in _entries(dump, folders=True) if _SIDE.fullmatch(folder.name))
-    sides = (folder for folder in candidates if metadata_files(folder) or any((folder / "data").glob("*.slice_*")))
+    candidates = _entries(dump, _SIDE, folders=True)
+    sides = (side for side in candidates if _names(side, METADATA_FILE) or any((side / "data").glob("*.slice_*")))
     return sorted(sides, key=lambda folder: (len(folder.name), folder.name))
 
 
 def metadata_files(side: Path) -> list[Path]:
-    return [path for path in _entries(side) if METADATA_FILE.fullmatch(path.name)]
+    return _entries(side, METADATA_FILE)
 
 
 def data_files(side: Path) -> list[Path]:
     """With the `.done` files, and without the markers that the official tool or a file manager leaves."""
-    paths = _entries(side / "data") if (side / "data").is_dir() else []
-    return [path for path in paths if not path.name.endswith(".complete") and not path.name.startswith(".")]
+    return _entries(data, _NO_MARKER) if (data := side / "data").is_dir() else []
 
 
 def read_side(folder: Path, project: Path) -> Side:
@@ -78,9 +78,14 @@ def read_side(folder: Path, project: Path) -> Side:
     return Side(label, device_id, metadata, dict(streams), strays)
 
 
-def _entries(folder: Path, folders: bool = False) -> list[Path]:
+def _entries(folder: Path, pattern: re.Pattern[str] = _ANY, folders: bool = False) -> list[Path]:
+    return [folder / name for name in _names(folder, pattern, folders)]
+
+
+def _names(folder: Path, pattern: re.Pattern[str], folders: bool = False) -> list[str]:
+    """Making a Path of every entry would be most of the time of a batch that finds nothing new."""
     with os.scandir(folder) as entries:
-        return [folder / name for name in sorted(e.name for e in entries if _is_kind(e, folders))]
+        return sorted(entry.name for entry in entries if pattern.fullmatch(entry.name) and _is_kind(entry, folders))
 
 
 def _is_kind(entry: os.DirEntry[str], folders: bool) -> bool:

@@ -11,7 +11,7 @@ from msprof_py.stages import ParseOptions, Parser, Source
 _DEEPEST_FOLDER = 3
 
 
-def _files(folder: Path, depth: int = _DEEPEST_FOLDER) -> list[Path]:
+def _files(folder: os.PathLike[str], depth: int = _DEEPEST_FOLDER) -> list[Path]:
     found = []
     try:
         with os.scandir(folder) as entries:
@@ -21,7 +21,7 @@ def _files(folder: Path, depth: int = _DEEPEST_FOLDER) -> list[Path]:
                 if entry.name.endswith(SUFFIX) and entry.is_file():
                     found.append(Path(entry))
                 elif depth and entry.is_dir(follow_symlinks=False):
-                    found += _files(Path(entry), depth - 1)
+                    found += _files(entry, depth - 1)
     except OSError:  # not a folder, or not ours to read
         pass
     return sorted(found)
