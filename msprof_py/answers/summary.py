@@ -53,13 +53,19 @@ def summary_of(
         if place >= most_jobs and depth != "all":
             return None
         in_full = place < most_jobs and depth != "glance"
-        is_few = depth == "report" or len(job.ranks_in) <= _MOST_RANKS_READ
+        is_few = depth == "report" or sample(job) is job
         detailed = in_full and is_few and bool(readable(job))
         if depth == "figures":
             return job_summary(job, top, job_detail(job, top, None, brief=True) if detailed else None)
         return _judged(job, top, in_full, detailed)
 
     return summarise(result, top, describe)
+
+
+def sample(job: results.Job) -> results.Job:
+    """The ranks whose own databases are read for the tables of a job."""
+    projects = {rank.row["database"] for rank in job.ranks}
+    return job if len(projects) <= _MOST_RANKS_READ else job.sampled(_MOST_RANKS_READ)
 
 
 def _judged(job: results.Job, top: int, in_full: bool, detailed: bool) -> JobSummary:
@@ -71,6 +77,6 @@ def _judged(job: results.Job, top: int, in_full: bool, detailed: bool) -> JobSum
     case = Case(job, brief=not in_full)
     findings = examine(case)
     idle = idle_by_span(case.replay) if detailed and case.can_replay and not case.on_host else None
-    found = job_summary(job, top, job_detail(job, top, idle) if detailed else None)
+    found = job_summary(job, top, job_detail(sample(job), top, idle) if detailed else None)
     found.findings, found.advice, found.caveats = findings, advice_on_split(case, findings), case.caveats
     return found

@@ -8,7 +8,7 @@ import msgspec
 
 from msprof_py.advisor import Case, Finding, examine
 from msprof_py.history.record import Record, SlowRank
-from msprof_py.results import Job, Rank, per_step
+from msprof_py.results import Job, per_step
 from msprof_py.results.across_ranks import stragglers
 from msprof_py.results.breakdown import rank_times
 from msprof_py.results.efficiency import Meter, utilisation
@@ -29,7 +29,7 @@ def measure(job: Job, *, most_ranks: int, in_full: bool) -> Record | None:
     """
     if (step := job.step) is None:
         return None
-    ranks, slow = _sample(job, most_ranks), stragglers(job)
+    ranks, slow = job.sampled(most_ranks).ranks, stragglers(job)
     times = msgspec.structs.asdict(step) if step.marked else _without_edges(job)
     step_ns, compute, exposed = times["period_ns"], times["compute_ns"], times["exposed_communication_ns"]
     free = max(step_ns - compute - exposed, 0)
@@ -69,12 +69,6 @@ def measure(job: Job, *, most_ranks: int, in_full: bool) -> Record | None:
         stragglers=[SlowRank(rank.rank_id, rank.hostname, rank.delay_ns, rank.share, rank.cause) for rank in slow],
         findings=_one_for_each_code(examine(case)),
     )
-
-
-def _sample(job: Job, most: int) -> list[Rank]:
-    """Evenly spaced, so that every stage of a pipeline has its share."""
-    ranks = sorted((rank for rank in job.ranks if rank.row.get("has_kernels") != 0), key=lambda rank: rank.rank_id)
-    return ranks if len(ranks) <= most else [ranks[(2 * at + 1) * len(ranks) // (2 * most)] for at in range(most)]
 
 
 def _without_edges(job: Job) -> dict[str, int]:

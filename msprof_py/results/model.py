@@ -5,6 +5,7 @@ import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
@@ -272,6 +273,16 @@ class Job(_Narrowed):
             **self.window._asdict(),
         )
         return StepRange(*row.values())
+
+    def sampled(self, most: int) -> "Job":
+        """A copy whose `ranks` are at most so many of those that have kernels, with a fair share of every stage."""
+        ranks = [rank for rank in self.ranks if rank.row["has_kernels"] != 0]
+        if len(ranks) > most:
+            ranks.sort(key=lambda rank: (rank.row["stage"] or 0, rank.rank_id))
+            ranks = [ranks[(2 * at + 1) * len(ranks) // (2 * most)] for at in range(most)]
+        sample = copy(self)
+        sample.ranks = sorted(ranks, key=lambda rank: rank.rank_id)
+        return sample
 
     @cached_property
     def ranks_in(self) -> Counter[str]:

@@ -134,6 +134,12 @@ def test_1024_ranks_of_300_steps_stay_small_and_keep_the_slow_rank(job, tmp_path
     assert "rank_database_missing" in section(path, "diagnostics")
 
 
+def test_the_tables_of_a_large_job_cover_a_sample_and_say_so(job, tmp_path, monkeypatch):
+    monkeypatch.setattr("msprof_py.answers.summary._MOST_RANKS_READ", 2)
+    assert "These figures cover 2 of the " in msprof_py.report(job, tmp_path / "all.html").read_text()
+    assert "These figures cover" not in msprof_py.report(job, tmp_path / "two.html", ranks="0-1").read_text()
+
+
 def test_of_many_jobs_the_latest_has_its_trend_and_every_one_a_link(tmp_path, monkeypatch):
     monkeypatch.setattr(report, "JOBS_IN_FULL", 1)
     for night, scale in enumerate((1, 1.1, 2)):  # the longer its kernels, the smaller a job's idle share

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from msprof_py.answers.summary import JOBS_IN_FULL, summary_of
+from msprof_py.answers.summary import JOBS_IN_FULL, sample, summary_of
 from msprof_py.present.document import Block, Chapter, Document, Section, Table, Text, section
 from msprof_py.present.findings import advice
 from msprof_py.present.pages import report_resources, report_roofline, report_steps, summary, trend, work
@@ -56,13 +56,18 @@ def _overview(figures: ProjectSummary | ClusterSummary, links: dict[int, int]) -
 
 
 def _sections(job: Job, figures: JobSummary, share_of_page: float) -> list[Section | None]:
-    steps = rank_steps(job)
+    steps, read = rank_steps(job), sample(job)
     timeline = Timeline(job, figures, steps, share_of_page)
     drawn = _tried("timeline", "Inside a step", timeline.section)  # first: the other charts say what it left out
     tables = {part.name: part for part in work.sections(figures, None) if part}
     for name in tables.keys() & _CHARTS:
-        charts = _tried("", "", lambda: section("", "", *_CHARTS[name](job, figures)))  # noqa: B023
+        charts = _tried("", "", lambda: section("", "", *_CHARTS[name](read, figures)))  # noqa: B023
         tables[name].blocks = [*(charts.blocks if charts else ()), *tables[name].blocks]
+    roofline = _tried("roofline", "Roofline", lambda: report_roofline.roofline(read))
+    note = f"These figures cover {len(read.ranks):,} of the {len(job.ranks):,} ranks. Choose others with --ranks."
+    for part in (*tables.values(), roofline):
+        if part and figures.detail and read is not job:
+            part.blocks = [*part.blocks, Text(note, quiet=True)]
     return [
         summary.step(figures),
         _findings(figures),
@@ -73,7 +78,7 @@ def _sections(job: Job, figures: JobSummary, share_of_page: float) -> list[Secti
         drawn,
         summary.ranks(figures, None),
         *tables.values(),
-        _tried("roofline", "Roofline", lambda: report_roofline.roofline(job)),
+        roofline,
         summary.slow_links(figures, None),
         _tried("links", "Links", lambda: report_resources.links(job)),
         _tried("trend", "Trend", lambda: trend.report_section(job.result, job)),

@@ -188,7 +188,7 @@ def hangs(job: JobSummary, top: int | None) -> Section | None:
 
 def slow_links(job: JobSummary, top: int | None) -> Section | None:
     columns = {"from": str, "to": str, "transport": None, "moved": size}
-    columns |= dict.fromkeys(("bandwidth", "typical"), rate)
+    columns |= {"bandwidth": rate, "typical": rate}
     rows = (
         (link.src_rank, link.dst_rank, link.transport, link.bytes, link.bandwidth_gbps, link.typical_gbps)
         for link in job.slow_links[:top]
