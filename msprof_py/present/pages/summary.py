@@ -187,7 +187,7 @@ def hangs(job: JobSummary, top: int | None) -> Section | None:
 
 
 def slow_links(job: JobSummary, top: int | None) -> Section | None:
-    columns = {"from": str, "to": str, "transport": None, "moved": size}
+    columns: dict[str, Format | None] = {"from": str, "to": str, "transport": None, "moved": size}
     columns |= {"bandwidth": rate, "typical": rate}
     rows = (
         (link.src_rank, link.dst_rank, link.transport, link.bytes, link.bandwidth_gbps, link.typical_gbps)
