@@ -28,7 +28,8 @@ def gain(finding: Finding, step_ns: int | None) -> str:
 def folded(findings: Sequence[Finding]) -> tuple[list[Finding], str]:
     """The findings that deserve room, and one line for the others."""
     minor = [finding.code for finding in findings if finding.severity == "minor"]
-    line = f"{counted(len(minor), 'more finding')} would gain under 1%: {', '.join(dict.fromkeys(minor))}."
+    noun = "more finding" if len(minor) < len(findings) else "finding"
+    line = f"{counted(len(minor), noun)} would gain under 1%: {', '.join(dict.fromkeys(minor))}."
     return [finding for finding in findings if finding.severity != "minor"], line * bool(minor)
 
 

@@ -46,6 +46,14 @@ def test_a_particular_cause_takes_its_time_out_of_the_general_one(mended):
     assert savings(mended("loader", "before")).get("launch_bound", 0) < 0.02 * MEASURED["loader"]["before"]["step_ns"]
 
 
+@pytest.mark.parametrize(("length", "is_found"), [(3, True), (300, False)])
+def test_gaps_between_queued_kernels_matter_only_if_the_kernels_are_tiny(tmp_path, length, is_found):
+    launches = [launch(2 * index, index) for index in range(1, 201)]
+    kernels = [kernel("add", 12 + (length + 2) * index, length, correlation=index) for index in range(1, 201)]
+    found = savings(parsed(tmp_path, kineto(launches + kernels)))
+    assert ("tiny_kernels" in found) == is_found
+
+
 def test_the_gate(mended):
     trace = mended("copies", "before")
     assert [msprof_py.advise(trace, fail_over=limit).failed for limit in (30, 90, None)] == [True, False, False]

@@ -28,6 +28,7 @@ _GRAPHS = {
     "other": "Capture or compile the step as a graph, or give each launch more work with a larger batch.",
 }
 _IDLE_WORTH_NAMING = 0.1
+_SHORT_GAP_NS = 10_000
 
 
 @rule()
@@ -123,9 +124,31 @@ def launch_bound(case: Case) -> Iterator[Finding]:
     ]
     where = place_of(case, left, spans.idle_ns) if idle_ns and (spans.layer == "python").any() else None
     if saving_ns >= MINOR_SHARE * case.step_ns:
-        much = ", much so with Python stacks" * bool((spans.kind == "python_function").any())
+        much = ", above all with Python stacks" * bool((spans.kind == "python_function").any())
         case.cannot_see(f"The profiler itself slows the host{much}, so an unprofiled run has less to gain there.")
     yield Finding(LAUNCH_BOUND, text, remedy, saving_ns, where=where, evidence={"idle": rows}, section="host-spans")
+
+
+@rule(general=True)
+def tiny_kernels(case: Case) -> Iterator[Finding]:
+    """The device takes a microsecond or more to get from one kernel to the next, even when both are queued."""
+    tasks, replay = case.replay.tasks, case.replay
+    chosen = (tasks.category == "compute") & (tasks.idle_before_ns > 0) & (tasks.idle_before_ns < _SHORT_GAP_NS)
+    gaps_ns = replay.per_step(tasks.idle_before_ns, chosen)
+    if gaps_ns < 2 * _IDLE_WORTH_NAMING * case.step_ns or not replay.has_host or case.on_host:
+        return
+    if (host_ns := case.gain(NoHost())) is not None and host_ns < gaps_ns / 2:
+        yield Finding(
+            "tiny_kernels",
+            f"The device is idle for {duration(gaps_ns)} {case.a_step} ({case.share(gaps_ns)}) between kernels that "
+            f"take only {duration(tasks.work_ns[chosen].mean())} on average. Each gap is about "
+            f"{duration(np.median(tasks.idle_before_ns[chosen]))}, and a faster host would not close it.",
+            "Give each kernel more work: fuse neighbouring kernels, or use a larger batch. Half as many kernels would "
+            "have half of these gaps.",
+            severity="problem",
+            evidence={"kernels": replay.per_step(chosen), "idle_ns": round(gaps_ns)},
+            section="operators",
+        )
 
 
 @rule(general=True)
