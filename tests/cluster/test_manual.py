@@ -33,5 +33,6 @@ def test_the_examples(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert "straggler" in done.stdout and "4 unchanged" in done.stdout
     assert json.loads((tmp_path / "last-run.json").read_text())["jobs"][0]["stragglers"] == [3]
-    stragglers, links, receiving = (query(tmp_path / "results", sql) for sql in blocks("sql"))
+    stragglers, collectives, links, receiving = (query(tmp_path / "results", sql) for sql in blocks("sql"))
     assert (stragglers[0]["cause"], len(receiving)) == ("kernels", 4) and not any(link["slow"] for link in links)
+    assert any(row["bus_gbps"] for row in collectives)
