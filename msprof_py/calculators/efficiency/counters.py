@@ -23,7 +23,7 @@ _SCALAR_WAITS = 0.2
 """The scalar unit counts as busy while it waits for another pipe, so it must lead a busy one by this much."""
 _MOST_CYCLES_PER_NS = 1000
 """Several times what all the cores of any chip can count."""
-_RATIO = re.compile(r"(?:ai[cv]_)?(mac|vec|scalar|mte\d|fixpipe)(_exe|_fp16|_int8)?_ratio")
+_RATIO = re.compile(r"(?:ai[cv]_)?(mac|vec|scalar|mte[123]|fixpipe)(_exe|_fp16|_int8)?_ratio")
 _PIPE_OF = {"mac": "cube", "vec": "vector"}
 _CYCLES = ("total_cycles", "aic_total_cycles", "aiv_total_cycles")
 _CORE_TIMES = ("aicore_time(us)", "aiv_time(us)")

@@ -93,6 +93,13 @@ def test_a_bad_cell_and_a_missing_column_are_named(tmp_path):
         parsed(write_csv(tmp_path / "b.csv", [row[:START] + row[DURATION:] for row in table]))
 
 
+def test_the_ratio_of_an_unknown_pipe_is_kept(tmp_path):
+    table = kernel_rows()
+    table[0][13] = "aic_mte5_ratio"
+    database = parsed(write_csv(tmp_path / "a.csv", table))
+    assert ("aic_mte5_ratio",) in rows(database, "SELECT metric FROM reported_metric_names")
+
+
 def test_cut_and_repeated_rows_are_reported(tmp_path):
     table = kernel_rows()
     found = parsed(write_csv(tmp_path / "kernel_details.csv", [*table, table[1], table[2][:DURATION]]))
