@@ -201,6 +201,16 @@ def names(count: int = 100_000, runs: int = 3) -> None:
         print_stages(path, Path(folder) / "ours.db")
 
 
+@app.command()
+def read(result: Path, runs: int = 3) -> None:
+    """The commands that read a result."""
+    for name in ("summary", "advise", "efficiency"):
+        measure(name, runs, [*OURS, name, result])
+    measure("diff", runs, [*OURS, "diff", result, result])
+    with tempfile.TemporaryDirectory() as folder:
+        measure("export timeline", 1, [*OURS, "export", result, "--format=timeline", f"--output={folder}/t.json.gz"])
+
+
 if __name__ == "__main__":
     compileall.compile_dir(Path(msprof_py.__file__).parent, quiet=1)  # as an installed copy is
     app()
