@@ -31,7 +31,7 @@ def test_the_examples(tmp_path):
     bare = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}  # as under cron
     done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=bare, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    assert "straggler" in done.stdout and "4 unchanged" in done.stdout
+    assert "steps 2- only" in done.stdout and "straggler" in done.stdout and "4 unchanged" in done.stdout
     assert json.loads((tmp_path / "last-run.json").read_text())["jobs"][0]["stragglers"] == [3]
     stragglers, collectives, links, receiving = (query(tmp_path / "results", sql) for sql in blocks("sql"))
     assert (stragglers[0]["cause"], len(receiving)) == ("kernels", 4) and not any(link["slow"] for link in links)

@@ -35,10 +35,17 @@ def test_a_folder_of_one_project_is_exported_as_that_project(dump, tmp_path):
     assert tmp_path / "csv/op_summary.csv" in msprof_py.export(dump.parent, "csv", tmp_path / "csv")
 
 
-def test_a_cluster_database_cannot_lead_an_export_out_of_its_folder(job, tmp_path):
+@pytest.mark.parametrize(
+    "change",
+    [
+        "encoded_database = '../other/' || encoded_database",
+        "encoded_database = NULL, database = '../other/' || database",
+    ],
+)
+def test_a_cluster_database_cannot_lead_an_export_out_of_its_folder(job, tmp_path, change):
     root, _ = job
     with closing(sqlite3.connect(root / "cluster.db")) as connection, connection:
-        connection.execute("UPDATE ranks SET encoded_database = '../other/' || encoded_database")
+        connection.execute(f"UPDATE ranks SET {change}")
     (tmp_path / "other").symlink_to(root)
     with pytest.raises(msprof_py.ProfileError, match="outside"):
         msprof_py.export(root, "csv", tmp_path / "out/csv")
