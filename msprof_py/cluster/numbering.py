@@ -55,6 +55,9 @@ class Rank:
         is_unlike = self.rank_source == other.rank_source != "default" and self.rank_id != other.rank_id
         return is_as_long and not is_unlike and self.identity.source != other.identity.source
 
+    def ignore(self, why: str) -> None:
+        self.status, self.rank_id, self.rank_source, self.message = "ignored", None, None, why
+
     def fail(self, error: ProfileError) -> None:
         self.entry.fail_to_read(error)
         self.status, self.message = self.entry.status, self.entry.message
@@ -103,8 +106,7 @@ def ignore_front_ends(ranks: Sequence[Rank]) -> None:
     for rank in ranks if working else ():
         is_unplaced = rank.rank_source == "default" or rank.rank_id in working
         if rank.status == "ok" and not rank.uses_device and is_unplaced:
-            rank.status, rank.rank_id, rank.rank_source = "ignored", None, None
-            rank.message = "This process ran nothing on a device while others did, so it is not counted as a rank."
+            rank.ignore("This process ran nothing on a device while others did, so it is not counted as a rank.")
 
 
 def ignore_copies(ranks: Sequence[Rank]) -> None:
@@ -115,8 +117,7 @@ def ignore_copies(ranks: Sequence[Rank]) -> None:
         return
     for rank in sorted(read, key=lambda rank: order.index(rank.identity.source)):
         if original := next((other for other in kept[rank.device.device_id] if rank.repeats(other)), None):
-            rank.status, rank.rank_id, rank.rank_source = "ignored", None, None
-            rank.message = f"This is the capture of {original.entry.project} in another form, so it is counted once."
+            rank.ignore(f"This is the capture of {original.entry.project} in another form, so it is counted once.")
         else:
             kept[rank.device.device_id].append(rank)
 

@@ -22,7 +22,7 @@ class Flaw(NamedTuple):
 
 def _of_dump(files: list[Path]) -> Flaw | None:
     names: dict[str, set[str]] = {}
-    for folder, _, name in (str(file).rpartition(os.sep) for file in files):
+    for folder, name in map(os.path.split, files):
         names.setdefault(folder, set()).add(name)
     data = {Path(folder).parent: own for folder, own in names.items() if folder.endswith(f"{os.sep}data")}
     sides = {side for side in map(Path, names) if side.name == "host" or side.name.startswith("device_")} | set(data)

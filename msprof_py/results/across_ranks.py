@@ -1,17 +1,14 @@
 """The figures that only a look across the ranks gives. They come from the job tables alone."""
 
 from collections import Counter, defaultdict
-from weakref import WeakKeyDictionary
 
 import msgspec
 
 from msprof_py.arrays import Frame, match
-from msprof_py.cluster.stragglers import Straggler, find_stragglers
+from msprof_py.cluster.stragglers import Straggler
 from msprof_py.results.model import Job
 from msprof_py.shown import Rows
 from msprof_py.store.schema import cluster
-
-_stragglers: WeakKeyDictionary[Job, list[Straggler]] = WeakKeyDictionary()
 
 
 class SlowHost(msgspec.Struct):
@@ -57,10 +54,8 @@ class Hang(msgspec.Struct):
 
 def stragglers(job: Job) -> Rows[Straggler]:
     """Worst first."""
-    if job not in _stragglers:  # several rules ask, and a job of a thousand ranks takes a while
-        _stragglers[job] = find_stragglers(job.view, job.job_id, job.step_range)
     wanted = job.selection.ranks
-    return Rows(rank for rank in _stragglers[job] if wanted is None or rank.rank_id in wanted)
+    return Rows(rank for rank in job.all_stragglers if wanted is None or rank.rank_id in wanted)
 
 
 def slow_hosts(job: Job, slow_ranks: list[Straggler]) -> Rows[SlowHost]:

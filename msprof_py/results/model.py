@@ -18,6 +18,7 @@ from msprof_py.arrays import NULL, Frame
 from msprof_py.calculators.common.overlap import Lanes
 from msprof_py.cluster.database import write_lone_job
 from msprof_py.cluster.paths import rank_database
+from msprof_py.cluster.stragglers import Straggler, find_stragglers
 from msprof_py.errors import ProfileError, UsageError
 from msprof_py.files import temporary_folder
 from msprof_py.pipeline.project import upgraded
@@ -273,6 +274,11 @@ class Job(_Narrowed):
             **self.window._asdict(),
         )
         return StepRange(*row.values())
+
+    @cached_property
+    def all_stragglers(self) -> list[Straggler]:
+        """Those of the chosen steps, worst first, whichever ranks were chosen."""
+        return find_stragglers(self.view, self.job_id, self.step_range)
 
     def sampled(self, most: int) -> "Job":
         """A copy whose `ranks` are at most so many of those that have kernels, with a fair share of every stage."""

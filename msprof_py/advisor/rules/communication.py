@@ -152,14 +152,8 @@ def exposed_communication(case: Case) -> Iterator[Finding]:
     is_waiting = waiting_ns >= max(exposed_ns / 2, _WORTH_NAMING * case.step_ns)
     if not is_sure:
         text += " The capture does not show when the other ranks arrived, so the gain of a faster network is unknown."
-        level = " at profiler level 1" * (case.platform == "ascend")
         advice = f" If the transfers prove long: {remedy[0].lower()}{remedy[1:]}" * (not is_waiting)
-        remedy = f"Capture all ranks{level}, and run `batch` on them to see who is late.{advice}"
-        if len(case.job.ranks) > 1 and not case.job.missing_ranks:
-            option = "at profiler level 1" if level else "with CPU activity on"
-            remedy = (
-                f"These ops could not be matched across the ranks. Capture {option}, which names their groups.{advice}"
-            )
+        remedy = _what_to_capture(case) + advice
     elif is_waiting and (saving_ns or 0) < MINOR_SHARE * case.step_ns:
         saving_ns, text = None, f"{text} A faster network would gain next to nothing."
         remedy = (
@@ -181,6 +175,14 @@ def exposed_communication(case: Case) -> Iterator[Finding]:
         severity: Severity = "problem" if exposed_ns >= _WORTH_NAMING * case.step_ns and not cause else "note"
         where = place_of_tasks(case, ops.as_tasks(chosen & (rows.family == types[0]["type"])))
         yield Finding(EXPOSED, text, remedy, saving_ns, severity, [], where, {"types": types}, "collectives")
+
+
+def _what_to_capture(case: Case) -> str:
+    level = " at profiler level 1" * (case.platform == "ascend")
+    if len(case.job.ranks) <= 1 or case.job.missing_ranks:
+        return f"Capture all ranks{level}, and run `batch` on them to see who is late."
+    option = level or " with CPU activity on"
+    return f"These ops could not be matched across the ranks. Capture{option}, which names their groups."
 
 
 def _remedy(case: Case, ops: Ops, chosen: Mask) -> str:

@@ -103,7 +103,7 @@ def launch_bound(case: Case) -> Iterator[Finding]:
         f"{percent(step.free_ns, step.period_ns)} of the time. The saving is the most to expect: that of a host that "
         f"takes no time{after}."
     )
-    remedy, longest = _GRAPHS[case.platform], np.where(left, spans.idle_ns, 0).argmax()
+    remedy = _GRAPHS[case.platform]
     if not case.has_framework:
         remedy = (
             "Launch fewer and larger kernels, or capture them as a graph. To see what the host does meanwhile, profile "
@@ -113,6 +113,7 @@ def launch_bound(case: Case) -> Iterator[Finding]:
         remedy = "Part of the work runs as a graph already. Move the rest into it, or do it while the graph runs."
     elif is_late and replay.per_step(spans.idle_ns, in_program) > idle_ns / 2:
         remedy = f"Most of the waiting is for Python code between the operators: shorten that first. {remedy}"
+    longest = np.where(left, spans.idle_ns, 0).argmax()
     if step.steps < 3 and spans.idle_ns[longest] > spans.idle_ns[left].sum() / 2 and not in_program[longest]:
         text += (
             f" Most of the waiting is in one call of {shortened(spans.name[longest])}, which may be first-use set-up."

@@ -68,9 +68,10 @@ class Run:
         steps = self._model.steps
         # Each step is set against itself, or else a first step that shrinks much would move the median to another step.
         recorded, replayed = _by_step(steps, steps.period_ns), _by_step(steps, self._periods(steps.begun, steps.done))
-        device_ns = float(np.clip(np.median(recorded) - np.median(recorded - replayed), replayed.min(), replayed.max()))
+        recorded_ns = float(np.median(recorded))
+        device_ns = float(np.clip(recorded_ns - np.median(recorded - replayed), replayed.min(), replayed.max()))
         host_work = self._host_clock[steps.host_done] - self._host_clock[steps.host_begun]
-        host_ns = min(typical(steps, host_work), typical(steps, steps.period_ns))
+        host_ns = min(typical(steps, host_work), recorded_ns)
         if host_ns > _CATCHING_UP * device_ns:
             return host_ns, steps.host_begun, steps.host_done
         return device_ns, steps.begun, steps.done

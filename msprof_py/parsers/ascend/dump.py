@@ -3,6 +3,7 @@
 import os
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,6 @@ from msprof_py.parsers.torch_npu_folder import is_torch_npu_folder
 
 _SIDE = re.compile(r"host|device_(\d{1,9})")
 _SLICE = re.compile(r"(.+)\.slice_(\d{1,9})")
-_ANY, _NO_MARKER = re.compile(r"(?s).*"), re.compile(r"(?s)[^.].*(?<!\.complete)")
 _NOT_DATA = (".done", ".complete")
 
 
@@ -45,18 +45,21 @@ def raw_folders(project: Path) -> list[Path]:
 
 def side_folders(dump: Path) -> list[Path]:
     """Other trees have folders named `host` too, so one counts only if it holds metadata or slices."""
-    candidates = _entries(dump, _SIDE, folders=True)
-    sides = (side for side in candidates if _names(side, METADATA_FILE) or any((side / "data").glob("*.slice_*")))
+    candidates = _entries(dump, _SIDE.fullmatch, folders=True)
+    sides = (side for side in candidates if metadata_files(side) or any((side / "data").glob("*.slice_*")))
     return sorted(sides, key=lambda folder: (len(folder.name), folder.name))
 
 
 def metadata_files(side: Path) -> list[Path]:
-    return _entries(side, METADATA_FILE)
+    return _entries(side, METADATA_FILE.fullmatch)
 
 
 def data_files(side: Path) -> list[Path]:
     """With the `.done` files, and without the markers that the official tool or a file manager leaves."""
-    return _entries(data, _NO_MARKER) if (data := side / "data").is_dir() else []
+    data = side / "data"
+    return (
+        _entries(data, lambda name: not (name.endswith(".complete") or name.startswith("."))) if data.is_dir() else []
+    )
 
 
 def read_side(folder: Path, project: Path) -> Side:
@@ -78,14 +81,11 @@ def read_side(folder: Path, project: Path) -> Side:
     return Side(label, device_id, metadata, dict(streams), strays)
 
 
-def _entries(folder: Path, pattern: re.Pattern[str] = _ANY, folders: bool = False) -> list[Path]:
-    return [folder / name for name in _names(folder, pattern, folders)]
-
-
-def _names(folder: Path, pattern: re.Pattern[str], folders: bool = False) -> list[str]:
-    """Making a Path of every entry would be most of the time of a batch that finds nothing new."""
+def _entries(folder: Path, is_wanted: Callable[[str], object] = bool, folders: bool = False) -> list[Path]:
+    """Names are sifted first, since making Paths is most of the time of a batch that finds nothing new."""
     with os.scandir(folder) as entries:
-        return sorted(entry.name for entry in entries if pattern.fullmatch(entry.name) and _is_kind(entry, folders))
+        names = sorted(entry.name for entry in entries if is_wanted(entry.name) and _is_kind(entry, folders))
+    return [folder / name for name in names]
 
 
 def _is_kind(entry: os.DirEntry[str], folders: bool) -> bool:
