@@ -52,8 +52,8 @@ def sections(job: JobEfficiency, whole: bool = False) -> list[Section | None]:
     ]
 
 
-def mfu_sentence(used: Utilisation) -> str:
-    """For `summary` and the report too."""
+def mfu_sentence(used: Utilisation, rank_count: int = 0) -> str:
+    """For `summary` and the report too. If the job has more ranks than were measured, it says so."""
     if used.tflops is None:
         reason = "no kernel has a FLOP count" if used.unknown_share else "no kernel runs on the matrix units"
         return f"There is no MFU: {reason}."
@@ -70,6 +70,8 @@ def mfu_sentence(used: Utilisation) -> str:
     low, high = (choose(known, key=known.__getitem__, default=0) for choose in (min, max))
     if known and percent(known[low]) != percent(known[high]):
         text += f", from {percent(known[low])} on rank {low} to {percent(known[high])} on rank {high}"
+    if len(used.by_rank) < rank_count:
+        text += f". That covers {len(used.by_rank):,} of the {rank_count:,} ranks"
     text += f". {percent(used.counted_share)} of the kernel time has a FLOP count"
     return text + f"; another {percent(used.unknown_share)} may hold products but has none" * bool(at_least) + "."
 

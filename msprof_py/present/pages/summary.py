@@ -117,7 +117,7 @@ def step(job: JobSummary) -> Section | None:
     rows = ((name, device.span_ns, *_shares([device])) for name, device in zip(names, devices, strict=True))
     by_device = Table.of(columns, rows) if len(devices) > 1 and len(job.ranks) == 1 else None
     used = job.detail.utilisation if job.detail else None
-    mfu = Text(mfu_sentence(used)) if used and used.tflops is not None else None
+    mfu = Text(mfu_sentence(used, len(job.ranks))) if used and used.tflops is not None else None
     return section("step", title, parts, mfu, by_device, note=note)
 
 
