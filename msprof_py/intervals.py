@@ -34,6 +34,11 @@ def intersect(first: Intervals, second: Intervals) -> Intervals:
     return Intervals(start[both_open], end[both_open])
 
 
+def shared(some: Intervals) -> Intervals:
+    """The union of the times at which two or more of the intervals are open."""
+    return merge(Intervals(np.sort(some.start)[1:], np.sort(some.end)[:-1]))
+
+
 def subtract(first: Intervals, second: Intervals) -> Intervals:
     """What is in the union `first` and not in the union `second`."""
     limits = np.iinfo(np.int64)

@@ -3,6 +3,7 @@
 import pytest
 
 import msprof_py
+from msprof_py.analysis.replay import NoHost
 from tests.advisor.planted_program import Program
 from tests.parsers.chrome.traces import host, kernel, kineto, launch, parsed
 from tests.support import CORPUS, MEASURED, copy_of, needs_corpus, plant_tasks, planted_database, run
@@ -143,6 +144,10 @@ def test_a_faster_host_gains_no_more_than_the_device_is_idle(tmp_path):
     source = copy_of(CORPUS / "reported/mtia.json.gz", tmp_path)
     step = msprof_py.open(source).jobs[0].step
     assert 0 < savings(source)["launch_bound"] <= step.period_ns - step.compute_ns
+    [job] = msprof_py.whatif(source, NoHost()).jobs
+    assert job.predicted_step_ns == pytest.approx(step.compute_ns, rel=1e-6)
+    assert sum(job.kinds_ns.values()) == job.predicted_step_ns
+    assert "kernels of other streams" in [limit.name for limit in job.limits]
 
 
 @needs_corpus

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from msprof_py.intervals import Intervals, covered, intersect, margins, merge, subtract
+from msprof_py.intervals import Intervals, covered, intersect, margins, merge, shared, subtract
 
 spans = st.lists(st.tuples(st.integers(-20, 40), st.integers(0, 12)).map(lambda s: (s[0], s[0] + s[1])), max_size=10)
 
@@ -26,6 +26,12 @@ def test_set_operations_match_sets_of_points(first, second):
     assert points_of_union(merge(intervals(first), intervals(second))) == points(first) | points(second)
     assert points_of_union(intersect(one, other)) == points(first) & points(second)
     assert points_of_union(subtract(one, other)) == points(first) - points(second)
+
+
+@given(spans)
+def test_shared_time_is_where_two_or_more_are_open(some):
+    twice = {point for point in points(some) if sum(start <= point < end for start, end in some) > 1}
+    assert points_of_union(shared(intervals(some))) == twice
 
 
 @given(spans, spans)

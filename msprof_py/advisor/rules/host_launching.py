@@ -87,7 +87,6 @@ def launch_bound(case: Case) -> Iterator[Finding]:
         return
     if (saving_ns := case.gain_beyond(LAUNCH_BOUND, NoHost()) or 0) <= NEGLIGIBLE_SHARE * case.step_ns:
         return
-    saving_ns = min(saving_ns, step.period_ns - step.compute_ns)  # kernels that began to overlap would share the chip
     left, spans = ~replay.inside(case.blamed_spans), replay.spans
     is_kernel = replay.tasks.category == "compute"
     idle_ns = replay.per_step(spans.idle_ns, left)

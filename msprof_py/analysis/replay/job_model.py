@@ -15,7 +15,7 @@ _REFERENCES = {
     "moments": {"stretch": "stretches"},
     "edges": {"source": "moments", "target": "moments", "task": "tasks", "span": "spans"},
     "stretches": {"span": "spans"},
-    "tasks": {"span": "spans", "started": "moments", "ended": "moments"},
+    "tasks": {"span": "spans", "started": "moments", "ended": "moments", "step_row": "steps"},
     "spans": {"parent": "spans"},
     "steps": dict.fromkeys(("begun", "done", "host_begun", "host_done"), "moments"),
 }

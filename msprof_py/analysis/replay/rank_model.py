@@ -12,7 +12,7 @@ from msprof_py.analysis.replay.recording import Recording
 from msprof_py.analysis.replay.stream_waits import stream_waits
 from msprof_py.analysis.replay.threads import PROGRAM, SYNCHRONIZE, arrange, stretches
 from msprof_py.arrays import NULL, Frame, Ints, group_by, order_by, pick, run_starts
-from msprof_py.intervals import Intervals, covered, merge, subtract
+from msprof_py.intervals import Intervals, covered, merge, shared, subtract
 
 
 class Edge(IntEnum):
@@ -99,6 +99,7 @@ class _Builder:
         edges = Frame.concatenate(self._edges)
         _settle(moments, edges)
         _charge_idle_time(self._recording, pieces)
+        _measure_sharing(tasks, self._steps)
         waiting = self._waits.take(group_by(self._waits.lane, self._waits.begin_ns).first)
         spans["blocked_ns"] = _sum_by_span(spans, waiting.span, waiting.ready_ns - waiting.begin_ns - 1)
         spans["blocks"] |= (spans.blocked_ns > 0) & named(spans.name, WAITING_OPERATORS)
@@ -242,6 +243,16 @@ def _settle(moments: Frame, edges: Frame) -> None:
     edges["latency_ns"] = latency
     moments["gap_ns"] = np.zeros(moments.length, np.int64)
     moments.gap_ns[edges.target[deciding]] = (slack - latency)[deciding]
+
+
+def _measure_sharing(tasks: Frame, steps: Frame) -> None:
+    """For how long each kernel had the device to itself within its step, and for how long a step ran several."""
+    start = np.maximum(tasks.start_ns, steps.period_start_ns[tasks.period])
+    end = np.where(tasks.category == "compute", np.minimum(tasks.end_ns, steps.period_end_ns[tasks.period]), start)
+    end = np.maximum(start, end)
+    several = shared(Intervals(start, end))
+    tasks.update(alone_ns=end - start - covered(several, start, end), step_row=tasks.period)
+    steps["shared_ns"] = covered(several, steps.period_start_ns, steps.period_end_ns)
 
 
 def _sum_by_span(spans: Frame, rows: Ints, values: Ints) -> Ints:

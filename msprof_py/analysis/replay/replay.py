@@ -12,7 +12,7 @@ from msprof_py.analysis.replay.graph import Graph
 from msprof_py.analysis.replay.job_model import model_job
 from msprof_py.analysis.replay.rank_model import Model, model_rank
 from msprof_py.analysis.replay.recording import read_recording
-from msprof_py.analysis.replay.run import Run, typical
+from msprof_py.analysis.replay.run import KINDS, Run, typical
 from msprof_py.analysis.replay.sample import Sample, choose_sample
 from msprof_py.arrays import NULL, Array, Frame, Mask, encode, find, pick, run_starts
 from msprof_py.cluster.matches import read_matches
@@ -25,6 +25,7 @@ MOST_ERROR = 0.1
 _NAMES = {
     "host": "host time outside every span",
     "copy": "prefetched copies",
+    "compute": "kernels of other streams",
     "wait": "a rank whose capture begins later",
     "unexplained": "idle for no recorded reason",
 }
@@ -109,7 +110,7 @@ class Replay:
         """By what share the replay misses the recorded steps when the gaps that it cannot explain are taken out."""
         scenario, steps = Scenario(self._model, self._peer_sets), self._model.steps
         scenario.gaps[:] = 0
-        return Run(self._graph, scenario).step_ns / max(typical(steps, steps.period_ns), 1) - 1
+        return Run(self._graph, scenario).chain_ns / max(typical(steps, steps.period_ns), 1) - 1
 
     @cached_property
     def unexplained_share(self) -> float:
@@ -200,7 +201,9 @@ class Replay:
         op_type = pick(self.tasks.op_type, path.task, None)
         names = np.where((pick(self.tasks.op_id, path.task) != NULL) & op_type.astype(bool), op_type, names)
         for kind, name in _NAMES.items():
-            names[(path.kind == kind) & (path.span == NULL) & ((path.task == NULL) | (kind != "copy"))] = name
+            names[(path.kind == kind) & (path.span == NULL) & ((path.task == NULL) | (kind not in KINDS.values()))] = (
+                name
+            )
         names[(path.kind == "wait") & (path.task != NULL)] = "a rank that is absent"
         return names
 

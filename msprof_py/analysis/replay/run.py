@@ -50,7 +50,18 @@ class Run:
 
     @property
     def step_ns(self) -> float:
-        return max(self._pace()[0], self._scenario.shortest_step_ns)
+        return max(self.chain_ns, self._scenario.shortest_step_ns, self._computing_ns())
+
+    @property
+    def chain_ns(self) -> float:
+        """The typical step by its dependencies alone."""
+        return self._pace()[0]
+
+    def _computing_ns(self) -> float:
+        """The least that the kernels need. Those that ran one at a time are not known to fit on the device together."""
+        tasks, steps, factor = self._model.tasks, self._model.steps, np.minimum(self._scenario.tasks, 1)
+        alone = np.bincount(tasks.step_row, tasks.alone_ns * factor, steps.length)
+        return typical(steps, alone + steps.shared_ns * factor[tasks.category == "compute"].min(initial=1))
 
     def is_nowhere_slower_than(self, other: "Run") -> bool:
         return bool((self._times <= other._times + 1).all())
@@ -98,7 +109,8 @@ class Run:
         if self._scenario.shortest_step_ns > max(periods[row], 0):  # prefetched copies, which are on no chain
             copying = np.array([self._scenario.shortest_step_ns])
             opening, parts = _part("copy", steps.rank[row], copying, begin, begin, order=0), parts.take(slice(0))
-        parts = Frame.concatenate([opening, parts])
+        queued = np.array([max(self.step_ns - max(self.chain_ns, self._scenario.shortest_step_ns), 0)])
+        parts = Frame.concatenate([opening, _part("compute", steps.rank[row], queued, begin, begin, order=0), parts])
         parts["step"] = np.full(parts.length, steps.index_id[row])
         return parts.take(parts.ns > 0)
 
