@@ -18,6 +18,7 @@ def test_warm_up_is_pointed_out_until_it_is_left_out(tmp_path):
 def test_lost_data_and_unfinished_ops(tmp_path):
     def damage(out):
         out.warn("torn", "a.data", 3, "These records are torn.")
+        out.warn("unread_output", "other.csv", 1, "This is of another capture.")
         out.inform("harmless", "b.data", 1, "Nothing follows from this.")
         out.write(common.unfinished_ops, device_id=0, name="hcom_send_1", launch_ns=at(9))
 

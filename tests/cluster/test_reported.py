@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from msprof_py import advise, batch
+from msprof_py import advise, batch, summary
 from tests.cluster.traces import stragglers
 from tests.support import CORPUS, copy_of, diagnostics, needs_corpus, rows, run
 
@@ -107,6 +107,7 @@ def test_ranks_with_totals_alone_count_in_their_job(tmp_path):
     assert found == [(0, 0, 1), (0, 0, 0), (1, 2, 1), (1, 2, 0)]
     assert rows(result, "SELECT source FROM diagnostics WHERE code = 'ranks_without_kernels'") == [("ranks 1,3",)]
     assert sum("no kernels" in line for line in result.complaints()) == 2
+    assert "That covers 2 of the 4 ranks." in " ".join(str(summary(result)).split())
     assert rows(result, f"SELECT compute_ns / {MS} FROM rank_breakdown ORDER BY rank_id") == [
         (231,),
         (230,),

@@ -136,8 +136,7 @@ def test_1024_ranks_of_300_steps_stay_small_and_keep_the_slow_rank(job, tmp_path
 
 def test_the_tables_of_a_large_job_cover_a_sample_and_say_so(job, tmp_path, monkeypatch):
     monkeypatch.setattr("msprof_py.answers.summary._MOST_RANKS_READ", 2)
-    page = msprof_py.report(job, tmp_path / "all.html").read_text()
-    assert "These figures cover 2 of the " in page and "That covers 2 of the " in page
+    assert "These figures cover 2 of the " in msprof_py.report(job, tmp_path / "all.html").read_text()
     assert "These figures cover" not in msprof_py.report(job, tmp_path / "two.html", ranks="0-1").read_text()
 
 

@@ -12,14 +12,15 @@ from msprof_py.results.step_time import periods
 from msprof_py.results.work import host_times
 from msprof_py.units import counted, duration, listed, percent, shortened
 
-_WORDED_ELSEWHERE = ("missing_ranks", "rank_conflict")
+_NO_DOUBT = ("missing_ranks", "rank_conflict", "unread_output")
+"""Warnings that have a finding of their own, or that concern another capture."""
 _UNUSUAL_STEP = 1.5
 """How many times as long as a typical step one must take to be pointed out."""
 
 
 @rule(brief=True, needs_steps=False)
 def lost_data(case: Case) -> Iterator[Finding]:
-    warnings = [note for note in case.warnings if note.code not in _WORDED_ELSEWHERE]
+    warnings = [note for note in case.warnings if note.code not in _NO_DOUBT]
     is_partial = not case.brief and capture(case.rank).partial
     if not warnings and not is_partial:
         return
