@@ -1,5 +1,7 @@
 """Grouping and joining on NumPy columns. A position of -1 means "no such row"."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
@@ -160,7 +162,7 @@ def encode(texts: Array) -> Ints:
 
 
 def _encode(values: list[object]) -> Ints:
-    codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
+    codes: dict[object, int] = defaultdict(itertools.count().__next__)
     return np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
 
 

@@ -29,31 +29,8 @@ _ALL_REDUCE = re.compile(r"cross_device_reduce|quickreduce")
 _COPY = re.compile(r"mem(?:cpy|set)(?![a-z])|Mem(?:cpy|set)|dma_|__amd_rocclr_(?:copy|fill)")
 _WAIT = re.compile(r"(?:event|stream)_(?:wait|record|sync)\w*$|__amd_rocclr_streamOps")
 _CLUES = (
-    *(
-        "ccl",
-        "hcom_",
-        "shmem",
-        "multimem",
-        "userbuffers",
-        "ep::",
-        "::comm::",
-        "cross_device",
-        "quickreduce",
-        "_gfx",
-        "a2a",
-    ),
-    *(
-        "allreduce",
-        "all_reduce",
-        "allgather",
-        "all_gather",
-        "toall",
-        "to_all",
-        "escatter",
-        "e_scatter",
-        "distribute",
-        "combine",
-    ),
+    *("ccl", "hcom_", "shmem", "multimem", "userbuffers", "ep::", "::comm::", "cross_device", "quickreduce", "_gfx"),
+    *("a2a", "all", "scatter", "distribute", "combine"),
 )
 """A word of each pattern above, in lower case. It spares most names the slower patterns."""
 
@@ -100,4 +77,8 @@ def _is_named_collective(function: str) -> bool:
 
 
 def _has_clue(kernel: str) -> bool:
-    return any(map(kernel.lower().__contains__, _CLUES))
+    lowered = kernel.lower()
+    for clue in _CLUES:  # noqa: SIM110  # `any` is half as slow again, and a trace may have 100,000 names
+        if clue in lowered:
+            return True
+    return False

@@ -83,7 +83,8 @@ class Table:
             positions[np.searchsorted(ends, found, "right")] = at
         fullmatch = re.compile(self._pattern).fullmatch  # not at import: that would slow every start
         for at, name in enumerate(names):
-            if len(name) <= _LONGEST_LISTED and (match := fullmatch(name)):
+            is_operator = len(name) <= _LONGEST_LISTED and "(" not in name  # not the signature of a GPU kernel
+            if is_operator and (match := fullmatch(name)):
                 positions[at] = int((match.lastgroup or "")[1:])
         return positions
 
