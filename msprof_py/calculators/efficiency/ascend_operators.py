@@ -59,14 +59,22 @@ def convolution(call: Call, weights: int, result: int) -> Cost:
     """The positions, among inputs and outputs, of the filter and of the forward pass's output or its gradient."""
     tensors = (*call.inputs, *call.outputs)
     cost = every_tensor(call)._replace(data_type=tensors[result].data_type)
-    return cost._replace(flops=2 * tensors[result].size * _taps(tensors[weights]))
+    return cost._replace(flops=2 * tensors[result].size * _taps(tensors[weights], tensors[result]))
 
 
-def _taps(weights: Tensor) -> object:
+def _taps(weights: Tensor, result: Tensor) -> object:
     """How many values of a filter go into one output value, with the padding of FRACTAL_Z."""
     if "FRACTAL_Z" in weights.layout or "FRAC_Z" in weights.layout:
-        return weights.shape[0] * weights.shape[-1]
+        # The filter of a grouped convolution stacks blocks of groups, each for as many channels as it has columns.
+        blocks = np.ceil(_channels(result) / (weights.shape[1] * weights.shape[2]))
+        return weights.shape[0] * weights.shape[-1] / blocks
     return math.prod(weights.shape[:-1] if weights.layout.rstrip("_").endswith("CN") else weights.shape[1:])
+
+
+def _channels(image: Tensor) -> Array:
+    if "C0" in image.layout:  # NC1HWC0 or NDC1HWC0
+        return image.shape[-4] * image.shape[-1]
+    return image.shape[-1 if image.layout.endswith("C") else 1]
 
 
 def update_in_place(call: Call, tensors: int) -> Cost:

@@ -18,6 +18,7 @@ DATA_TYPES = {
     "fp16": (2, "half float16"),
     "bf16": (2, "bfloat16 bf16"),
     "fp8": (1, "hifloat8 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float8e8m0"),
+    "fp4": (1, "float4e2m1fnx2"),
     "int64": (8, "int64 uint64 long longint longlong"),
     "int32": (4, "int32 uint32 int unsignedint"),
     "int16": (2, "int16 uint16 short shortint"),

@@ -4,7 +4,7 @@ import math
 import re
 from contextlib import suppress
 from functools import cache, partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -19,6 +19,7 @@ def product(call: Call, first: int = 0) -> Cost:
     """`first` is 1 where a bias comes before the matrices. Either of them may be a vector, or be broadcast."""
     a, b = call.inputs[first : first + 2]
     depth, columns = a.shape[-1], b.shape[-1] if len(b.shape) > 1 else 1
+    depth = depth * (2 if a.data_type == "fp4" else 1)  # PyTorch packs two to an element
     results = np.maximum(a.batch, b.batch) * (a.shape[-2] if len(a.shape) > 1 else 1) * columns
     bias = call.inputs[:first]
     moved = bytes_of((*bias, a, b)) + results * max(a.width, 2)  # 8-bit products give wider results
@@ -39,19 +40,40 @@ def grouped_product(call: Call) -> Cost:
     return Cost(2 * a.size * columns, bytes_of((a, b)) + a.size / a.shape[-1] * columns * max(a.width, 2))
 
 
-def attention(call: Call, sequence_axis: int, causal_at: int, is_backward: bool) -> Cost:
-    query, key, value = call.inputs[is_backward : is_backward + 3]  # backward takes the gradient first
-    moved = formulas.attention_bytes(query, key, value, is_backward)
-    if len(query.shape) != 4 or len(key.shape) != 4:  # packed sequences, whose lengths are in a tensor
-        return Cost(bytes=moved)
-    queries, keys = query.shape[sequence_axis], key.shape[sequence_axis]
-    seen = keys
-    if _numbers(call.arguments[causal_at])[0]:
-        triangle = np.minimum(queries, keys) ** 2 / 2
-        # PyTorch's own interface, with heads first, aligns the mask at the top left; FlashAttention's, at the bottom.
-        is_only_triangle = (queries <= keys) if sequence_axis == 2 else (queries >= keys)
-        seen = np.where(is_only_triangle, triangle, queries * keys - triangle) / queries
-    return Cost(formulas.attention_flops(query, key, value, seen, is_backward), moved)
+class Attention(NamedTuple):
+    """Where an attention operator has its arguments."""
+
+    sequence_axis: int
+    causal: int
+    """Its mask is aligned at the top left if this argument is 1, and at the bottom right if it is 2."""
+    is_flash: bool = False
+    """FlashAttention always aligns it at the bottom right."""
+    window: tuple[int, ...] = ()
+    """How many keys a query sees to its left, and to its right."""
+    lengths: tuple[int, ...] = ()
+    """Tensors that give each sequence a length of its own."""
+    is_backward: bool = False
+
+    def __call__(self, call: Call) -> Cost:
+        query, key, value = call.inputs[self.is_backward :][:3]  # backward takes the gradient first
+        moved = formulas.attention_bytes(query, key, value, self.is_backward)
+        has_lengths = any(tensor.stored for at in self.lengths for tensor in call.inputs[at : at + 1])
+        if has_lengths or len(query.shape) != 4 or len(key.shape) != 4:
+            return Cost(bytes=moved)
+        queries, keys = query.shape[self.sequence_axis], key.shape[self.sequence_axis]
+        causal = _numbers(call.arguments[self.causal])[0]
+        given = [_numbers("".join(call.arguments[at : at + 1])) for at in self.window]
+        left, right = (width[0] if width and width[0] >= 0 else queries + keys for width in [*given, [], []][:2])
+        diagonal = keys - queries if self.is_flash or causal == 2 else 0
+        scores = _scores_left_of(diagonal + (0 if causal else right), queries, keys)
+        scores -= _scores_left_of(diagonal - left - 1, queries, keys)
+        return Cost(formulas.attention_flops(query, key, value, scores / queries, self.is_backward), moved)
+
+
+def _scores_left_of(diagonal: Any, queries: Any, keys: Any) -> Any:
+    """The area of the score matrix to the left of the diagonal that begins at this key."""
+    corners = ((1, queries), (-1, 0), (-1, queries - keys), (1, -keys))
+    return sum(sign * np.maximum(diagonal + corner, 0) ** 2 / 2 for sign, corner in corners)
 
 
 def convolution(call: Call) -> Cost:
@@ -101,26 +123,28 @@ def like_first(call: Call) -> Cost:
     return Cost(bytes=bytes_of(call.inputs) + call.inputs[0].bytes)
 
 
-def _attention(forward: str, backward: str, sequence_axis: int, *causal_at: int) -> list[Operator]:
-    return [
-        Operator(name, "attention", partial(attention, sequence_axis=sequence_axis, causal_at=at, is_backward=is_back))
-        for name, at, is_back in zip((forward, backward), causal_at, (False, True), strict=True)
-    ]
-
-
 _SDPA = "aten::_scaled_dot_product_"
+_ATTENTION = {
+    f"{_SDPA}flash_attention": Attention(2, 4, is_flash=True),
+    f"{_SDPA}flash_attention_backward": Attention(2, 11, is_flash=True, is_backward=True),
+    f"{_SDPA}efficient_attention": Attention(2, 6),
+    f"{_SDPA}efficient_attention_backward": Attention(2, 11, is_backward=True),
+    f"{_SDPA}cudnn_attention": Attention(2, 6),
+    f"{_SDPA}cudnn_attention_backward": Attention(2, 14, is_backward=True),
+    "aten::_flash_attention_forward": Attention(1, 8, is_flash=True, window=(11, 12), lengths=(13,)),
+    "aten::_flash_attention_backward": Attention(1, 11, is_flash=True, window=(15, 16), is_backward=True),
+    "aten::_efficient_attention_forward": Attention(1, 9, window=(13,), lengths=(4, 12)),
+    "aten::_efficient_attention_backward": Attention(1, 14, window=(18,), lengths=(6,), is_backward=True),
+    "flash_attn::_flash_attn_forward": Attention(1, 5, is_flash=True, window=(6, 7)),
+    "flash_attn::_flash_attn_backward": Attention(1, 11, is_flash=True, window=(12, 13), is_backward=True),
+}
 WHOLE_OPERATORS = (
     Operator(r"aten::(mm|bmm|mv|dot|_int_mm|_scaled_mm)", "matmul", product),
     Operator(r"aten::(addmm|baddbmm|addmv|_addmm_activation)_?", "matmul", partial(product, first=1)),
     Operator(r"aten::_(scaled_)?grouped_mm", "matmul", grouped_product),
     Operator(r"aten::_?convolution", "convolution", convolution),
     Operator(r"aten::convolution_backward", "convolution", convolution_backward),
-    *_attention(f"{_SDPA}flash_attention", f"{_SDPA}flash_attention_backward", 2, 4, 11),
-    *_attention(f"{_SDPA}efficient_attention", f"{_SDPA}efficient_attention_backward", 2, 6, 11),
-    *_attention(f"{_SDPA}cudnn_attention", f"{_SDPA}cudnn_attention_backward", 2, 6, 14),
-    *_attention("aten::_flash_attention_forward", "aten::_flash_attention_backward", 1, 8, 11),
-    *_attention("aten::_efficient_attention_forward", "aten::_efficient_attention_backward", 1, 9, 14),
-    *_attention("flash_attn::_flash_attn_forward", "flash_attn::_flash_attn_backward", 1, 5, 11),
+    *(Operator(name, "attention", formula) for name, formula in _ATTENTION.items()),
 )
 """Every kernel inside the outermost of these counts towards it, so nested operators are counted once."""
 _ELEMENTWISE = (

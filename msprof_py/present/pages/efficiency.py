@@ -60,8 +60,9 @@ def mfu_sentence(used: Utilisation, rank_count: int = 0) -> str:
     if used.unknown_share > used.counted_share:
         return (
             f"There is no MFU: only {percent(used.counted_share)} of the kernel time has a FLOP count, and "
-            f"{percent(used.unknown_share)} may hold products whose shapes are not on record, as in a graph replay. "
-            "Capture a step without graphs, and with shapes."
+            f"{percent(used.unknown_share)} may hold products whose size is not on record, as in a graph replay or "
+            "under an attention mask. Capture a step without graphs, with shapes and, on Ascend, with the "
+            "PipeUtilization counters."
         )
     at_least = "at least " * (used.unknown_share >= _MUCH_UNKNOWN)
     rate = f"{at_least}{_rate(used.tflops)} TFLOPS"

@@ -161,12 +161,34 @@ def test_causal_attention_counts_the_scores_under_its_mask(queries, keys):
         return torch(name, shape(queries), shape(keys), shape(keys), *arguments).flops / (4 * 2 * 64)
 
     top_left, bottom_right = (np.tri(queries, keys, offset).sum() for offset in (0, keys - queries))
-    heads_first = ("aten::_scaled_dot_product_flash_attention", lambda length: [1, 2, length, 64], 0.0)
+    heads_first = ("aten::_scaled_dot_product_efficient_attention", lambda length: [1, 2, length, 64], "", True, 0.0)
     assert flops(*heads_first, False) == queries * keys
     assert flops(*heads_first, True) == pytest.approx(top_left, rel=0.011)
     flash = flops("flash_attn::_flash_attn_forward", lambda length: [1, length, 2, 64], 0.0, 0.1, True)
     assert flash == pytest.approx(bottom_right, rel=0.011)
+    assert flops("aten::_scaled_dot_product_flash_attention", heads_first[1], 0.0, True) == flash
+    efficient = ("aten::_efficient_attention_forward", lambda length: [1, length, 2, 64], "")
+    assert [flops(*efficient, "", "", "", "", 0.0, mask) for mask in (1, 2)] == [flops(*heads_first, True), flash]
+    assert math.isnan(flops(*efficient, [9], [9], 50, 50, 0.0, 0))  # packed sequences
     assert math.isnan(flops(*heads_first[:2]))  # an old trace does not say whether it is causal
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(900, 900), (100, 900)])
+@pytest.mark.parametrize(("causal", "left", "right"), [(True, 200, -1), (False, 100, 150), (False, -1, -1)])
+def test_a_sliding_window_counts_the_scores_inside_it(queries, keys, causal, left, right):
+    ahead = np.arange(keys) - np.arange(keys - queries, keys)[:, None]
+    is_seen = ((ahead >= -left) | (left < 0)) & (ahead <= (0 if causal else right if right >= 0 else keys))
+    tensors = [[1, length, 2, 64] for length in (queries, keys, keys)]
+    cost = torch("flash_attn::_flash_attn_forward", *tensors, 0.0, 0.1, causal, left, right)
+    assert cost.flops == pytest.approx(4 * 2 * 64 * is_seen.sum(), rel=0.01)
+
+
+def test_grouped_filters_and_packed_elements():
+    image = "8,16,56,56,16"  # 256 channels in 4 groups
+    assert ascend("Conv2D", f"{image};144,4,16,16", image, formats="NC1HWC0;FRACTAL_Z").flops == (
+        2 * 8 * 256 * 56 * 56 * 64 * 3 * 3
+    )
+    assert torch("aten::_scaled_mm", [8, 16], [16, 4], dtype="c10::Float4_e2m1fn_x2").flops == 2 * 8 * 32 * 4
 
 
 @pytest.mark.parametrize(("stride", "padding", "dilation"), list(itertools.product((1, 2, 3), (0, 2), (1, 2))))
