@@ -15,6 +15,15 @@ CODES = {
         "Leave out the steps in `damaged_steps` with --steps, or capture again.",
         loses_work=True,
     ),
+    "less_than_reported": Code(
+        "A step holds less work than the vendor's totals beside it say, so the list of tasks is cut or filtered.",
+        "Use the file as the profiler wrote it.",
+        loses_work=True,
+    ),
+    "missing_steps": Code(
+        "The numbers of the steps have a gap. The step after it is left out of the typical step.",
+        "Add the files or rows of the missing steps.",
+    ),
     "unclassified_time": Code(
         "Much device time is in tasks of an unknown kind, and counts as free time.",
         "On Ascend, capture at level 1 and start the profiler before the model is loaded or its graphs are captured.",

@@ -1,6 +1,10 @@
 """Missing and absurd data must show, and healthy data must raise nothing."""
 
-from msprof_py.store.schema import common
+import pytest
+
+import msprof_py
+from msprof_py.store.schema import analysed, common, reported
+from tests.made_up_output import KERNELS, timeline_events, write_json
 from tests.parsers.chrome.traces import host, kernel, kineto, launch, parsed
 from tests.support import plant_steps, plant_tasks, planted_database, rows
 
@@ -49,6 +53,34 @@ def test_a_duration_that_overruns_its_stream_is_warned_of(tmp_path):
     assert damaged(database) == [(2, "overrunning_task")]
 
 
+def test_a_wild_duration_leaves_the_periods_as_they_were(tmp_path):
+    database = parsed(tmp_path, kineto(steps_of_ten_kernels(durations={11: 3_000_000})))
+    assert [ns for (ns,) in rows(database, "SELECT period_ns FROM steps")] == pytest.approx([10**6] * 4, rel=0.011)
+
+
+def test_the_vendors_totals_expose_missing_kernels_and_give_the_first_period(tmp_path):
+    def plant(out):
+        plant_tasks(out, "compute", [(1000, 1100), (2000, 2060)])
+        plant_steps(out, [(1000, 1100), (2000, 2060)])
+        totals = dict.fromkeys(("communication_ns", "overlap_ns", "exposed_communication_ns"), 0)
+        totals |= {"span_ns": [100, 100], "compute_ns": 100, "free_ns": 0, "preparing_ns": 880}
+        out.write(reported.reported_steps, device_id=0, index_id=[1, 2], **totals)
+
+    database = planted_database(tmp_path / "db", plant)
+    assert damaged(database) == [(2, "less_than_reported")] and warnings(database) == {"less_than_reported": 1}
+    assert rows(database, "SELECT period_ns FROM steps") == [(980,), (960,)]
+
+
+@pytest.mark.parametrize(("numbers", "spoilt"), [((1, 3), [3]), ((4, 5, 8, 9), [8]), ((10, 20, 30), [])])
+def test_a_step_after_missing_ones_is_spoilt(tmp_path, numbers, spoilt):
+    def plant(out):
+        windows = {"start_ns": [100 * n for n in numbers], "end_ns": [100 * n + 90 for n in numbers]}
+        plant_tasks(out, "compute", list(zip(*windows.values(), strict=True)))
+        out.write(analysed.iterations, device_id=0, kind="model", model_id=1, index_id=list(numbers), **windows)
+
+    assert damaged(planted_database(tmp_path / "db", plant)) == [(step, "missing_steps") for step in spoilt]
+
+
 def test_early_starts_and_the_branches_of_a_graph_are_no_overrun(tmp_path):
     branches = [kernel("long", 5000, 900, 99), *(kernel("short", 5010 + 100 * at, 50, 99) for at in range(5))]
     events = [*steps_of_ten_kernels(durations={5: 120}), launch(3990, 99), *branches]
@@ -84,3 +116,10 @@ def test_fused_kernels_are_listed(tmp_path):
     database = planted_database(tmp_path / "db", plant)
     assert rows(database, "SELECT count, total_ns FROM fused_communication") == [(2, 250)]
     assert warnings(database) == {"fused_communication": 2}
+
+
+def test_an_arrow_that_reaches_no_task_is_a_lost_kernel(tmp_path):
+    events = timeline_events()
+    events.remove(next(event for event in events if event.get("name") == KERNELS[0][2]))
+    database = msprof_py.parse(write_json(tmp_path / "trace_view.json", events)).database
+    assert warnings(database) == {"launch_without_kernel": 1}

@@ -4,10 +4,11 @@ import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, distinct, encode, find, group_by, nearest, neighbours, pick
 from msprof_py.calculators.checks.lost_kernels import every_launch_ran, launch_calls
+from msprof_py.calculators.checks.missing_rows import after_missing_steps, less_than_reported
 from msprof_py.calculators.checks.overruns import overrunning
 from msprof_py.calculators.common.work import window_at
 from msprof_py.stages import Calculator
-from msprof_py.store.schema import analysed, ascend, checks, common
+from msprof_py.store.schema import analysed, ascend, checks, common, reported
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
 from msprof_py.units import duration, shortened
@@ -21,6 +22,7 @@ class Damage(Calculator):
     reads = (
         *(common.capture, common.task_records, common.operators, common.communication_ops, common.communication_tasks),
         *(common.span_records, common.span_kinds, analysed.steps, ascend.host_tasks),
+        *(analysed.step_breakdown, reported.reported_steps),
     )
     writes = (checks.damaged_steps,)
 
@@ -33,6 +35,8 @@ class Damage(Calculator):
             **_lost_kernels(operators, steps, view, out),
             "overrunning_task": _overruns(_work(operators, view), operators, steps, out),
             "missing_records": _cut_short(_last_tasks(view), steps, bool(view.column(common.capture, "partial").any())),
+            "less_than_reported": less_than_reported(steps, view, out),
+            "missing_steps": after_missing_steps(steps, out),
         }
         for code, counts in found.items():
             ids = steps.only("device_id", "model_id", "index_id").take(counts > 0)

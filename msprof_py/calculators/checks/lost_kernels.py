@@ -17,7 +17,7 @@ _CAPTURE = re.compile(r"(?:cuda|cu|hip)Stream(Begin|End)Capture|(?:aclmdlRI|rtSt
 
 def _is_launch(kinds: Frame) -> Mask:
     is_launch = np.array([_LAUNCH.match(name) is not None for name in kinds.name.tolist()], bool)
-    is_launch |= (kinds.kind == "node") & (kinds.name == "launch")
+    is_launch |= np.isin(kinds.kind, ("node", "launch")) & (kinds.name == "launch")
     return is_launch
 
 

@@ -4,11 +4,12 @@ import numpy as np
 
 from msprof_py.arrays import NULL, Frame, group_by
 from msprof_py.calculators.common.work import CATEGORIES, DeviceWork
-from msprof_py.store.schema import common
+from msprof_py.store.schema import common, reported
 from msprof_py.store.view_model import ViewModel
 
 _QUEUED_NS = 10**6
 """An idle device starts a task far sooner than this after its launch."""
+_FAR_LONGER = 3
 _STAGING = 20
 """Before a copy from pageable memory starts, staging it may take up to this many times as long as the copy."""
 
@@ -18,11 +19,26 @@ def periods(work: DeviceWork, steps: Frame, view: ViewModel) -> Frame:
     if "host_start_ns" in steps:
         order, done = np.argsort(steps.host_start_ns, kind="stable"), np.maximum(steps.end_ns, steps.host_end_ns)
         first = _first_start(work, steps.take(order[:1]), view)
+        # Work that far outlasts the next step, such as a task with a wrong duration, has held no later step up.
+        own, following = order[:-1], order[1:]
+        outlasts = done[own] - done[following] > _FAR_LONGER * (done - steps.host_start_ns)[following]
+        done[own[outlasts]] = np.maximum(steps.host_end_ns[own], steps.start_ns[following])[outlasts]
     else:
-        order, done, first = np.argsort(steps.end_ns, kind="stable"), steps.end_ns, int(steps.start_ns.min())
+        order, done = np.argsort(steps.end_ns, kind="stable"), steps.end_ns
+        first = min(int(steps.start_ns.min()), _reported_start(work, steps.take(order[:1]), view))
     edges = np.maximum.accumulate(np.append(first, done[order]))
     place = np.argsort(order)
     return Frame(period_start_ns=edges[place], period_ns=np.diff(edges)[place])
+
+
+def _reported_start(work: DeviceWork, step: Frame, view: ViewModel) -> int:
+    """CSV files list no host calls, so only the vendor's totals tell how long the first step waited for its work."""
+    start_ns, totals = int(step.start_ns[0]), view.columns(reported.reported_steps)
+    totals = totals.take((totals.device_id == work.device_id) & (totals.index_id == step.index_id[0]))
+    if not totals.length or not step.index_id[0] or view.length(common.span_records):
+        return start_ns
+    # Older releases leave the preparing out of the step's length, and newer ones count it in.
+    return int(min(start_ns - max(totals.preparing_ns[0], 0), step.end_ns[0] - totals.span_ns[0]))
 
 
 def _first_start(work: DeviceWork, step: Frame, view: ViewModel) -> int:

@@ -12,7 +12,7 @@ from msprof_py.calculators.common.periods import periods
 from msprof_py.calculators.common.repetition import NoSteps
 from msprof_py.calculators.common.work import WORK_TABLES, DeviceWork, window_at, work_by_device
 from msprof_py.stages import Calculator
-from msprof_py.store.schema import analysed, common, serving
+from msprof_py.store.schema import analysed, common, reported, serving
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
 
@@ -24,7 +24,7 @@ class StepWindows(Calculator):
     """Takes the first of these that a device has: the span that the user named, the framework's marks on the device, an
     engine's annotations, graph iterations, marks on the host. Without any, the whole run is one step."""
 
-    reads = (*WORK_TABLES, *MARK_TABLES, analysed.iterations, serving.step_search)
+    reads = (*WORK_TABLES, *MARK_TABLES, analysed.iterations, serving.step_search, reported.reported_steps)
     writes = (analysed.steps, serving.serving_steps, serving.repetitions)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:

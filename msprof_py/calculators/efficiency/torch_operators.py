@@ -54,7 +54,7 @@ class Attention(NamedTuple):
     """Tensors that give each sequence a length of its own."""
     is_backward: bool = False
 
-    def __call__(self, call: Call) -> Cost:
+    def cost(self, call: Call) -> Cost:
         query, key, value = call.inputs[self.is_backward :][:3]  # backward takes the gradient first
         moved = formulas.attention_bytes(query, key, value, self.is_backward)
         has_lengths = any(tensor.stored for at in self.lengths for tensor in call.inputs[at : at + 1])
@@ -144,7 +144,7 @@ WHOLE_OPERATORS = (
     Operator(r"aten::_(scaled_)?grouped_mm", "matmul", grouped_product),
     Operator(r"aten::_?convolution", "convolution", convolution),
     Operator(r"aten::convolution_backward", "convolution", convolution_backward),
-    *(Operator(name, "attention", formula) for name, formula in _ATTENTION.items()),
+    *(Operator(name, "attention", interface.cost) for name, interface in _ATTENTION.items()),
 )
 """Every kernel inside the outermost of these counts towards it, so nested operators are counted once."""
 _ELEMENTWISE = (

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Mask, match, neighbours, pick
+from msprof_py.arrays import NULL, Frame, Mask, group_by, match, neighbours, pick
 from msprof_py.parsers.ascend_tasks import describe_task
 from msprof_py.parsers.chrome.dialect import (
     INSTANT_PHASES,
@@ -130,6 +130,8 @@ class Ascend(Dialect):
         used, position = np.unique(arrow[arrow != NULL], return_inverse=True)
         if not len(used):
             return
+        lost = np.flatnonzero(~np.isin(arrows.task_ns + shift_ns, events.start_ns))  # the checks count these calls
+        used = np.append(used, lost[group_by(arrows.task_ns[lost]).first])
         kind_id = out.intern(common.span_kinds, name="launch", layer="library", kind="launch")
         times = dict.fromkeys(("start_ns", "end_ns"), arrows.launch_ns[used] + shift_ns)
         ids = out.write(common.span_records, thread_id=arrows.thread_id[used], kind_id=kind_id, **times)
