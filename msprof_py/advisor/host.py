@@ -3,17 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from msprof_py.advisor.case import Case
+import numpy as np
+
+from msprof_py.advisor import MINOR_SHARE, Case
 from msprof_py.advisor.places import place_of
 from msprof_py.analysis.replay import Change
 from msprof_py.analysis.replay.columns import outermost
-from msprof_py.arrays import Mask
+from msprof_py.arrays import Array, Ints, Mask, group_by
 from msprof_py.findings import Finding
+from msprof_py.ranks import RankList
 from msprof_py.units import duration, listed, shortened, stable_name
 
 LAUNCH_BOUND = "launch_bound"
 """The general finding on the host. It gets what the particular ones leave."""
 NEGLIGIBLE_SHARE = 0.002
+_FAR_MORE = 3
 
 
 class HostCalls:
@@ -22,9 +26,17 @@ class HostCalls:
     def __init__(self, case: Case, chosen: Mask) -> None:
         replay, spans = case.replay, case.replay.spans
         self.mask = outermost(spans.parent, chosen)
-        self.count = replay.per_step(self.mask)
-        self.time_ns = replay.per_step(spans.end_ns - spans.start_ns, self.mask)
-        self.idle_ns = replay.per_step(spans.idle_ns, replay.inside(self.mask)) if self.count else 0
+        inside = replay.inside(self.mask) if self.mask.any() else self.mask
+        # How long a call waits for the device says more about the other ranks than about its own.
+        cost = np.ones(spans.length) if spans.blocks[inside].any() else spans.end_ns - spans.start_ns
+        self.ranks = _outstanding(spans.rank, cost * self.mask) if self.mask.any() else []
+        """The ranks that have far more of these calls than the rest, if any. The figures are then theirs alone."""
+        own = np.isin(spans.rank, self.ranks) if self.ranks else True
+        self.spread = len(replay.rank_ids) / len(self.ranks or replay.rank_ids)
+        """What turns a mean over all ranks into one over those."""
+        self.count = self.spread * replay.per_step(self.mask & own)
+        self.time_ns = self.spread * replay.per_step(spans.end_ns - spans.start_ns, self.mask & own)
+        self.idle_ns = self.spread * replay.per_step(spans.idle_ns, inside & own)
         """How long the device stood idle while the host was in them."""
         self.names = Counter(map(stable_name, spans.name[self.mask]))
 
@@ -40,6 +52,13 @@ class HostCalls:
         return f"{times(self.count, 'call')} of {names}"
 
 
+def _outstanding(rank: Ints, cost: Array) -> list[int]:
+    ranks = group_by(rank)
+    totals = ranks.sum(cost)
+    least = max(_FAR_MORE * np.sort(totals)[(len(totals) - 1) // 2], totals.max() / _FAR_MORE)
+    return [int(rank_id) for rank_id in rank[ranks.first[totals > least]]]
+
+
 def times(count: float, noun: str) -> str:
     """A mean over steps need not be whole."""
     number = f"{count:,.0f}" if count >= 9.95 else f"{count:.2g}"
@@ -48,16 +67,37 @@ def times(count: float, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != '1')}"
 
 
-def stall(case: Case, code: str, calls: HostCalls, text: str, remedy: str, *fix: Change) -> Iterator[Finding]:
-    """The finding for host calls that hold the device up. `text` is a sentence without its full stop."""
-    saving_ns = None if case.is_one_shot else case.gain(*fix, part_of=LAUNCH_BOUND)
+def stall(
+    case: Case, code: str, calls: HostCalls, text: str, remedy: str, *fix: Change, hides_others: bool = False
+) -> Iterator[Finding]:
+    """The finding for host calls that hold the device up. `text` is a sentence without its full stop.
+
+    A fix that `hides_others` lets the host run ahead. It gets no credit for hiding the faults that were found before.
+    """
+    if case.is_one_shot:
+        return
+    left_ns = case.gain_beyond(LAUNCH_BOUND, *fix) if hides_others else None
+    saving_ns, more = case.gain(*fix, part_of=LAUNCH_BOUND), ""
+    if saving_ns and left_ns is not None and left_ns < saving_ns - MINOR_SHARE * case.step_ns:
+        saving_ns, more = left_ns, " The saving is what is left once the other host findings are mended."
     if saving_ns is None or saving_ns < NEGLIGIBLE_SHARE * case.step_ns:
         return
     case.blamed_spans |= calls.mask
-    evidence, idle = {"calls": calls.count, "host_time_ns": round(calls.time_ns)}, ""
+    evidence = {"calls": calls.count, "host_time_ns": round(calls.time_ns)}
     if calls.idle_ns > saving_ns / 10:
         evidence["device_idle_ns"] = round(calls.idle_ns)
         part = "all" if calls.idle_ns > 0.99 * calls.time_ns else duration(calls.idle_ns)
-        idle = f", and the device stands idle for {part} of that"
+        text += f", and the device stands idle for {part} of that"
+    if calls.ranks:
+        text += f". That is on {RankList.of(calls.ranks).in_words()}; the other ranks have far less of it"
     where = place_of(case, calls.mask)
-    yield Finding(code, f"{text}{idle}.", remedy, saving_ns, where=where, evidence=evidence, section="host-spans")
+    yield Finding(
+        code,
+        f"{text}.{more}",
+        remedy,
+        saving_ns,
+        ranks=calls.ranks,
+        where=where,
+        evidence=evidence,
+        section="host-spans",
+    )

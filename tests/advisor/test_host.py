@@ -1,5 +1,7 @@
 """The rules on the host: against measured fixes of real programs, and on planted Ascend dumps."""
 
+import json
+
 import pytest
 
 import msprof_py
@@ -16,6 +18,7 @@ REAL = {
     "allocator": "allocator",
     "optimizer": "unfused_optimizer",
 }
+LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
 PLANTED = [*REAL.values(), "garbage_collection", "operator_compiling"]
 
 
@@ -53,6 +56,33 @@ def test_gaps_between_queued_kernels_matter_only_if_the_kernels_are_tiny(tmp_pat
     kernels = [kernel("add", 12 + (length + 2) * index, length, correlation=index) for index in range(1, 201)]
     found = savings(parsed(tmp_path, kineto(launches + kernels)))
     assert ("tiny_kernels" in found) == is_found
+
+
+def steps_that_read_their_loss(stall, microseconds):
+    """The stall, 100 us of launching, a kernel of 1,000 us, and a synchronize."""
+    events, length = [], microseconds + 1200
+    for step in range(4):
+        begin, ready = step * length, step * length + microseconds
+        events += [host(f"ProfilerStep#{step}", begin, length, "user_annotation")]
+        events += [host(stall, begin, microseconds, "user_annotation"), host("aten::mm", ready, 110)]
+        events += [launch(ready + 100, step + 1), kernel("gemm", ready + 105, 1000, step + 1)]
+        events += [host("cudaStreamSynchronize", ready + 120, 990, "cuda_runtime")]
+    return kineto(events)
+
+
+@pytest.mark.parametrize(("stall", "code"), [(LOADER, "data_loader"), ("save_checkpoint", "checkpoint")])
+def test_a_synchronize_gets_no_credit_for_the_stall_that_it_exposes(tmp_path, stall, code):
+    found = savings(parsed(tmp_path, steps_that_read_their_loss(stall, 500)))
+    assert next(iter(found)) == code
+    assert (found[code], found["host_sync"]) == pytest.approx((500_000, 200_000), rel=0.05)
+
+
+def test_a_fault_of_one_rank_names_it_and_is_not_averaged_away(tmp_path):
+    for rank, microseconds in enumerate((10, 600, 10)):
+        trace = steps_that_read_their_loss(LOADER, microseconds) | {"distributedInfo": {"rank": rank, "world_size": 3}}
+        (tmp_path / f"rank{rank}.json").write_text(json.dumps(trace))
+    [finding] = [each for each in msprof_py.advise(tmp_path).findings if each.code == "data_loader"]
+    assert finding.ranks == [1] and "waits 600.00 us" in finding.text and "That is on rank 1" in finding.text
 
 
 def test_the_gate(mended):

@@ -1,12 +1,14 @@
 """Each rule on kernels fires on its own fault and on no other, and predicts real mendings."""
 
+import gzip
+
 import pytest
 
 import msprof_py
 from msprof_py.synthetic.dump import Op
 from tests.parsers.chrome.traces import host, kernel, kineto, launch, parsed
 from tests.planted_kernels import Kernel, cube, matmul, planted, vector
-from tests.support import CORPUS, MEASURED, needs_corpus
+from tests.support import CAPTURES, CORPUS, MEASURED, needs_corpus
 
 TOKENS, HEADS, SCORES = (4096, 4096), (32, 2048, 128), (32, 2048, 2048)
 
@@ -158,3 +160,16 @@ def test_real_ascend_kernels_get_the_right_verdict(tmp_path, case, codes, words)
     source = next((CORPUS / "ascend" / f"910b-{case}").glob("PROF_*"))
     found = on_kernels(msprof_py.parse(source, tmp_path / "result.db", workers=1).database)
     assert list(found) == codes and words in " ".join(finding.text for finding in found.values())
+
+
+def test_real_faults_are_found_without_shapes(tmp_path):
+    def findings(case):
+        text = gzip.decompress((CAPTURES / case / "before.json.gz").read_bytes())
+        (tmp_path / f"{case}.json").write_bytes(text.replace(b'"Input Dims"', b'"unknown"'))
+        return {finding.code: finding for finding in msprof_py.advise(tmp_path / f"{case}.json").findings}
+
+    before_ns, after_ns = (MEASURED["precision"][side]["step_ns"] for side in ("before", "after"))
+    saving_ns = findings("precision")["full_precision"].saving_ns
+    assert saving_ns == pytest.approx(before_ns - after_ns, abs=0.11 * before_ns)
+    unaligned = findings("alignment")["unaligned_shapes"]
+    assert unaligned.saving_ns is None and "record_shapes" in unaligned.remedy

@@ -19,6 +19,7 @@ _COMPILING = (
     r"\(dynamo_timed\)$|^_compile\.|^Torch-Compiled Region.*recompile|^cuModuleLoad|^hipModuleLoad|^cuLibraryLoad"
     r"|Module Loading$|^Lazy Function Loading$|^aclopCompile$|^OpCompile$|^aclgrphBuildModel"
 )
+_CHECKPOINT = r"(?i)save[_ -]?(?:checkpoint|ckpt|pretrained)|checkpoint[_ .-]?sav|serialization\.py\(\d+\): save$"
 _LONG_PAUSE_NS = 100_000_000
 
 
@@ -66,6 +67,14 @@ def garbage_collection(case: Case) -> Iterator[Finding]:
             "hundred steps, on all ranks at once."
         )
         yield from stall(case, "garbage_collection", calls, text, remedy, ScaleSpans(calls.mask, 0))
+
+
+@rule()
+def checkpoint(case: Case) -> Iterator[Finding]:
+    if calls := HostCalls.named(case, _CHECKPOINT):
+        text = f"The host saves a checkpoint for {duration(calls.time_ns)} {case.a_step}"
+        remedy = "Write it in the background (torch.distributed.checkpoint.async_save), or less often."
+        yield from stall(case, "checkpoint", calls, text, remedy, ScaleSpans(calls.mask, 0))
 
 
 @rule()

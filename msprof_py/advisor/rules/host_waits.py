@@ -41,7 +41,7 @@ def blocking_copies(case: Case) -> Iterator[Finding]:
         return
     own_time = replay.spans_named(_SYNCHRONOUS_COPY) & replay.inside(mask)
     is_pageable = tasks & replay.tasks_named("Pageable")
-    copying_ns = replay.per_step(replay.tasks.work_ns, tasks) + HostCalls(case, own_time).time_ns
+    copying_ns = calls.spread * replay.per_step(replay.tasks.work_ns, tasks) + HostCalls(case, own_time).time_ns
     kind = (
         "from pageable memory" if is_pageable.any() else "to the device" if tasks.any() else "between host and device"
     )
@@ -76,6 +76,7 @@ def host_sync(case: Case) -> Iterator[Finding]:
     # Reading one value is a copy and a synchronize, which are one wait to the user.
     operator = enclosing(replay.spans.parent, replay.spans.layer == "framework")[calls.mask]
     waits = replay.per_step(np.ones(len(np.unique(operator[operator != NULL])) + np.count_nonzero(operator == NULL)))
+    waits *= calls.spread
     launches = replay.per_step(replay.tasks.category == "compute")
     text = (
         f"The host stops {times(waits, 'time')} {case.a_step} until the device has finished, for "
@@ -97,7 +98,7 @@ def host_sync(case: Case) -> Iterator[Finding]:
             "(asynchronous or overlapped scheduling). If not, read it later."
         )
     calls.count, calls.idle_ns = waits, 0  # the device is idle after such a call, not during it
-    yield from stall(case, "host_sync", calls, text, remedy, Unblock(calls.mask))
+    yield from stall(case, "host_sync", calls, text, remedy, Unblock(calls.mask), hides_others=True)
 
 
 @rule()

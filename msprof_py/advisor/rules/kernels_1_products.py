@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from msprof_py.advisor import Case, Finding, rule
+from msprof_py.advisor import PROBLEM_SHARE, Case, Finding, rule
 from msprof_py.advisor.kernels import Kernels, faster
 from msprof_py.analysis.replay.columns import named
 from msprof_py.arrays import NULL, Array, Frame, Mask, group_by, match, pick
@@ -29,7 +29,9 @@ _FUSED_ATTENTION = {
 }
 _FP32_KERNEL = r"sgemm|scudnn|f32f32_f32|_SB_|(?:dgrad|wgrad\w*)_engine<float|gemv\w*<int, int, float"
 _IN_16_BITS = {"fp32": 0.25, "tf32": 0.6, "hf32": 0.6, "fp64": 0.125}
-"""What a product takes in 16 bits, as a share of its time, where its shapes or the chip's peaks are not known."""
+"""What a product takes in 16 bits, as a share of its time, where its shapes and the chip's peaks are not known."""
+_LESS_EFFICIENT = 1.5
+"""With the peaks alone, a 16-bit product is taken to stay this much further below its peak."""
 _HALF_THE_BYTES = 0.6
 """The same for the operators around the products, some of which stay in fp32."""
 _MEMORY_BOUND_BELOW = 50
@@ -118,8 +120,11 @@ def full_precision(case: Case) -> Iterator[Finding]:
     narrow = {"data_type": np.full(calls.length, "fp16", object), "bytes": calls.bytes / 2}
     ratio = kernels.by_rank(reachable_ns, **narrow) / kernels.reachable_ns
     ratio[np.isnan(ratio) & (calls.flops < _MEMORY_BOUND_BELOW * calls.bytes)] = 0.5
+    ratio[np.isnan(ratio) & named(calls.kernel, "gemv")] = 0.5
+    tflops = next(iter(kernels.limits.values())).tflops
     for name, share in _IN_16_BITS.items():
-        ratio[(types == name) & np.isnan(ratio)] = share
+        by_peaks = _LESS_EFFICIENT * tflops[name] / tflops["fp16"] if {name, "fp16"} <= tflops.keys() else share
+        ratio[(types == name) & np.isnan(ratio)] = min(share, by_peaks)
     new_ns = np.where(products, np.maximum(calls.total_ns * ratio, _SHORTEST_PRODUCT_NS), calls.total_ns)
     share = calls.total_ns[products].sum() / max(calls.total_ns[kernels.is_matrix].sum(), 1)
     around = kernels.is_streaming & ~kernels.in_optimizer & (types == "fp32") & (share > 0.5)
@@ -129,7 +134,6 @@ def full_precision(case: Case) -> Iterator[Finding]:
 
     def describe(_: Mask) -> tuple[str, str]:
         used = sorted(set(types[products]), key=lambda name: -calls.total_ns[products & (types == name)].sum())
-        tflops = next(iter(kernels.limits.values())).tflops
         text = f"Products in {listed(used)} take {kernels.time_of(products)}: {kernels.names_of(products)}."
         if around.any():
             text += f" The fp32 operators around them take another {duration(kernels.per_step(around))}."
@@ -193,6 +197,24 @@ def unaligned_shapes(case: Case) -> Iterator[Finding]:
         return text, f"Pad the vocabulary, layer or batch that has this size: {pads}."
 
     yield from faster(case, "unaligned_shapes", chosen, new_ns, describe)
+
+
+@rule()
+def unaligned_kernels(case: Case) -> Iterator[Finding]:
+    """Without shapes, CUTLASS's names still tell that it had to use a kernel for unaligned rows."""
+    if not (kernels := Kernels.of(case)):
+        return
+    chosen = np.isnan(kernels.calls.flops) & named(kernels.calls.kernel, r"(?:tensorop|wmma)\w*_align[12](?!\d)")
+    if chosen.any() and kernels.per_step(chosen) > PROBLEM_SHARE * case.step_ns:
+        yield Finding(
+            "unaligned_shapes",
+            f"Matrix products take {kernels.time_of(chosen)} in kernels for unaligned rows, which are often several "
+            "times slower. Without shapes, the gain cannot be told.",
+            "Pad the vocabulary, layer or batch to a multiple of 64. To see which, capture with record_shapes=True.",
+            severity="problem",
+            evidence={"operators": kernels.table(chosen)},
+            section="operators",
+        )
 
 
 def _row_lengths(calls: Frame, is_product: Mask) -> Array:
