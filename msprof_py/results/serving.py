@@ -1,12 +1,16 @@
 """The steps of an inference engine, prefill and decode apart."""
 
+from collections.abc import Collection
 from statistics import median
+from typing import NamedTuple
 
 import msgspec
 from sqlalchemy import RowMapping
 
-from msprof_py.results.model import Job
+from msprof_py.ranks import RankList
+from msprof_py.results.model import Job, Rank
 from msprof_py.results.work import readable
+from msprof_py.selection import Selection, StepRange
 from msprof_py.shown import Rows
 
 _PHASES = ("prefill", "mixed", "decode")
@@ -43,26 +47,77 @@ class Phase(msgspec.Struct):
     eager_steps: int
 
 
+class Served(NamedTuple):
+    """One step."""
+
+    tokens: int | None
+    waiting_ns: int
+    """The part of its period in which the engine waited for requests."""
+
+
 def phases(job: Job) -> Rows[Phase]:
     """For the chosen steps of the first rank. Empty if no engine annotated them."""
-    for rank in readable(job)[:1]:
-        steps = rank.query(
-            """SELECT v.*, s.period_ns, p.compute_ns + p.exposed_communication_ns AS busy_ns,
-                   s.host_start_ns - s.period_start_ns AS pause_ns
-               FROM serving_steps v JOIN steps s USING (device_id, index_id)
-               JOIN period_breakdown p USING (device_id, index_id)
-               WHERE v.device_id = :device AND chosen_step(v.index_id)"""
-        )
-        by_phase = ([step for step in steps if step["phase"] == phase] for phase in _PHASES)
-        return Rows(_phase(own, rank.rank_id) for own in by_phase if own)
-    return Rows()
+    return Rows(_phase(own, rank.rank_id) for rank in readable(job)[:1] for own in _by_phase(rank).values())
+
+
+def steps_by_phase(job: Job) -> dict[str, dict[int, Served]]:
+    """The same steps, by their phase and their `index_id`."""
+    return {
+        phase: {step["index_id"]: _served(step) for step in own}
+        for rank in readable(job)[:1]
+        for phase, own in _by_phase(rank).items()
+    }
+
+
+def _by_phase(rank: Rank) -> dict[str, list[RowMapping]]:
+    steps = rank.query(
+        """SELECT v.*, s.period_ns, p.compute_ns + p.exposed_communication_ns AS busy_ns,
+               s.host_start_ns - s.period_start_ns AS pause_ns
+           FROM serving_steps v JOIN steps s USING (device_id, index_id)
+           JOIN period_breakdown p USING (device_id, index_id)
+           WHERE v.device_id = :device AND chosen_step(v.index_id) ORDER BY v.index_id"""
+    )
+    return {phase: own for phase in _PHASES if (own := [step for step in steps if step["phase"] == phase])}
+
+
+def _served(step: RowMapping) -> Served:
+    counts = step["prefill_tokens"], step["decode_tokens"]
+    pause_ns = min(step["pause_ns"], step["period_ns"] - step["busy_ns"])
+    return Served(None if None in counts else sum(counts), pause_ns if pause_ns > _WAIT_FOR_REQUESTS_NS else 0)
+
+
+def in_step(job: Job) -> list[int]:
+    """The ranks whose steps have the phases of the first rank's. Other replicas serve requests of their own."""
+    first, *others = (
+        {step["index_id"]: phase for phase, own in _by_phase(rank).items() for step in own} for rank in readable(job)
+    )
+    agrees = (all(first.get(index, phase) == phase for index, phase in own.items()) for own in (first, *others))
+    return [rank.rank_id for rank, is_peer in zip(readable(job), agrees, strict=True) if is_peer]
+
+
+class SomeSteps(Job):
+    """A job narrowed to steps that need not follow each other. Only those that do can be replayed."""
+
+    def __init__(self, job: Job, index_ids: Collection[int], rank_ids: Collection[int]) -> None:
+        super().__init__(job.result, job.row, job.left_out)
+        self.index_ids = ", ".join(f"{index:d}" for index in index_ids)
+        ranks = job.selection.ranks if len(rank_ids) == len(job.ranks) else RankList.of(rank_ids)
+        self.selection = Selection(StepRange(min(index_ids), max(index_ids)), ranks)
+        self.all_ranks = [_RankOfSomeSteps(self, rank.row) for rank in job.all_ranks]
+        self.ranks = [rank for rank in self.all_ranks if ranks is None or rank.rank_id in ranks]
+
+    def _condition(self, name: str, column: str) -> str:
+        return f"{column} IN ({self.index_ids})" if name == "chosen_step" else super()._condition(name, column)
+
+
+class _RankOfSomeSteps(Rank):
+    def _condition(self, name: str, column: str) -> str:
+        return self.job._condition(name, column) if name == "chosen_step" else super()._condition(name, column)
 
 
 def _phase(steps: list[RowMapping], rank_id: int) -> Phase:
-    pauses = [min(step["pause_ns"], step["period_ns"] - step["busy_ns"]) for step in steps]
-    waits = [pause if pause > _WAIT_FOR_REQUESTS_NS else 0 for pause in pauses]
+    counts, waits = zip(*map(_served, steps), strict=True)
     times = [step["period_ns"] - wait for step, wait in zip(steps, waits, strict=True)]
-    counts = [step[name] for step in steps for name in ("prefill_tokens", "decode_tokens")]
     tokens, total_ns = None if None in counts else sum(counts), sum(times)
     requests, modes = [step["requests"] for step in steps], [_mode(step) for step in steps]
     return Phase(

@@ -1,5 +1,6 @@
 import msprof_py
 from msprof_py.store.schema import common
+from tests.history.nights import decode, prefill, write_served
 from tests.planted_run import at, planted_run
 from tests.support import plant_ops
 
@@ -13,6 +14,13 @@ def test_warm_up_is_pointed_out_until_it_is_left_out(tmp_path):
     warm_up = findings(database)["warm_up"]
     assert warm_up.text.startswith("Step 1 takes 3.0 times") and "--steps 2-" in warm_up.remedy
     assert "warm_up" not in findings(database, steps="2-")
+
+
+def test_a_step_of_an_inference_engine_is_held_against_its_own_phase(tmp_path):
+    steps = [prefill(), decode(), prefill(wait=10**6), decode(), prefill(60_000, tokens=12_000), prefill(), decode()]
+    assert not {"warm_up", "slow_step"} & set(findings(write_served(tmp_path / "a.json", steps)))
+    slow = findings(write_served(tmp_path / "b.json", [*steps, decode(6000)]))["slow_step"]
+    assert slow.text == "Step 8 takes 3.0 times as long as a typical decode step (6.00 ms against 2.00 ms)."
 
 
 def test_lost_data_and_unfinished_ops(tmp_path):

@@ -1,13 +1,15 @@
 """Rules on the capture itself: whether its figures can be trusted, and what stands out in it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from statistics import median
+from typing import NamedTuple
 
 from msprof_py.advisor import Case, Finding, rule
 from msprof_py.diagnostics import catalogue
 from msprof_py.ranks import RankList
 from msprof_py.results.across_ranks import hangs
 from msprof_py.results.capture import Diagnostic, capture
+from msprof_py.results.serving import Served, steps_by_phase
 from msprof_py.results.step_time import periods
 from msprof_py.results.work import host_times
 from msprof_py.units import counted, duration, listed, percent, shortened
@@ -79,36 +81,47 @@ def unfinished(case: Case) -> Iterator[Finding]:
         )
 
 
+class _LongStep(NamedTuple):
+    ratio: float
+    index_id: int
+    text: str
+
+
 @rule(brief=True)
 def unusual_steps(case: Case) -> Iterator[Finding]:
-    steps = periods(case.job)
-    if len(steps) < 3:
+    lengths = {step.index_id: step.period_ns for step in periods(case.job)}
+    if len(lengths) < 3 or max(lengths.values()) < _UNUSUAL_STEP * min(lengths.values()):
         return
-    typical_ns = median(step.period_ns for step in steps[1:]) or 1
-    long = [step for step in steps if step.period_ns >= _UNUSUAL_STEP * typical_ns]
-
-    def against(time_ns: int) -> str:
-        times = f"{duration(time_ns)} against {duration(typical_ns)}"
-        return f"{time_ns / typical_ns:.1f} times as long as a typical step ({times})"
-
-    if long and long[0] is steps[0]:
-        first = long.pop(0)
-        remedy = f"If it is warm-up, leave it out with --steps {steps[1].index_id}-."
-        yield Finding(
-            "warm_up", f"Step {first.index_id} takes {against(first.period_ns)}.", remedy, section="breakdown"
-        )
+    first, second, *_ = lengths
+    kinds = {f"{phase} step": steps for phase, steps in steps_by_phase(case.job).items()}
+    kinds = kinds or {"step": dict.fromkeys(lengths, Served(1, 0))}
+    long = {step.index_id: step for kind in kinds.items() for step in _long_steps(lengths, *kind)}
+    if warm_up := long.pop(first, None):
+        remedy = f"If it is warm-up, leave it out with --steps {second}-."
+        yield Finding("warm_up", warm_up.text, remedy, section="breakdown")
     if long:
-        worst, *others = sorted(long, key=lambda step: -step.period_ns)
-        also = f" Also long: step{'s' * (len(others) > 1)} {listed([str(step.index_id) for step in others])}." * bool(
-            others
-        )
+        worst, *others = sorted(long.values(), key=lambda step: -step.ratio)
+        also = f" Also long: step{'s' * (len(others) > 1)} {listed([str(step.index_id) for step in others])}."
         yield Finding(
             "slow_step",
-            f"Step {worst.index_id} takes {against(worst.period_ns)}.{also}",
+            worst.text + also * bool(others),
             f"See what is different about it with `advise --steps {worst.index_id}`.",
-            evidence={"steps": sorted(step.index_id for step in long)[:20]},
+            evidence={"steps": sorted(long)[:20]},
             section="breakdown",
         )
+
+
+def _long_steps(lengths: Mapping[int, int], kind: str, steps: Mapping[int, Served]) -> Iterator[_LongStep]:
+    """A step that serves more tokens than the others may take longer in proportion. One with no count is not judged."""
+    tokens = {index: step.tokens for index, step in steps.items() if step.tokens and index in lengths}
+    if len(tokens) < 3:
+        return
+    times, first = {index: lengths[index] - steps[index].waiting_ns for index in tokens}, next(iter(lengths))
+    typical_ns, usual_tokens = (median(of[index] for index in of if index != first) or 1 for of in (times, tokens))
+    for index, time_ns in times.items():
+        if (ratio := time_ns / typical_ns) >= _UNUSUAL_STEP * max(tokens[index] / usual_tokens, 1):
+            against = f"a typical {kind} ({duration(time_ns)} against {duration(typical_ns)})"
+            yield _LongStep(ratio, index, f"Step {index} takes {ratio:.1f} times as long as {against}.")
 
 
 @rule()
