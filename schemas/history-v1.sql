@@ -20,6 +20,8 @@ CREATE TABLE jobs (
 	ranks_read INTEGER NOT NULL,
 	world_size INTEGER NOT NULL,
 	chip TEXT,
+	phase TEXT,
+	tokens REAL,
 	marked INTEGER NOT NULL,
 	steps INTEGER NOT NULL,
 	step_ns INTEGER NOT NULL,
@@ -61,7 +63,8 @@ CREATE TABLE stragglers (
 	hostname TEXT,
 	delay_ns INTEGER NOT NULL,
 	share REAL NOT NULL,
-	cause TEXT NOT NULL
+	cause TEXT NOT NULL,
+	cost_ns INTEGER NOT NULL
 );
 
 CREATE TABLE findings (
@@ -84,6 +87,7 @@ CREATE VIEW step_times AS SELECT
 	j.id AS job_id,
 	datetime(j.start_ns / 1000000000, 'unixepoch') AS started,
 	j.name AS name,
+	j.phase AS phase,
 	j.world_size AS world_size,
 	j.chip AS chip,
 	j.step_ns AS step_ns,

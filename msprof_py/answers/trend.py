@@ -81,14 +81,16 @@ def trend(
 
 
 def series_of(job: results.Job) -> Series | None:
-    """The series of a job of a batch, up to that job. None if the history has no earlier job in it."""
+    """The series of a job of a batch, up to that job. None if the history has no earlier job in it.
+
+    Of the phases of an inference engine, it is the one that fared worst.
+    """
     history = job.result.database.with_name(HISTORY_DATABASE_NAME)
     entries = read_history(history)[0] if is_of(HISTORY, history) else []
     own = {entry.job_id for entry in entries if entry.origin.digest == job.row["digest"]}
-    for name, group in _cut_at(grouping.by_workload(entries), own).items():
-        if len(group) > 1:
-            return judge_series(name, group, group[-1].origin.start_ns, None, 10)
-    return None
+    groups = _cut_at(grouping.by_workload(entries), own).items()
+    found = (judge_series(name, jobs, jobs[-1].origin.start_ns, None, 10) for name, jobs in groups if len(jobs) > 1)
+    return max(found, key=lambda one: (one.verdict == "slower", one.slowdown_percent or 0), default=None)
 
 
 def _nanoseconds(since: str | None) -> int:

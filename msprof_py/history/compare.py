@@ -6,7 +6,7 @@ from msprof_py.findings import Finding
 from msprof_py.history.causes import causes, finding_changes
 from msprof_py.history.changes import Changes, FigureChange, TimeChange
 from msprof_py.history.noise import SMALLEST_CHANGE, between_samples, by_order
-from msprof_py.history.record import PARTS, Record
+from msprof_py.history.record import PARTS, Record, step_of
 from msprof_py.history.work_changes import work_changes
 from msprof_py.units import duration
 
@@ -28,13 +28,14 @@ def compare(
     if noise_ns is None:
         noise_ns = between_samples((a.spread_ns, a.steps), (b.spread_ns, b.steps), by_order(a.periods, b.periods))
     step, least_ns = TimeChange.of("step", a.step_ns, b.step_ns), max(noise_ns or 0, least_share * a.step_ns)
+    is_change = abs(step.change_ns) > least_ns + by_load(a, b)
     ranks = (
         TimeChange.of(f"Rank {rank}", time_ns, b.compute_by_rank[rank])
         for rank, time_ns in a.compute_by_rank.items()
         if b.compute_by_rank.get(rank, time_ns) != time_ns
     )
     changes = Changes(
-        verdict="unchanged" if abs(step.change_ns) <= least_ns else "slower" if step.change_ns > 0 else "faster",
+        verdict="unchanged" if not is_change else "slower" if step.change_ns > 0 else "faster",
         causes=[],
         step=step,
         noise_ns=None if noise_ns is None else round(noise_ns),
@@ -55,11 +56,34 @@ def compare(
     return changes
 
 
+def by_load(a: Record, b: Record) -> float:
+    """How much of the step's change may come from serving other requests. At most, a step grows as its tokens do."""
+    change_ns = b.step_ns - a.step_ns
+    if a.phase and b.phase and a.phase != b.phase:
+        return abs(change_ns)
+    most_ns = a.step_ns * (b.tokens / a.tokens - 1) if a.tokens and b.tokens else 0
+    return abs(most_ns) if most_ns * change_ns > 0 else 0
+
+
+def load_caveats(a: Record, b: Record) -> Iterator[Finding]:
+    remedy = "Capture both under the same load."
+    if a.phase and b.phase and a.phase != b.phase:
+        text = f"The runs have no phase in common, so {a.phase} steps are set against {b.phase} steps, and not judged."
+        yield Finding("different_load", text, remedy, severity="problem")
+    elif (load_ns := by_load(a, b)) > SMALLEST_CHANGE * a.step_ns:
+        text = (
+            f"A {a.phase} step serves {b.tokens:,.0f} tokens against {a.tokens:,.0f}. That alone may change it by up "
+            f"to {duration(load_ns)}, so only a larger change counts."
+        )
+        yield Finding("different_load", text, remedy)
+
+
 def _figure(a: float | None, b: float | None) -> FigureChange | None:
     return None if a is None or b is None else FigureChange(a, b)
 
 
 def _caveats(a: Record, b: Record, least_ns: float) -> Iterator[Finding]:
+    yield from load_caveats(a, b)
     mark_steps = "Mark the steps when you capture, for example with `profiler.step()`."
     if a.marked != b.marked:
         text = f"{'B' if a.marked else 'A'} has no step marks, so its whole run is set against one step."
@@ -68,7 +92,8 @@ def _caveats(a: Record, b: Record, least_ns: float) -> Iterator[Finding]:
         text = "Neither run has step marks, so the whole runs are compared, from the first kernel to the last."
         yield Finding("no_steps", text, mark_steps)
     elif a.steps == b.steps == 1:
-        text = "Each run has one step, so a change cannot be told from noise."
+        noun = step_of(a.phase if a.phase == b.phase else None)
+        text = f"Each run has one {noun}, so a change cannot be told from noise."
         yield Finding("one_step", text, "Capture five steps or more.")
     hidden_ns = (b.mean_step_ns - b.step_ns) - (a.mean_step_ns - a.step_ns)
     if abs(hidden_ns) > max(least_ns, 0.05 * min(a.step_ns, b.step_ns)):

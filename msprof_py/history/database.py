@@ -1,11 +1,12 @@
 """Reading and writing the records in history.db."""
 
+import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from sqlalchemy import Connection
@@ -21,6 +22,9 @@ from msprof_py.store.view_model import DatabaseView
 from msprof_py.store.writer import storable
 from msprof_py.units import shortened
 
+Item = TypeVar("Item")
+SAME_MOMENT_NS = 10**9
+"""Jobs that are closer in time than this ran at once."""
 _ROWS_KEPT = 40
 _LONGEST_NAME = 400
 _OWN_COLUMNS = [name for name in tables.jobs.c.keys() if name in Record.__struct_fields__]  # noqa: SIM118
@@ -43,6 +47,25 @@ class Entry(NamedTuple):
     record: Record
 
 
+def in_order(jobs: Iterable[Item], span: Callable[[Item], tuple[int, int]], then: Callable[[Item], Any]) -> list[Item]:
+    """The oldest first. Which of several jobs that ran at once began first means nothing, so `then` orders those."""
+    at_once: list[list[Item]] = []
+    first_end_ns = 0
+    for job in sorted(jobs, key=span):
+        start_ns, end_ns = span(job)
+        if not at_once or start_ns > first_end_ns + SAME_MOMENT_NS:
+            at_once.append([])
+            first_end_ns = end_ns
+        at_once[-1].append(job)
+        first_end_ns = min(first_end_ns, end_ns)
+    return [job for group in at_once for job in sorted(group, key=then)]
+
+
+def by_numbers(name: str) -> list[str | int]:
+    """A key that puts `night-9` before `night-10`."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", name))]
+
+
 @contextmanager
 def changing(history: Path) -> Iterator[Connection]:
     """Changes go to a copy, which then takes the file's place. So no reader, and no kill, meets half of them."""
@@ -58,12 +81,19 @@ def changing(history: Path) -> Iterator[Connection]:
             yield connection
 
 
+def forget(connection: Connection, job_ids: Iterable[int]) -> None:
+    for job_id in job_ids:
+        driver(connection).execute("DELETE FROM jobs WHERE id = ?", [job_id])
+        for table in (tables.work, tables.stragglers, tables.findings):
+            driver(connection).execute(f"DELETE FROM {table.name} WHERE job_id = ?", [job_id])
+
+
 def replace(connection: Connection, old_ids: Sequence[int], record: Record, origin: Origin) -> None:
     """Put the record in the place of those with `old_ids`, if any. It keeps the first one's id."""
     row: dict[str, Any] = {name: getattr(record, name) for name in _OWN_COLUMNS} | origin._asdict()
     row |= {f"{part}_ns": time_ns for part, time_ns in record.parts.items()} | {"id": next(iter(old_ids), None)}
     raw, by_kind = driver(connection), defaultdict(list)
-    raw.executemany("DELETE FROM jobs WHERE id = ?", zip(old_ids))
+    forget(connection, old_ids)
     job_id = connection.execute(tables.jobs.insert(), row).lastrowid
     for cost in record.work:
         name, detail = (shortened(text, _LONGEST_NAME) for text in (cost.name, cost.detail))
@@ -77,8 +107,8 @@ def replace(connection: Connection, old_ids: Sequence[int], record: Record, orig
         ],
     }
     for table, values in rows.items():
-        # The new id too: a user may have deleted a job and left its other rows.
-        raw.executemany(f"DELETE FROM {table.name} WHERE job_id = ?", zip({*old_ids, job_id}))
+        # A user may have deleted the job that had this id, and left its other rows.
+        raw.execute(f"DELETE FROM {table.name} WHERE job_id = ?", [job_id])
         marks = ", ".join("?" * len(table.c))
         raw.executemany(f"INSERT INTO {table.name} VALUES ({marks})", [(job_id, *value) for value in values])
 
@@ -95,7 +125,8 @@ def read_history(history: Path) -> tuple[list[Entry], dict[str, str]]:
             return found
 
         work, stragglers, findings = map(by_job, (tables.work, tables.stragglers, tables.findings))
-        for row in DatabaseView(connection).query("SELECT * FROM jobs ORDER BY start_ns, id"):
+        jobs = DatabaseView(connection).query("SELECT * FROM jobs")
+        for row in in_order(jobs, lambda row: (row["start_ns"], row["end_ns"]), then=lambda row: row["id"]):
             record = Record(
                 **{name: row[name] for name in _OWN_COLUMNS},
                 parts={part: row[f"{part}_ns"] for part in PARTS},

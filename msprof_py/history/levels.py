@@ -31,14 +31,14 @@ class Judgement(NamedTuple):
 
 
 def judge(times: Sequence[int], least_share: float = SMALLEST_CHANGE) -> Judgement:
-    """Hold the last of at least `LEAST_JOBS` times against those before it."""
+    """Hold the last of the times against those before it, of which there are at least `LASTING`."""
     found, latest = levels(times), len(times) - 1
 
     def level_ns(places: Sequence[int]) -> float:
         return median(times[place] for place in places)
 
     # A regression must not become its own baseline on the second night, nor on the third.
-    is_lasting = len(found) > 1 and latest in found[-1] and len(found[-1]) <= ACCEPTED_AFTER
+    is_lasting = len(found) > 1 and len(found[-1]) <= ACCEPTED_AFTER
     is_lasting = is_lasting and level_ns(found[-1]) > level_ns(found[-2])
     baseline = [place for place in found[-1 - is_lasting] if place != latest] if found else list(range(latest))
     baseline = baseline[-_BASELINE_JOBS:]
@@ -48,7 +48,7 @@ def judge(times: Sequence[int], least_share: float = SMALLEST_CHANGE) -> Judgeme
     deviation = max(_deviation(earlier) * baseline_ns, robust_spread([times[place] for place in baseline]))
     # The factor is close to Student's t at 99%. The root allows for the error of the baseline itself.
     noise_ns = (2.4 + 4 / (len(earlier) - 1)) * deviation * sqrt(1 + 1 / len(baseline))
-    if is_lasting:
+    if is_lasting and latest in found[-1]:
         noise_ns /= sqrt(len(found[-1]))
     change_ns = times[-1] - baseline_ns
     if abs(change_ns) <= max(noise_ns, least_share * baseline_ns):

@@ -1,42 +1,71 @@
-"""Making the record of a job."""
+"""Making the records of a job."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 from math import ceil
 from statistics import mean, median
 
 import msgspec
+import numpy as np
 
 from msprof_py.advisor import Case, Finding, examine
+from msprof_py.arrays import group_by
+from msprof_py.cluster.stragglers import Straggler
+from msprof_py.history.noise import robust_spread
 from msprof_py.history.record import Record, SlowRank
 from msprof_py.results import Job, per_step
 from msprof_py.results.across_ranks import stragglers
 from msprof_py.results.breakdown import rank_times
 from msprof_py.results.efficiency import Meter, utilisation
 from msprof_py.results.memory import memory_peaks
-from msprof_py.results.step_time import periods
+from msprof_py.results.serving import Served, SomeSteps, in_step, steps_by_phase
+from msprof_py.results.step_time import Period, periods
+from msprof_py.store.schema import cluster
 
 _MOST_PERIODS = 200
 _PLAIN_KINDS = ("operator", "framework_operator", "module", "collective", "host_call")
 
 
-def measure(job: Job, *, most_ranks: int, in_full: bool) -> Record | None:
-    """None if the job has no work in the chosen steps.
+def measure(job: Job, *, most_ranks: int, in_full: bool) -> list[Record]:
+    """One record, or one for each phase of an inference engine. Empty if the job has no work in the chosen steps.
 
     Args:
         job: The job, with its selection.
         most_ranks: How many ranks' own databases to read. The step, its parts and the stragglers cover every rank.
         in_full: Run every rule of the advisor, and list the work by kernel and by shape too.
     """
+    phases = steps_by_phase(job)
+    peers = in_step(job) if phases else []
+    # The host's spans are summed over a window of time, so they cannot be told apart by phase.
+    kinds = [kind for kind in (per_step.KINDS if in_full else _PLAIN_KINDS) if kind != "host_call" or len(phases) < 2]
+    records = []
+    for phase, served in phases.items():
+        # A replay needs steps that follow each other, so the advisor gets the phase's longest stretch.
+        stretches = ([index for _, index in run] for _, run in groupby(enumerate(served), lambda at: at[1] - at[0]))
+        own, stretch = (SomeSteps(job, steps, peers) for steps in (served, max(stretches, key=len)))
+        if record := _record(own, Case(stretch, brief=not in_full), served, most_ranks, kinds):
+            counts = [step.tokens for step in served.values() if step.tokens]
+            record.phase, record.tokens = phase, median(counts) if counts else None
+            record.rank_count = len(job.ranks)
+            records.append(record)
+    return records or list(filter(None, [_record(job, Case(job, brief=not in_full), {}, most_ranks, kinds)]))
+
+
+def _record(job: Job, case: Case, served: Mapping[int, Served], most_ranks: int, kinds: list[str]) -> Record | None:
     if (step := job.step) is None:
         return None
-    ranks, slow = job.sampled(most_ranks).ranks, stragglers(job)
+    ranks, slow, steps = job.sampled(most_ranks).ranks, stragglers(job), list(periods(job))
     times = msgspec.structs.asdict(step) if step.marked else _without_edges(job)
+    if any(one.waiting_ns for one in served.values()):
+        for period in steps:
+            period.period_ns = max(period.period_ns - served[period.index_id].waiting_ns, 0)
+        times = _median_step(steps)
     step_ns, compute, exposed = times["period_ns"], times["compute_ns"], times["exposed_communication_ns"]
     free = max(step_ns - compute - exposed, 0)
-    lengths = {period.index_id: period.period_ns for period in periods(job)} if step.marked else {0: step_ns}
-    delays = per_step.delays_by_step(job, (rank.rank_id for rank in slow)) if slow else {}
+    lengths = {period.index_id: period.period_ns for period in steps} if step.marked else {0: step_ns}
+    costs = {rank.rank_id: _cost_by_step(job, step.model_id, rank) for rank in slow}
+    mended = (time - max((own.get(at, 0) for own in costs.values()), default=0) for at, time in lengths.items())
     peaks = [peak for rank in ranks for peak in memory_peaks(rank, 0)[:1]]
-    case = Case(job, brief=not in_full)
     return Record(
         name=job.name,
         rank_count=len(job.ranks),
@@ -46,10 +75,10 @@ def measure(job: Job, *, most_ranks: int, in_full: bool) -> Record | None:
         marked=step.marked,
         steps=step.steps,
         step_ns=step_ns,
-        spread_ns=step.spread_ns,
+        spread_ns=times.get("spread_ns", step.spread_ns),
         periods=list(lengths.values())[:: ceil(len(lengths) / _MOST_PERIODS)],
         mean_step_ns=round(mean(lengths.values())),
-        undisturbed_step_ns=max(int(median(time - delays.get(index, 0) for index, time in lengths.items())), 0),
+        undisturbed_step_ns=min(max(int(median(mended)), 0), step_ns) if slow else step_ns,
         parts={
             "compute": compute,
             "exposed_communication": exposed,
@@ -64,11 +93,36 @@ def measure(job: Job, *, most_ranks: int, in_full: bool) -> Record | None:
         memory_peak_bytes=max((peak.bytes for peak in peaks), default=None),
         has_warnings=any(rank.row["warnings"] for rank in job.ranks),
         advised=not case.brief,
-        work=per_step.costs(ranks, per_step.KINDS if in_full else _PLAIN_KINDS),
+        work=per_step.costs(ranks, kinds),
         compute_by_rank=per_step.compute_by_rank(job) if len(job.all_ranks) > 1 else {},
-        stragglers=[SlowRank(rank.rank_id, rank.hostname, rank.delay_ns, rank.share, rank.cause) for rank in slow],
+        stragglers=[
+            SlowRank(rank.rank_id, rank.hostname, rank.delay_ns, rank.share, rank.cause, cost_ns)
+            for rank in slow
+            for cost_ns in [sum(costs[rank.rank_id].values()) // len(lengths)]
+        ],
         findings=_one_for_each_code(examine(case)),
     )
+
+
+def _cost_by_step(job: Job, model_id: int, rank: Straggler) -> dict[int, int]:
+    """The most that a straggler can have added to each step: the time that it needed beyond its peers'.
+
+    Their waiting is only a limit to that, since much of it may lie behind their own compute.
+    """
+    parts = ("kernels_ns", "idle_ns", "transfer_ns")
+    rows = job.columns(cluster.step_delays, "rank_id", "index_id", "delay_ns", *parts, where=f"model_id = {model_id:d}")
+    steps = group_by(rows.index_id)
+    waiting_ns = steps.sum(rows.delay_ns)[steps.of_row]  # ranks that are equally slow share the blame between them
+    own_ns = rows.delay_ns if rank.cause == "unknown" else sum(np.maximum(rows[part], 0) for part in parts)
+    is_own = rows.rank_id == rank.rank_id
+    return dict(zip(rows.index_id[is_own].tolist(), np.minimum(own_ns, waiting_ns)[is_own].tolist(), strict=True))
+
+
+def _median_step(steps: Sequence[Period]) -> dict[str, int]:
+    ordered = sorted(steps, key=lambda step: step.period_ns)
+    low, high = (msgspec.structs.asdict(ordered[at // 2]) for at in (len(steps) - 1, len(steps)))
+    spread_ns = round(robust_spread([step.period_ns for step in steps]))
+    return {name: (low[name] + high[name]) // 2 for name in low} | {"spread_ns": spread_ns}
 
 
 def _without_edges(job: Job) -> dict[str, int]:

@@ -20,6 +20,8 @@ class SlowRank(msgspec.Struct):
     delay_ns: int
     share: float
     cause: str
+    cost_ns: int
+    """The most that it can have added to the mean step."""
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -31,6 +33,10 @@ class Record(msgspec.Struct, kw_only=True):
     """How many ranks `work`, `mfu` and `memory_peak_bytes` come from."""
     world_size: int
     chip: str | None = None
+    phase: str | None = None
+    """An inference engine's job has a record for each phase of its steps."""
+    tokens: float | None = None
+    """How many its median step serves."""
     marked: bool
     """False if the capture has no steps, so that the run from its first work to its last stands for one."""
     steps: int
@@ -40,7 +46,7 @@ class Record(msgspec.Struct, kw_only=True):
     """The length of each step, or of an even sample of them."""
     mean_step_ns: int
     undisturbed_step_ns: int
-    """The step without the time for which stragglers held it up."""
+    """The step less the most that stragglers can have added. That is a bound, and no job may have been so fast."""
     parts: dict[str, int]
     gap_ns: int | None = None
     mfu: float | None = None
@@ -60,6 +66,11 @@ class Record(msgspec.Struct, kw_only=True):
         return [cost for cost in self.work if cost.kind == kind]
 
 
+def step_of(phase: str | None) -> str:
+    """For sentences."""
+    return f"{phase} step" if phase else "step"
+
+
 def typical(records: Sequence[Record]) -> Record:
     """One record for several jobs. Its figures are medians, and each job counts as one of its `steps`."""
     if len(records) == 1:
@@ -69,9 +80,9 @@ def typical(records: Sequence[Record]) -> Record:
     parts = {part: sum(record.parts[part] for record in middle) // 2 for part in PARTS}
     step_ns = sum(record.step_ns for record in middle) // 2
     parts["free"] = max(step_ns - parts["compute"] - parts["exposed_communication"], 0)
-    gap_ns, mfu, peak = (
+    gap_ns, mfu, peak, tokens = (
         median(known) if (known := [value for r in records if (value := getattr(r, name)) is not None]) else None
-        for name in ("gap_ns", "mfu", "memory_peak_bytes")
+        for name in ("gap_ns", "mfu", "memory_peak_bytes", "tokens")
     )
     advised = [record for record in records if record.advised]
     return msgspec.structs.replace(
@@ -84,6 +95,7 @@ def typical(records: Sequence[Record]) -> Record:
         parts=parts,
         gap_ns=gap_ns and round(gap_ns),
         mfu=mfu,
+        tokens=tokens,
         memory_peak_bytes=peak and round(peak),
         has_warnings=any(record.has_warnings for record in records),
         advised=bool(advised),

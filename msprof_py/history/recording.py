@@ -27,7 +27,8 @@ _YEAR_2000_NS = 946_684_800 * 10**9
 def record_jobs(cluster_database: Path, history: Path, job_ids: Collection[int]) -> None:
     with Result(cluster_database, Selection()) as result, database.changing(history) as connection:
         present = {job.row["digest"] for job in result.jobs}
-        jobs = sorted((job for job in result.jobs if job.job_id in job_ids), key=lambda job: job.start_ns or 0)
+        new = (job for job in result.jobs if job.job_id in job_ids)
+        jobs = database.in_order(new, _by_the_clock, then=lambda job: database.by_numbers(job.name))
         stale = {job.row["digest"] for job in jobs}
         [run] = result.view.query("SELECT encoded_root FROM provenance")
         root = cluster_database.parent / decoded(run["encoded_root"])
@@ -43,11 +44,11 @@ def record_jobs(cluster_database: Path, history: Path, job_ids: Collection[int])
                 _keep(connection, job, *found, others=present - {job.row["digest"]})
 
 
-def _measure(job: Job, root: Path, in_full: bool) -> tuple[Record, Origin] | str:
-    """The record, or why there is none."""
+def _measure(job: Job, root: Path, in_full: bool) -> tuple[list[Record], Origin] | str:
+    """The records, or why there are none."""
     try:
-        if record := measure(job, most_ranks=_MOST_RANKS_READ, in_full=in_full):
-            return record, _origin(job, root)
+        if records := measure(job, most_ranks=_MOST_RANKS_READ, in_full=in_full):
+            return records, _origin(job, root)
     except Exception as error:  # one odd job must not cost the others their records
         reason = str(explain(job.name, error))
         log.warning("Job %s is not in the history. %s", job.name, reason)
@@ -55,9 +56,18 @@ def _measure(job: Job, root: Path, in_full: bool) -> tuple[Record, Origin] | str
     return "It holds no device task and no host span." if job.ranks else "None of its ranks could be read."
 
 
-def _origin(job: Job, root: Path) -> Origin:
+def _span(job: Job) -> tuple[int, int]:
     [row] = job.query("SELECT min(start_ns) AS start_ns, max(end_ns) AS end_ns FROM rank_breakdown WHERE job_id = :job")
-    start_ns, end_ns = row["start_ns"], row["end_ns"]
+    return row["start_ns"] or 0, row["end_ns"] or 0
+
+
+def _by_the_clock(job: Job) -> tuple[int, int]:
+    """Times that count from the start of each capture say nothing of the order of jobs."""
+    return span if (span := _span(job))[0] >= _YEAR_2000_NS else (0, 0)
+
+
+def _origin(job: Job, root: Path) -> Origin:
+    start_ns, end_ns = _span(job)
     has_clock = start_ns >= _YEAR_2000_NS
     paths = [root / decoded(rank.row["encoded_project"]) for rank in job.ranks[: 1 if has_clock else None]]
     written = list(filter(None, map(_written_ns, paths)))
@@ -75,7 +85,7 @@ def _written_ns(project: Path) -> int | None:
     return next((path.stat().st_mtime_ns for path in (project, *project.parents) if path.is_file()), None)
 
 
-def _keep(connection: Connection, job: Job, record: Record, origin: Origin, others: Collection[str]) -> None:
+def _keep(connection: Connection, job: Job, records: list[Record], origin: Origin, others: Collection[str]) -> None:
     """`others` are the digests of the other jobs under the root, whose records this one never replaces."""
     at_that_time = DatabaseView(connection).query(
         "SELECT * FROM jobs WHERE start_ns <= :end_ns AND end_ns >= :start_ns OR digest = :digest ORDER BY id",
@@ -84,19 +94,17 @@ def _keep(connection: Connection, job: Job, record: Record, origin: Origin, othe
         digest=origin.digest,
     )
     projects = {rank.row["project"] for rank in job.ranks}
-    same = [old for old in at_that_time if old["digest"] not in others and _is_same(old, record, origin, projects)]
-    if fuller := _fuller(same, record):
+    same = [old for old in at_that_time if old["digest"] not in others and _is_same(old, records, origin, projects)]
+    if fuller := [old["id"] for old in same if old["rank_count"] > records[0].rank_count]:
         # Its dumps are being deleted, or only some ranks were asked for.
-        connection.execute(tables.jobs.update().where(tables.jobs.c.id == fuller["id"]), {"digest": origin.digest})
-    else:
-        database.replace(connection, [old["id"] for old in same], record, origin)
+        connection.execute(tables.jobs.update().where(tables.jobs.c.id.in_(fuller)), {"digest": origin.digest})
+        return
+    database.forget(connection, [old["id"] for old in same if all(old["phase"] != one.phase for one in records)])
+    for record in records:
+        database.replace(connection, [old["id"] for old in same if old["phase"] == record.phase], record, origin)
 
 
-def _is_same(old: RowMapping, record: Record, origin: Origin, projects: Collection[str]) -> bool:
+def _is_same(old: RowMapping, records: Sequence[Record], origin: Origin, projects: Collection[str]) -> bool:
     """Whether a record from the same time is of this job. Numbers and names change, so they do not count."""
-    was_moved = (old["written_ns"], old["step_ns"]) == (origin.written_ns, record.step_ns)
+    was_moved = old["written_ns"] == origin.written_ns and any(old["step_ns"] == one.step_ns for one in records)
     return old["folder"] == origin.folder or old["first_project"] in projects or was_moved
-
-
-def _fuller(same: Sequence[RowMapping], record: Record) -> RowMapping | None:
-    return next((old for old in same if old["rank_count"] > record.rank_count), None)

@@ -55,7 +55,7 @@ def folder_pattern(folder: str) -> str:
 def by_folder(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     series = defaultdict(list)
     for entry in entries:
-        series[folder_pattern(entry.origin.folder)].append(entry)
+        series[_with_phase(folder_pattern(entry.origin.folder), entry.record)].append(entry)
     return dict(series)
 
 
@@ -66,17 +66,21 @@ def by_workload(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     names: Counter[str] = Counter()
     for entry in entries:
         record, workload = entry.record, _Workload.of(entry)
-        candidates = latest[record.world_size, record.chip, record.marked]
+        candidates = latest[record.world_size, record.chip, record.marked, record.phase]
         scores = {name: max(map(workload.likeness, jobs[-_JOBS_TRIED:])) for name, jobs in candidates.items()}
         if any(scores.values()):
             name = max(scores, key=scores.__getitem__)
         else:
-            name = _name(workload.folders, record)
+            name = _with_phase(_name(workload.folders, record), record)
             names[name] += 1
             name += f" #{names[name]}" * (names[name] > 1)
         series.setdefault(name, []).append(entry)
         candidates.setdefault(name, []).append(workload)
     return series
+
+
+def _with_phase(name: str, record: Record) -> str:
+    return f"{name}, {record.phase}" if record.phase else name
 
 
 def _name(folders: str, record: Record) -> str:

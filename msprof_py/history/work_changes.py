@@ -36,7 +36,7 @@ def work_changes(a: Record, b: Record, step_noise_ns: float) -> dict[str, list[W
         "framework_operators": of("framework_operator", needs_both=True),
         "modules": of("module", needs_both=True),
         "collectives": of("collective", lambda cost: (plain_type(cost.name), "")),
-        "host_calls": of("host_call"),
+        "host_calls": of("host_call", needs_both=bool(a.phase or b.phase)),
     }
 
 

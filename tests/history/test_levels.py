@@ -27,6 +27,10 @@ def test_a_regression_does_not_become_its_own_baseline_for_a_week():
     assert verdicts == ["slower"] * 7 + ["unchanged"] * 2
 
 
+def test_a_regression_that_is_half_mended_is_still_one():
+    assert [judge([1000] * 6 + [1300] * 3 + [time]).verdict for time in (1150, 1000)] == ["slower", "unchanged"]
+
+
 def test_an_improvement_becomes_the_baseline_once_it_lasts():
     assert judge([1000] * 9 + [900, 1000]).verdict == "unchanged"
     assert judge([1000] * 9 + [900] * 3 + [1000]).verdict == "slower"

@@ -10,7 +10,7 @@ import pytest
 import msprof_py
 from msprof_py.history import recording
 from msprof_py.scheduling import run as without_history
-from tests.history.nights import write_night
+from tests.history.nights import EPOCH_US, write_night
 from tests.support import contents, rows
 
 
@@ -48,6 +48,20 @@ def test_a_record_holds_the_planted_figures_and_explains_itself(dumps):
     assert work == pytest.approx({"gemm": 6.6e6, "softmax": 2.75e6, "add": 1.1e6, "allreduce": 2.38e6}, rel=0.01)
     assert rows(history, "PRAGMA user_version") == [(1,)]
     assert ("jobs",) in rows(history, "SELECT name FROM help WHERE start_here")
+
+
+def test_waiting_behind_compute_is_no_part_of_a_stragglers_cost(dumps):
+    write_night(dumps / "a", 1, world=2, slow_rank=1, buckets=True)
+    [times] = rows(batch(dumps), "SELECT delay_ns / 6, cost_ns, undisturbed_step_ns FROM stragglers, jobs")
+    assert times == pytest.approx((4.65e6, 2.85e6, 10e6), rel=0.01)
+
+
+def test_jobs_that_ran_at_once_are_ordered_by_arrival_and_then_by_name(dumps):
+    for name, day, late_us in (("n10", 0, 1), ("n9", 0, 3), ("z", -1, 0)):
+        write_night(dumps / name, day, epoch_us=EPOCH_US + late_us)
+    batch(dumps)
+    write_night(dumps / "a", 0)
+    assert [job.name for job in msprof_py.trend(batch(dumps)).series[0].jobs] == ["z", "n9", "n10", "a"]
 
 
 def test_a_run_with_nothing_new_writes_nothing_and_loads_no_advisor(dumps):
@@ -105,7 +119,7 @@ def test_ranks_that_arrive_or_leave_one_by_one_make_one_whole_record(dumps):
 def test_a_job_that_was_taken_for_several_ends_as_one(dumps):
     for rank in (0, 1):
         write_night(dumps / "a" / f"node{rank}", 1, world=2, ranks=[rank])
-    assert len(jobs(batch(dumps))) == 2
+    assert len(jobs(batch(dumps, job_depth=2))) == 2
     assert jobs(batch(dumps, job_depth=1)) == [(1, "a", 2, 10)]
 
 

@@ -160,11 +160,49 @@ def test_folders_are_named_without_their_dates(folder, pattern):
     assert folder_pattern(folder) == pattern
 
 
-def test_a_host_that_stays_slow_is_a_regression_on_the_third_night(tmp_path):
-    held_up = {"step_ns": 12_000, "stragglers": [SlowRank(3, "node3", 15_000, 0.2, "kernels")]}
-    planted(tmp_path, [(f"n{night}", KERNELS, held_up if night >= 6 else {}) for night in range(9)])
-    verdicts = [msprof_py.trend(tmp_path, job=f"n{night}").series[0].verdict for night in (6, 7, 8)]
-    assert verdicts == ["straggler", "straggler", "slower"]
+def nights(folder, *jobs):
+    """Each job is its true step, then any straggler's rank and host. That costs 2500 ns, and seems to cost 2700."""
+
+    def night(number, step_ns, *culprit):
+        slow = {"stragglers": [SlowRank(*culprit, 30_000, 0.4, "kernels", 2700)]} if culprit else {}
+        times = {"step_ns": step_ns + 2500, "mean_step_ns": step_ns + 2500, "undisturbed_step_ns": step_ns - 200}
+        return f"n{number}", {"gemm": step_ns}, slow and slow | times
+
+    return planted(folder, [night(number, *job) for number, job in enumerate(jobs)])
+
+
+def verdicts(history, first, last):
+    return [msprof_py.trend(history, job=f"n{night}").series[0].verdict for night in range(first, last + 1)]
+
+
+WELL = [(10_000,)]
+
+
+@pytest.mark.parametrize(
+    ("culprit", "excused"),
+    [(lambda n: (n, "node3"), 2), (lambda n: (0, f"node{n}"), 2), (lambda n: (n, f"node{n}"), 4)],
+    ids=["host", "rank", "any"],
+)
+def test_a_straggler_that_stays_is_a_regression(tmp_path, culprit, excused):
+    nights(tmp_path, *WELL * 6, *((10_000, *culprit(night)) for night in range(5)))
+    assert verdicts(tmp_path, 6, 10) == ["straggler"] * excused + ["slower"] * (5 - excused)
+
+
+def test_a_job_with_a_passing_straggler_is_in_neither_baseline_nor_noise(tmp_path):
+    bad = [(10_000, rank, f"node{rank}") for rank in range(3)]
+    found = msprof_py.trend(nights(tmp_path / "a", *WELL, bad[1], *WELL, bad[1], *WELL, (10_600,)), fail_over=5)
+    assert (found.regression, found.series[0].baseline_jobs, found.series[0].noise_ns) == (True, 3, 0)
+    assert found.hosts[0].share == 2700 / 12_500
+    assert verdicts(nights(tmp_path / "b", *WELL * 6, *bad, *WELL), 8, 9) == ["straggler", "unchanged"]
+    assert "all but 1 of the 4 earlier jobs" in str(msprof_py.trend(nights(tmp_path / "c", *WELL, *bad, (20_000,))))
+
+
+def test_a_straggler_does_not_hide_a_regression_or_its_first_night(tmp_path):
+    nights(tmp_path, *WELL * 6, (11_000, 1, "node1"), *[(11_000,)] * 3)
+    found = msprof_py.trend(tmp_path, job="n6", fail_over=5)
+    assert found.regression and "n6 is at least 8.0% slower" in str(found)
+    [change] = msprof_py.trend(tmp_path).series[0].lasting_changes
+    assert (change.job, change.jobs, change.after_ns) == ("n6", 4, 11_000)
 
 
 def test_a_retired_series_stops_failing_the_gate(tmp_path):

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from msprof_py.history.causes import calls, signed
 from msprof_py.history.changes import Changes, TimeChange, WorkChange
+from msprof_py.history.noise import SMALLEST_CHANGE
+from msprof_py.history.record import step_of
 from msprof_py.present.charts import Axis, bars
 from msprof_py.present.document import Chapter, Document, Format, Section, Table, Text, section
 from msprof_py.units import counted, duration, percent, shortened, size
@@ -29,12 +31,14 @@ _SLIGHT = 0.002
 
 
 def page(comparison: "Comparison") -> Document:
-    runs = section("runs", "", Text(_run("A", comparison.a)), Text(_run("B", comparison.b)))
+    noun = step_of(comparison.phase)
+    runs = section("runs", "", Text(_run("A", comparison.a, noun)), Text(_run("B", comparison.b, noun)))
     notes = [Text(f"Note: {note.text} {note.remedy}".strip(), quiet=True) for note in comparison.caveats]
     gate = comparison.fail_over is not None and Text(verdict(comparison), strong=True)
     sections = [
         runs,
         section("verdict", "", Text(_headline(comparison), strong=True), *reasons(comparison), *notes),
+        _phases(comparison),
         breakdown(comparison),
         *details(comparison),
         section("gate", "", gate or None),
@@ -44,26 +48,45 @@ def page(comparison: "Comparison") -> Document:
 
 
 def verdict(comparison: "Comparison") -> str:
-    change = f"a step changed by {comparison.slowdown_percent:+.2f}%, and the limit is {comparison.fail_over:g}%."
-    is_excused = not comparison.regression and comparison.slowdown_percent > (comparison.fail_over or 0)
-    return f"{'Regression' if comparison.regression else 'No regression'}: {change}" + is_excused * (
-        " That change is within the noise."
-    )
+    change = f"a {step_of(comparison.phase)} changed by {comparison.slowdown_percent:+.2f}%"
+    text = f"{'Regression' if comparison.regression else 'No regression'}: {change}, "
+    text += f"and the limit is {comparison.fail_over:g}%."
+    if comparison.regression or comparison.slowdown_percent <= (comparison.fail_over or 0):
+        return text
+    return f"{text} That change {'may come from the load' if _is_load(comparison) else 'is within the noise'}."
 
 
-def _run(side: str, run: "Run") -> str:
+def _is_load(changes: Changes) -> bool:
+    """Whether it takes a difference in the load to excuse the change."""
+    is_beyond = abs(changes.step.change_ns) > max(changes.noise_ns or 0, SMALLEST_CHANGE * changes.step.a_ns)
+    return is_beyond and any(caveat.code == "different_load" for caveat in changes.caveats)
+
+
+def _phases(comparison: "Comparison") -> Section | None:
+    columns: dict[str, Format] = {"phase": None, **_TIMES, "steps": None, "verdict": None}
+    rows = [
+        (row.name, *_times(row), _pair(calls(row.a_steps), calls(row.b_steps)), row.verdict)
+        for row in comparison.phases
+    ]
+    rest = Text(f"All other figures are for {comparison.phase} steps.", quiet=True)
+    return section("phases", "The median step of each phase", Table.of(columns, rows), rest) if len(rows) > 1 else None
+
+
+def _run(side: str, run: "Run", noun: str) -> str:
     job = f", job {run.job}" if run.job else f", {counted(run.jobs, 'job')}" * (run.jobs > 1)
     devices = f" on each of {counted(run.devices, 'device')}" if run.devices > 1 else ""
-    return f"{side}: {run.database}{job}, {round(run.steps, 1):g} step{'' if run.steps == 1 else 's'}{devices}"
+    return f"{side}: {run.database}{job}, {round(run.steps, 1):g} {noun}{'' if run.steps == 1 else 's'}{devices}"
 
 
-def _headline(changes: Changes) -> str:
-    step = changes.step
-    times = f"a step takes {duration(step.b_ns)} against {duration(step.a_ns)}"
+def _headline(changes: "Comparison") -> str:
+    step, noun = changes.step, step_of(changes.phase)
+    times = f"a {noun} takes {duration(step.b_ns)} against {duration(step.a_ns)}"
     noise = f"the noise between steps, {duration(changes.noise_ns)}"
     if changes.verdict == "unchanged":
         if not step.change_ns:
-            return f"No change: a step takes {duration(step.a_ns)} in both runs."
+            return f"No change: a {noun} takes {duration(step.a_ns)} in both runs."
+        if _is_load(changes):
+            return f"No verdict: {times} ({step.percent:+.1f}%), but the runs served different loads."
         is_noise = abs(step.change_ns) <= (changes.noise_ns or 0)
         limit = noise if is_noise else "the 1% by which any two runs may differ"
         clear = "clear " * (abs(step.percent or 0) > 5)

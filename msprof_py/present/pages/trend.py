@@ -1,9 +1,12 @@
 """How each series of jobs has gone over time."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from msprof_py.answers.trend import Trend, series_of
 from msprof_py.findings import Finding
+from msprof_py.history.database import SAME_MOMENT_NS
+from msprof_py.history.record import step_of
 from msprof_py.history.verdicts import Point, Series, date
 from msprof_py.present import charts
 from msprof_py.present.charts import Axis
@@ -47,7 +50,10 @@ def report_section(result: Result, job: Job) -> Section | None:
 def verdict(trend: Trend) -> str:
     limit = f"the limit is {trend.fail_over:g}%"
     if failing := [series for series in trend.series if series.regression]:
-        jobs = [f"{series.jobs[-1].name} is {series.slowdown_percent:.1f}% slower" for series in failing]
+        jobs = [
+            f"{one.jobs[-1].name} is {one.slowdown_percent:.1f}% slower{f' in {one.phase}' * bool(one.phase)}"
+            for one in failing
+        ]
         return f"Regression: {listed(jobs)}, and {limit}."
     short = sum(series.verdict == "too_short" for series in trend.series)
     unjudged = f" {short:,} of {len(trend.series):,} series {'is' if short == 1 else 'are'} too short to judge."
@@ -71,9 +77,11 @@ def _verdict(series: Series) -> list[Text]:
     if series.verdict != "unchanged":
         return _sentences(series.findings, strong=True)
     latest, noise = series.jobs[-1], percent(series.noise_ns or 0, series.baseline_ns or 1)
+    is_load = any(finding.code == "different_load" for finding in series.findings)
     text = (
-        f"No change in {latest.name}: a step takes {duration(latest.step_ns)} against {duration(series.baseline_ns)}, "
-        f"the median of {counted(series.baseline_jobs, 'earlier job')}. Noise alone moves it by up to {noise}."
+        f"No {'clear ' * is_load}change in {latest.name}: a {step_of(series.phase)} takes {duration(latest.step_ns)} "
+        f"against {duration(series.baseline_ns)}, the median of {counted(series.baseline_jobs, 'earlier job')}. "
+        f"Noise alone moves it by up to {noise}."
     )
     return [Text(text, strong=True), *_sentences(series.findings)]
 
@@ -112,6 +120,8 @@ def _charts(series: Series) -> list[Block | None]:
     if len(jobs) < 2:
         return []
     x, steps = [job.start_ns for job in jobs], [job.step_ns for job in jobs]
+    if any(later - earlier < SAME_MOMENT_NS for earlier, later in pairwise(x)):
+        x, when = list(range(1, len(jobs) + 1)), Axis("Job")
     tips = [f"{job.name}: {duration(job.step_ns)}. {_note(series, job)}".strip() for job in jobs]
     lines = [charts.Series("step", x, steps, tips)]
     if series.baseline_ns:
@@ -138,7 +148,7 @@ def _charts(series: Series) -> list[Block | None]:
 
 def _hosts(trend: Trend, top: int | None) -> Section | None:
     columns: dict[str, Format] = {"host": None, "jobs": whole, "ranks": None, "cause": None}
-    columns |= {"typical cost": percent, "last in": None}
+    columns |= {"cost, at most": percent, "last in": None}
     rows = (
         (host.hostname, host.jobs, str(RankList.of(host.ranks)), ", ".join(host.causes), host.share, host.last_job)
         for host in trend.hosts[:top]

@@ -7,7 +7,8 @@ HISTORY_DATABASE_NAME = "history.db"
 
 jobs = HISTORY.table(
     "jobs",
-    "Every job that `batch` has seen. Times are for the median step, as a mean over the ranks.",
+    "Every job that `batch` has seen. Times are for the median step, as a mean over the ranks. An inference engine's "
+    "job has a row for each phase.",
     text("name", "Its name in `cluster.db` when it was recorded."),
     text("folder", "Its folder, relative to the root."),
     integer("start_ns", "When it began, since the Unix epoch. Without a wall clock, when its first file was written."),
@@ -16,12 +17,14 @@ jobs = HISTORY.table(
     integer("ranks_read", "Number of ranks from which `work`, `mfu` and `memory_peak_bytes` come."),
     integer("world_size", "Number of ranks that it should have."),
     text("chip", "Product name of its devices.", null=True),
+    text("phase", "`prefill`, `mixed` or `decode`, where an inference engine annotated the steps.", null=True),
+    real("tokens", "The median number of tokens in a step of that phase.", null=True),
     integer("marked", "0 if it has no steps, so that the run from its first kernel to its last stands for one."),
     integer("steps", "Number of steps."),
     integer("step_ns", "The median step by a stopwatch: compute + exposed communication + free."),
     integer("spread_ns", "How far steps usually lie from the median, as a robust standard deviation."),
     integer("mean_step_ns", "The mean step."),
-    integer("undisturbed_step_ns", "The median step without the time for which stragglers held it up."),
+    integer("undisturbed_step_ns", "The median step less the most that stragglers can have added to it."),
     integer("compute_ns", "Time with a compute task running."),
     integer("exposed_communication_ns", "Time with communication and no compute."),
     integer("free_ns", "Time with neither."),
@@ -62,6 +65,7 @@ stragglers = HISTORY.table(
     integer("delay_ns", "How long it kept a peer waiting, over the whole run."),
     real("share", "`delay_ns` as a share of the run."),
     text("cause", "As in `stragglers` of `cluster.db`."),
+    integer("cost_ns", "The most that it can have added to the mean step. Waiting behind compute adds nothing."),
 )
 findings = HISTORY.table(
     "findings",
@@ -84,10 +88,10 @@ unrecorded = HISTORY.table(
 
 HISTORY.view(
     "step_times",
-    "The step of each job, with a readable date. Sort it by `started`.",
+    "The step of each job, with a readable date. Sort it by `started` and `job_id`.",
     Field("job_id", "j.id", "The `id` in `jobs`."),
     Field("started", "datetime(j.start_ns / 1000000000, 'unixepoch')", "When it began, in UTC."),
-    *fields_of(jobs, "j", "name", "world_size", "chip", "step_ns", "spread_ns", "mfu", "memory_peak_bytes"),
+    *fields_of(jobs, "j", "name", "phase", "world_size", "chip", "step_ns", "spread_ns", "mfu", "memory_peak_bytes"),
     source="jobs j",
     start_here=True,
 )
