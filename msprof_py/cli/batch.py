@@ -33,7 +33,7 @@ def command(
         typer.Option(
             min=0,
             metavar="N",
-            help="A job is all that lies under a folder N levels below R. [default: the projects in one folder]",
+            help="A job is all that lies under a folder N levels below R. [default: by folder, rank and time]",
         ),
     ] = None,
     force: ForceOption = False,
@@ -57,7 +57,7 @@ def command(
     Examples:
       msprof-py batch --root ./dumps
       msprof-py batch --root /data/dumps --output /data/results --settle 300 --json
-      msprof-py batch --root ./job_with_a_folder_per_node --job-depth 0
+      msprof-py batch --root ./one_job_in_many_folders --job-depth 0
     """
     result = msprof_py.batch(
         root,

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from msprof_py.cluster.entries import Entry
 from msprof_py.cluster.job_tables import write_job
-from msprof_py.cluster.jobs import Job, find_jobs
+from msprof_py.cluster.jobs import Job, find_jobs, job_folder
 from msprof_py.cluster.paths import decoded, rank_database
 from msprof_py.errors import ProfileError
 from msprof_py.files import replacing
@@ -62,11 +62,13 @@ def recalculate_cluster(database: Path) -> None:
         ranks = view.query("SELECT r.*, j.folder FROM ranks r JOIN jobs j USING (job_id) ORDER BY r.rowid")
         others = {table: view.query(f"SELECT * FROM {table.name}") for table in (cluster.provenance, cluster.inputs)}
         others[cluster.diagnostics] = view.query("SELECT * FROM diagnostics WHERE job_id IS NULL")
+        were_joined = bool(view.query("SELECT 1 FROM diagnostics WHERE code = 'folders_joined' LIMIT 1"))
     fingerprints = {row["encoded_project"]: row["fingerprint"] for row in others[cluster.inputs]}
     entries: dict[Path, Entry] = {}
     for rank in ranks:
         project = decoded(rank["encoded_project"]) if rank["encoded_project"] else Path(rank["project"])
-        entry = Entry(project, database, rank["folder"], fingerprint=fingerprints.get(rank["encoded_project"]) or "")
+        folder = job_folder(project) if were_joined else rank["folder"]
+        entry = Entry(project, database, folder, fingerprint=fingerprints.get(rank["encoded_project"]) or "")
         entry = entries.setdefault(project, entry)
         if rank["database"]:
             entry.database = rank_database(database, rank)
@@ -76,7 +78,7 @@ def recalculate_cluster(database: Path) -> None:
     if absent := [entry.database for entry in entries.values() if not entry.database.is_file()]:
         raise ProfileError(f"{absent[0]}: is missing, and {database} names it as a rank's database. Run `batch` again.")
     wanted = next((RankList.parse(run["ranks"]) for run in others[cluster.provenance]), None)
-    with writing_cluster(database, find_jobs(entries.values(), wanted), {}) as connection:
+    with writing_cluster(database, find_jobs(entries.values(), wanted, across_folders=were_joined), {}) as connection:
         for table, rows in others.items():
             if rows:
                 connection.execute(table.insert(), [dict(row) for row in rows])

@@ -27,6 +27,8 @@ class Device(msgspec.Struct, array_like=True):
     """False if only the totals of its steps are known."""
     stage: int | None
     parallel_mode: str | None
+    compute_ns: int
+    communication_ns: int
     world_size: int
 
 
@@ -47,6 +49,9 @@ class Identity(msgspec.Struct, array_like=True):
     devices: list[Device]
     """Busiest first, and the host after the accelerators."""
     warnings: list[ProjectWarning]
+
+    def warns_of(self, code: str) -> bool:
+        return any(warning.code == code for warning in self.warnings)
 
 
 @dataclass
@@ -86,11 +91,13 @@ _DEVICES = """
     SELECT b.device_id,
        coalesce((SELECT max(rank_id) FROM devices d WHERE d.device_id = b.device_id), c.rank_id, s.rankid),
        coalesce(b.start_ns, c.start_ns, 0), coalesce(b.end_ns, c.end_ns, 0), ifnull(b.busy_ns, 0) AS busy_ns,
-       ifnull(b.has_kernels, 1), s.stageid, s.parallel_mode, c.world_size, s.stagedevices
+       ifnull(b.has_kernels, 1), s.stageid, s.parallel_mode, ifnull(b.compute_ns, 0), ifnull(b.communication_ns, 0),
+       c.world_size, s.stagedevices
     FROM provenance LEFT JOIN capture c LEFT JOIN (
-       SELECT device_id, start_ns, end_ns, compute_ns + exposed_communication_ns AS busy_ns, 1 AS has_kernels
-       FROM run_breakdown UNION ALL
-       SELECT device_id, NULL, NULL, sum(compute_ns + exposed_communication_ns), 0 FROM reported_steps
+       SELECT device_id, start_ns, end_ns, compute_ns + exposed_communication_ns AS busy_ns, 1 AS has_kernels,
+          compute_ns, communication_ns FROM run_breakdown UNION ALL
+       SELECT device_id, NULL, NULL, sum(compute_ns + exposed_communication_ns), 0,
+          sum(compute_ns), sum(communication_ns) FROM reported_steps
        WHERE NOT EXISTS (SELECT * FROM run_breakdown WHERE device_id >= 0) GROUP BY device_id) b
     LEFT JOIN ParallelStrategy s ON s.device_id = b.device_id
     ORDER BY b.device_id >= 0 AND busy_ns > 0 DESC, busy_ns DESC, b.device_id"""

@@ -1,6 +1,8 @@
 """One job's rows in the cluster database."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,6 +36,7 @@ from msprof_py.store.columns import insert
 from msprof_py.store.schema import cluster
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.store.writer import Diagnostic, Writer, storable
+from msprof_py.units import listed
 
 JOB_CALCULATORS = (Matching, Pairing, SaveMatches, Topology, Lateness, Links, Blame, Bandwidth)
 
@@ -105,16 +108,28 @@ def _note_ranks(job: Job, read: list[Rank], out: Writer) -> None:
         return RankList.of(rank.rank_id or 0 for rank in chosen).in_words(), len(chosen)
 
     message = "These projects name no rank, so each has its device's number or else the lowest that was free."
-    out.inform("default_rank", *ranks_that([rank for rank in job.ranks if rank.rank_source == "default"]), message)
+    unnamed = [rank for rank in job.ranks if rank.rank_source == "default"]
+    names = defaultdict(set)  # projects whose names differ only in their numbers are meant as ranks
+    for rank in read:
+        names[_times(rank)].add(re.sub(r"\d+", "0", rank.entry.project.name))
+    twins = [rank.entry.project.name for rank in unnamed if rank.uses_device and len(names[_times(rank)]) > 1]
+    message += f" Another project has the very same times as {listed(twins)}. If it is a copy, delete it." * bool(twins)
+    (out.warn if twins else out.inform)("default_rank", *ranks_that(unnamed), message)
     message = (
         "Each replica numbers its ranks from 0, so the replicas in the file names were numbered one after another."
     )
     out.inform("replicas_renumbered", *ranks_that([rank for rank in job.ranks if rank.offset]), message)
     message = "These ranks have step totals but no kernels. They count in the breakdowns, but in no table of operators."
     out.inform("ranks_without_kernels", *ranks_that([rank for rank in read if not rank.device.has_kernels]), message)
+    message = "These folders hold different ranks from the same time, so they are taken as one job."
+    out.inform("folders_joined", listed(job.parts), len(job.parts), message)
     message = "None of the job's projects could be used, so it has no figures."
     is_lost = not read and any(rank.status in ("failed", "conflict") for rank in job.ranks)
     out.warn("no_usable_rank", "all ranks", is_lost, message)
+
+
+def _times(rank: Rank) -> tuple[int | None, ...]:
+    return rank.device.device_id, rank.device.start_ns, rank.device.end_ns, rank.device.compute_ns
 
 
 def _write_job_row(job: Job, read: list[Rank], view: JobView, out: Writer) -> None:
@@ -129,7 +144,8 @@ def _write_job_row(job: Job, read: list[Rank], view: JobView, out: Writer) -> No
     out.warn("mixed_parallel_modes", "ParallelStrategy", len(set(modes)) > 1, message)
     patterns = view.column(working.hand_overs, "pattern")
     communicates = len(patterns) or len(view.column(working.lanes, "member"))
-    is_fused = any(warning.code == "fused_communication" for rank in read for warning in rank.identity.warnings)
+    in_totals_alone = not communicates and any(r.device.communication_ns and not r.device.has_kernels for r in read)
+    is_fused = any(rank.identity.warns_of("fused_communication") for rank in read)
     message = (
         "The job has several ranks, but its profiles show no communication, so nobody can be named as late. "
         "If some of its kernels do communicate, name them with --communication."
@@ -137,7 +153,7 @@ def _write_job_row(job: Job, read: list[Rank], view: JobView, out: Writer) -> No
     out.warn(
         "job_without_communication",
         "all ranks",
-        len(read) * (max(len(read), world.size) > 1 and not communicates and not is_fused),
+        len(read) * (max(len(read), world.size) > 1 and not (communicates or in_totals_alone or is_fused)),
         message,
     )
     out.write(
@@ -149,7 +165,7 @@ def _write_job_row(job: Job, read: list[Rank], view: JobView, out: Writer) -> No
         world_size=world.size or None,
         world_size_stated=world.is_stated,
         missing_ranks=str(missing) or None,
-        parallel_mode=modes[0] if modes else _apparent_mode(view, patterns),
+        parallel_mode=modes[0] if modes else "unknown" if in_totals_alone else _apparent_mode(view, patterns),
         mode_stated=bool(modes),
         collectives=len(view.column(working.last_arrivals, "op")),
         digest=job.digest,

@@ -2,16 +2,18 @@
 
 import hashlib
 import re
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from os.path import commonpath
 from pathlib import Path
 
 from msprof_py import __version__
+from msprof_py.cluster.copies import ignore_copies
 from msprof_py.cluster.entries import Entry
 from msprof_py.cluster.numbering import (
     Rank,
-    ignore_copies,
     ignore_front_ends,
     number_defaults,
     ranks_of,
@@ -31,6 +33,8 @@ class Job:
     ranks: list[Rank]
     """By number; those with none come last."""
     wanted: RankList | None = None
+    parts: Sequence[str] = ()
+    """The folders that it was put together from, if there are several."""
 
     @property
     def digest(self) -> str:
@@ -39,26 +43,111 @@ class Job:
             (str(rank.entry.project), rank.entry.fingerprint, rank.rank_id, rank.status, rank.message, rank.world_size)
             for rank in self.ranks
         ]
-        return digest(__version__, self.folder, self.wanted, ranks)
+        return digest(__version__, self.folder, self.wanted, ranks, *self.parts)
 
 
 def digest(*facts: object) -> str:
     return hashlib.blake2b(ascii(facts).encode(), digest_size=12).hexdigest()
 
 
-def find_jobs(entries: Iterable[Entry], wanted: RankList | None = None) -> list[Job]:
-    """The jobs, by folder and then by time."""
-    folders = defaultdict(list)
+class _Piece:
+    """A capture of one folder, which may be all of a job or some of its ranks."""
+
+    def __init__(self, folder: str, ranks: list[Rank]) -> None:
+        self.folder, self.ranks = folder, ranks
+        self.path = tuple(folder.split("/")) if folder != "." else ()
+        counted = [rank for rank in ranks if rank.status != "ignored" and rank.rank_id is not None]
+        timed = [rank for rank in counted if rank.device.end_ns]
+        self.numbers = {rank.rank_id for rank in counted}
+        self.start_ns = min((rank.device.start_ns for rank in timed), default=0)
+        self.end_ns = max((rank.device.end_ns for rank in timed), default=0)
+        self.world_size = max((rank.world_size for rank in counted), default=0)
+        self.phase = _phase(counted[0]) if counted else ()
+        self.is_read = any(rank.status == "ok" for rank in ranks)
+        is_numbered = bool(counted) and all(rank.rank_source != "default" for rank in counted)
+        self.may_join = is_numbered and len(self.numbers) != self.world_size
+        self.parts: list[str] = []
+
+
+def job_folder(project: Path, depth: int | None = None) -> str:
+    return "/".join(project.parts[:-1][:depth]) or "."
+
+
+def find_jobs(entries: Iterable[Entry], wanted: RankList | None = None, *, across_folders: bool = False) -> list[Job]:
+    """The jobs, by folder and then by time. With `across_folders`, folders that hold parts of one job are joined."""
+    members = defaultdict(list)
     for entry in entries:
-        folders[entry.folder].append(entry)
+        members[entry.folder].append(entry)
+    pieces = [_Piece(folder, ranks) for folder, own in members.items() for ranks in _captures(own)]
+    if across_folders:
+        pieces = _join_folders(pieces)
+    folders = defaultdict(list)
+    for piece in pieces:
+        if ranks := sorted((rank for rank in piece.ranks if _is_wanted(rank, wanted)), key=_listing_order):
+            folders[piece.folder].append((piece, ranks))
     jobs = []
-    for folder, members in sorted(folders.items()):
-        found = [[rank for rank in capture if _is_wanted(rank, wanted)] for capture in _captures(members)]
-        found = [sorted(capture, key=_listing_order) for capture in found if capture]
-        for number, ranks in enumerate(found, 1):
+    for folder, found in sorted(folders.items()):
+        for number, (piece, ranks) in enumerate(sorted(found, key=lambda job: job[0].start_ns), 1):
             name = f"{folder}#{number}" if len(found) > 1 else folder
-            jobs.append(Job(storable(name), storable(folder), ranks, wanted))
+            jobs.append(Job(storable(name), storable(folder), ranks, wanted, piece.parts))
     return jobs
+
+
+def _join_folders(pieces: list[_Piece]) -> list[_Piece]:
+    """The nearest folders first, so that `a/node0` goes with `a/node1` although `b/node1` would fit too."""
+    for depth in reversed(range(max((len(piece.path) for piece in pieces), default=0))):
+        below = defaultdict(list)
+        for piece in (piece for piece in pieces if piece.may_join and len(piece.path) >= depth):
+            below[piece.path[:depth]].append(piece)
+        groups = [group for near in below.values() for group in _parts_of_jobs(near)]
+        used = {piece for group in groups for piece in group}
+        pieces = [*(piece for piece in pieces if piece not in used), *map(_joined, groups)]
+    return pieces
+
+
+def _parts_of_jobs(pieces: Sequence[_Piece]) -> list[list[_Piece]]:
+    """Groups that ran at one time in a job of one size. If a rank comes twice, nothing says which belong together."""
+    alike: dict[object, list[_Piece]] = defaultdict(list)
+    untimed: list[_Piece] = []
+    for piece in pieces:
+        (alike[piece.world_size, piece.phase] if piece.end_ns else untimed).append(piece)
+    groups = [group for same in alike.values() for group in _at_one_time(same)]
+    # Totals alone have no time, nor has a project that was not read. They go with the only job that there is.
+    if len(groups) <= 1 and untimed:
+        everything = [*(groups[0] if groups else ()), *untimed]
+        sizes = {piece.world_size for piece in everything} - {0}
+        if len(sizes) <= 1 and sum(piece.is_read for piece in everything) > 1 and _are_disjoint(everything):
+            return [everything]
+    return [group for group in groups if len(group) > 1 and _are_disjoint(group)]
+
+
+def _at_one_time(pieces: Sequence[_Piece]) -> Iterator[list[_Piece]]:
+    group: list[_Piece] = []
+    end_ns = 0
+    for piece in sorted(pieces, key=lambda piece: piece.start_ns):
+        if group and piece.start_ns >= end_ns:
+            yield group
+            group = []
+        group.append(piece)
+        end_ns = max(end_ns, piece.end_ns)
+    yield group
+
+
+def _are_disjoint(pieces: Sequence[_Piece]) -> bool:
+    numbers = [number for piece in pieces for number in piece.numbers]
+    return len(set(numbers)) == len(numbers)
+
+
+def _joined(pieces: Sequence[_Piece]) -> _Piece:
+    parts = sorted(folder for piece in pieces for folder in piece.parts or [piece.folder])
+    joined = _Piece(commonpath(parts) or ".", [rank for piece in pieces for rank in piece.ranks])
+    joined.parts = parts
+    return joined
+
+
+def _phase(rank: Rank) -> tuple[str, ...]:
+    """SGLang can write a file for each phase."""
+    return tuple(_PHASE_IN_NAME.findall(rank.entry.project.name))
 
 
 def _is_wanted(rank: Rank, wanted: RankList | None) -> bool:
@@ -72,20 +161,23 @@ def _listing_order(rank: Rank) -> tuple[bool, int, Path]:
 def _captures(entries: Sequence[Entry]) -> list[list[Rank]]:
     """The ranks of one folder's projects, capture by capture."""
     ranks = [rank for entry in entries for rank in ranks_of(entry)]
-    ignore_copies(ranks)
     separate_replicas(ranks)
+    ignore_copies(ranks)
     ignore_front_ends(ranks)
     phases = defaultdict(list)
-    for rank in (rank for rank in ranks if rank.status == "ok"):  # SGLang can write a file for each phase
-        phases[tuple(_PHASE_IN_NAME.findall(rank.entry.project.name))].append(rank)
+    for rank in (rank for rank in ranks if rank.status == "ok"):
+        phases[_phase(rank)].append(rank)
     others = [rank for rank in ranks if rank.status != "ok"]
     found = [capture for phase in phases.values() for capture in _split_by_time(phase)]
     found = sorted(found, key=lambda capture: capture[0].device.start_ns) or [[]]
     for capture in found:
         number_defaults(capture)
         settle_claims(capture)
+    starts = [capture[0].device.start_ns for capture in found if capture]
     for rank in others:  # a project that was not read has no time, and goes with the last capture
-        next((capture for capture in found if capture and rank.overlaps(capture[0])), found[-1]).append(rank)
+        at = bisect_right(starts, rank.device.start_ns)
+        near = found[max(at - 1, 0) : at + 1]
+        next((capture for capture in near if capture and rank.overlaps(capture[0])), found[-1]).append(rank)
     return found
 
 

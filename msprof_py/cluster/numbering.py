@@ -8,10 +8,8 @@ from itertools import count
 from msprof_py.cluster.entries import Device, Entry, Identity, Status
 from msprof_py.errors import ProfileError
 from msprof_py.pipeline.rank_claims import place_in_name, rank_in_name
-from msprof_py.pipeline.sources import SOURCES
 
-_ROUNDING_NS = 1000
-_UNREAD = Device(None, None, 0, 0, 0, False, None, None, 0)
+_UNREAD = Device(None, None, 0, 0, 0, False, None, None, 0, 0, 0)
 
 
 @dataclass(eq=False)
@@ -48,12 +46,6 @@ class Rank:
     def overlaps(self, other: "Rank") -> bool:
         ours, theirs = self.device, other.device
         return ours.start_ns == theirs.start_ns or max(ours.start_ns, theirs.start_ns) < min(ours.end_ns, theirs.end_ns)
-
-    def repeats(self, other: "Rank") -> bool:
-        ours, theirs = self.device, other.device
-        is_as_long = max(abs(ours.start_ns - theirs.start_ns), abs(ours.end_ns - theirs.end_ns)) <= _ROUNDING_NS
-        is_unlike = self.rank_source == other.rank_source != "default" and self.rank_id != other.rank_id
-        return is_as_long and not is_unlike and self.identity.source != other.identity.source
 
     def ignore(self, why: str) -> None:
         self.status, self.rank_id, self.rank_source, self.message = "ignored", None, None, why
@@ -107,19 +99,6 @@ def ignore_front_ends(ranks: Sequence[Rank]) -> None:
         is_unplaced = rank.rank_source == "default" or rank.rank_id in working
         if rank.status == "ok" and not rank.uses_device and is_unplaced:
             rank.ignore("This process ran nothing on a device while others did, so it is not counted as a rank.")
-
-
-def ignore_copies(ranks: Sequence[Rank]) -> None:
-    """A dump and the vendor's output for it are one capture, wherever each lies. The better evidence counts."""
-    order, kept = [source.name for source in SOURCES], defaultdict[int | None, list[Rank]](list)
-    read = [rank for rank in ranks if rank.status == "ok" and rank.identity.source in order]
-    if len({rank.identity.source for rank in read}) < 2:
-        return
-    for rank in sorted(read, key=lambda rank: order.index(rank.identity.source)):
-        if original := next((other for other in kept[rank.device.device_id] if rank.repeats(other)), None):
-            rank.ignore(f"This is the capture of {original.entry.project} in another form, so it is counted once.")
-        else:
-            kept[rank.device.device_id].append(rank)
 
 
 def number_defaults(ranks: Sequence[Rank]) -> None:

@@ -8,7 +8,11 @@ _SAME_STEPS = "Profile the same steps on every rank."
 CODES = {
     "missing_ranks": Code(
         "The job has more ranks than there are profiles.",
-        "Put the other ranks' profiles in the same folder. If they lie in a folder for each node, use --job-depth.",
+        "Put the other ranks' profiles in the same folder. If they were taken for another job, use --job-depth.",
+    ),
+    "folders_joined": Code(
+        "Several folders hold different ranks from the same time, so they were taken as one job.",
+        "If they are separate jobs, say with --job-depth how deep a job's folder lies.",
     ),
     "rank_conflict": Code(
         "Two projects claim the same rank at the same time, so neither is analysed.",

@@ -2,15 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msprof_py.parsers.ascend_output.finding import part_of
 from msprof_py.parsers.msprof_db.finding import is_own_export
 from msprof_py.parsers.text_stream import open_text
 from msprof_py.pipeline.discovery import Project
+from msprof_py.pipeline.rank_claims import place_in_name, ranks_in_metadata, world_sizes_in_metadata
 
-_MERGED_NAME = re.compile(r"(?<![a-z])merged?(?![a-z])", re.IGNORECASE)
+MERGED_NAME = re.compile(r"(?<![a-z])merged?(?![a-z])", re.IGNORECASE)
 _MERGED_PROCESS = re.compile(rb'"pid"\s*:\s*"\[(?:TP|DP|PP|EP)\d')
 """SGLang puts each part's place before its process ids."""
 _HEAD_BYTES = 2**16
@@ -56,15 +57,23 @@ def _parts_of_others(files: Mapping[Path, Project]) -> Iterator[Duplicate]:
 
 
 def _merged_traces(files: Mapping[Path, Project]) -> Iterator[Duplicate]:
+    """Saves parsing a large file that can add nothing. Any other is parsed, and its ranks are compared one by one."""
     traces = [relative for relative, project in files.items() if project.sources[0].name == "chrome-trace"]
-    named = [relative for relative in traces if _MERGED_NAME.search(relative.name)]
-    for relative in named:
-        run = _MERGED_NAME.sub("", relative.name).split(".trace")[0].strip("-_.")
-        parts = [other for other in traces if other not in named]
+    others = [relative for relative in traces if not MERGED_NAME.search(relative.name)]
+    for relative in sorted(set(traces) - set(others)):
+        run, parts = MERGED_NAME.sub("", relative.name).split(".trace")[0].strip("-_."), others
         if _has_merged_processes(files[relative].path):  # SGLang names it after the run, as it does the parts
             parts = [other for other in parts if run in other.name] if re.search(r"\d", run) else parts
-        if len(parts) > 1:
+        if len(parts) > 1 and _are_all_ranks([files[part] for part in parts]):
             yield relative, "merged_trace", "This trace merges those beside it, so it is set aside and they are read."
+
+
+def _are_all_ranks(parts: Sequence[Project]) -> bool:
+    if world_sizes_in_metadata(parts[0]) != {len(parts)}:
+        return False
+    if any(place_in_name(part.path).keys() & {"dp", "pp"} for part in parts):  # each replica may count for itself
+        return False
+    return len({rank for part in parts for rank in ranks_in_metadata(part)}) == len(parts)
 
 
 def _has_merged_processes(path: Path) -> bool:

@@ -11,6 +11,7 @@ _HEAD_BYTES = 2**16
 _RANK = re.compile(r"(?<![a-z])(?:global[-_]?)?(?:rank|worker)(?:[-_]?id)?[-_.=]?(\d{1,7})(?!\d)", re.IGNORECASE)
 _COORDINATE = re.compile(r"(?<![a-z])(dp|pp|tp|ep|cp|dcp|pcp)(?:[-_]?rank)?[-_=]?(\d{1,5})(?!\d)", re.IGNORECASE)
 _IN_METADATA = re.compile(rb'(?:"rank_id"|"distributedInfo"\s*:\s*\{[^{}]*?"rank")\s*:\s*"?(\d{1,9})\b')
+_WORLD_SIZE = re.compile(rb'"distributedInfo"\s*:\s*\{[^{}]*?"world_size"\s*:\s*(\d{1,9})\b')
 
 
 def rank_in_name(project: Path) -> int | None:
@@ -29,10 +30,18 @@ def place_in_name(project: Path) -> dict[str, int]:
 
 def ranks_in_metadata(project: Project) -> set[int]:
     """Looks only at the head of each metadata file, so it may find nothing where a parse will."""
-    ranks: set[int] = set()
+    return _in_metadata(project, _IN_METADATA)
+
+
+def world_sizes_in_metadata(project: Project) -> set[int]:
+    return _in_metadata(project, _WORLD_SIZE)
+
+
+def _in_metadata(project: Project, pattern: re.Pattern[bytes]) -> set[int]:
+    numbers: set[int] = set()
     for file in project.files:
         if file == project.path or re.fullmatch(r"info\.json(\.\d+)?|profiler_info(_\d+)?\.json", file.name):
             with suppress(OSError), open_text(file) as stream:
-                if found := _IN_METADATA.search(stream.read(_HEAD_BYTES).partition(b'"traceEvents"')[0]):
-                    ranks.add(int(found[1]))
-    return ranks
+                if found := pattern.search(stream.read(_HEAD_BYTES).partition(b'"traceEvents"')[0]):
+                    numbers.add(int(found[1]))
+    return numbers

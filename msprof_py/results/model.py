@@ -36,6 +36,7 @@ from msprof_py.store.view_model import DatabaseView
 from msprof_py.units import counted, duration, listed
 
 Row = TypeVar("Row")
+_CAUSES_SHOWN = 3
 _INTERVALS = ("span_records", "task_records", "communication_ops", "steps", "host_steps")
 _EXTENTS = " UNION ALL ".join(
     [f"SELECT min(start_ns) AS first, max(end_ns) AS last FROM {table}" for table in _INTERVALS]
@@ -62,14 +63,18 @@ def open(
     """
     selection = Selection.parse(steps, ranks, window)
     database, folder = locate(target)
-    return Result(database, selection, folder if job is None else job)
+    return Result(database, selection, folder if job is None else job, needs_a_rank=True)
 
 
 class Result:
     """The jobs of one database. Use it in a `with` block to close its files at once."""
 
-    def __init__(self, database: Path, selection: Selection, job: int | str | None = None) -> None:
+    def __init__(
+        self, database: Path, selection: Selection, job: int | str | None = None, *, needs_a_rank: bool = False
+    ) -> None:
         self.database, self.selection, self.chosen_job = database, selection, job
+        self.needs_a_rank = needs_a_rank
+        """If true, `jobs` fails where none of them has a rank that could be used."""
         self.connections = Connections()
         self.is_project = not is_of(CLUSTER, database)
         """For this package alone: everything else sees jobs."""
@@ -91,7 +96,8 @@ class Result:
         return str(self.database)
 
     def __repr__(self) -> str:
-        return f"<Result {self.database}: {counted(len(self.jobs), 'job')}>"
+        jobs = self._chosen(self.view.query("SELECT * FROM jobs"))
+        return f"<Result {self.database}: {counted(len(jobs), 'job')}>"
 
     @property
     def name(self) -> str:
@@ -122,6 +128,8 @@ class Result:
         if self.is_project and (failed := [rank for rank in by_job[1] if rank["status"] == "failed"]):
             raise ProfileError(failed[0]["message"])
         jobs = [Job(self, row, by_job[row["job_id"]]) for row in rows]
+        if self.needs_a_rank and jobs and not any(job.all_ranks for job in jobs):
+            raise self._no_usable_rank(jobs)
         if self.selection.ranks is not None and not any(job.ranks for job in jobs):
             known = RankList.of(rank.rank_id for job in jobs for rank in job.all_ranks)
             raise UsageError(f"{self.database}: has no rank in {self.selection.ranks}. Its ranks: {known or 'none'}.")
@@ -134,7 +142,7 @@ class Result:
         """The chosen ranks of all jobs: at least one."""
         if ranks := [rank for job in self.jobs for rank in job.ranks]:
             return ranks
-        raise ProfileError(f"{self.database}: has no rank that was parsed. `summary` says why.")
+        raise ProfileError(f"{self.database}: has no rank that was parsed.")
 
     @property
     def databases(self) -> list[Path]:
@@ -167,6 +175,13 @@ class Result:
                 return found
         known = listed([f"{job['job_id']} ({job['name']})" for job in jobs], 8)
         raise UsageError(f"{self.database}: has no job {wanted}. Its jobs: {known or 'none'}.")
+
+    def _no_usable_rank(self, jobs: list["Job"]) -> ProfileError:
+        lost = sorted((rank for job in jobs for rank in job.left_out), key=lambda rank: rank["status"] == "ignored")
+        causes = [f"{rank['project']} ({rank['status']}): {rank['message']}" for rank in lost[:_CAUSES_SHOWN]]
+        if rest := len(lost[_CAUSES_SHOWN:]):
+            causes.append(f"The table `ranks` has the causes for {counted(rest, 'more project')}.")
+        return ProfileError("\n".join([f"{self.database}: has no rank that could be used.", *causes]))
 
     def _no_such_steps(self, jobs: list["Job"]) -> UsageError:
         steps, window = self.selection.steps, self.selection.window

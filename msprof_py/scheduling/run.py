@@ -13,7 +13,7 @@ from tqdm import tqdm
 from msprof_py.cluster.database import jobs_by_digest, writing_cluster
 from msprof_py.cluster.entries import Entry
 from msprof_py.cluster.job_tables import write_notes
-from msprof_py.cluster.jobs import Job, digest, find_jobs
+from msprof_py.cluster.jobs import Job, digest, find_jobs, job_folder
 from msprof_py.errors import NotAProfileError, ProfileError, ProjectChangedError, UsageError
 from msprof_py.files import sweep
 from msprof_py.pipeline.archives import unpacked
@@ -84,7 +84,7 @@ def batch(
         tree = walk(source, database.parent) if waited else tree
         run = _Run(source, database, tree, options, wanted, Ledger() if force else Ledger.load(database), force)
         run.parse(run.plan(settle, job_depth), workers, scheduler, progress)
-        run.write_database()
+        run.write_database(across_folders=job_depth is None)
         if not (tree.projects or tree.broken):
             raise _nothing_found(Path(root), tree)
         return run.result(time.perf_counter() - began)
@@ -126,7 +126,7 @@ class _Run:
         tasks, output = [], self.database.parent
         for relative, error in self.tree.broken.items():
             path = self.root / relative
-            entry = self.entries[path] = Entry(relative, output / relative, _job_folder(relative, job_depth))
+            entry = self.entries[path] = Entry(relative, output / relative, job_folder(relative, job_depth))
             entry.set_aside(path, error)
             with suppress(OSError):  # a copy that has only just begun does not look like a project yet
                 self._defer_if_recent(entry, [path.stat().st_mtime_ns], settle)
@@ -134,7 +134,7 @@ class _Run:
             if not self._may_be_wanted(project):
                 continue
             database = output / self.tree.database_of(relative)
-            entry = self.entries[project.path] = Entry(relative, database, _job_folder(relative, job_depth))
+            entry = self.entries[project.path] = Entry(relative, database, job_folder(relative, job_depth))
             entry.fingerprint = project.fingerprint(self.options)
             entry.identity = self.before.identities.get(stamp(database, entry.fingerprint))
             entry.is_known = entry.identity is not None
@@ -180,12 +180,12 @@ class _Run:
             for task in unfinished:  # a worker that was killed could not tidy up
                 sweep(task.database)
 
-    def write_database(self) -> None:
+    def write_database(self, across_folders: bool) -> None:
         entries = sorted(self.entries.values(), key=lambda entry: entry.project.parts)
         for entry in entries:
             if entry.status != "ok" and entry.project in self.tree.projects:
                 entry.claimed = sorted(ranks_in_metadata(self.tree.projects[entry.project]))
-        self.jobs = find_jobs(entries, self.wanted)
+        self.jobs = find_jobs(entries, self.wanted, across_folders=across_folders)
         if self.wanted is not None and not self.jobs:
             raise UsageError(f"no project has a rank in {self.wanted}.")
         earlier = jobs_by_digest(self.database) if self.before.cluster else {}
@@ -247,10 +247,6 @@ class _Run:
         outcome = "parsed" if path in self.seconds else "unchanged"
         seconds = round(self.seconds.get(path, 0.0), 3)
         return ProjectRecord(name, outcome, database, seconds=seconds, warnings=entry.identity.warnings)
-
-
-def _job_folder(project: Path, depth: int | None) -> str:
-    return "/".join(project.parts[:-1][:depth]) or "."
 
 
 def _holds(database: Path, fingerprint: str) -> bool:

@@ -33,6 +33,17 @@ def write_job(folder, world=4, name="trace{}.json", **options):
     return [write_trace(folder / name.format(rank), rank, world, **options) for rank in range(world)]
 
 
+def write_merged(path, parts, shift_us=0):
+    """As SGLang merges them, with a host operator added for each rank."""
+    host = {"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 99, "tid": 99, "ts": EPOCH_US, "dur": 1}
+    events = [
+        event | {"pid": f"[TP{rank:02d}] {event['pid']}", "ts": event["ts"] + shift_us}
+        for rank, part in enumerate(parts)
+        for event in (host, *json.loads(part.read_text())["traceEvents"])
+    ]
+    path.write_text(json.dumps({"schemaVersion": 1, "traceEvents": events}))
+
+
 def age(folder, seconds):
     for path in folder.rglob("*.json"):
         os.utime(path, (time.time() - seconds,) * 2)

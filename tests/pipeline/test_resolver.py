@@ -15,6 +15,7 @@ import pytest
 import msprof_py
 from msprof_py.pipeline.rank_claims import place_in_name, rank_in_name
 from msprof_py.pipeline.resolver import locate, walk
+from tests.cluster.traces import write_job, write_merged
 from tests.made_up_output import BREAKDOWN, kernel_rows, timeline_events, write_csv, write_json, write_rank
 from tests.support import rows
 
@@ -205,8 +206,7 @@ def test_exports_merged_traces_and_loose_parts_are_not_further_ranks(tmp_path):
     database = msprof_py.parse(write_rank(tmp_path / "job/a_ascend_pt")).database
     msprof_py.export(database, "msprof-db", tmp_path / "job/msprof_1.db")
     msprof_py.export(database, "csv", tmp_path / "job/csv")
-    for name in ("7.5-TP-0", "7.5-TP-1", "merged-7.5"):
-        write_json(tmp_path / f"serving/{name}.trace.json", [{"ph": "X", "ts": 1, "pid": "[TP00] 1"}])
+    write_merged(tmp_path / "serving/merged-7.5.trace.json", write_job(tmp_path / "serving", 2, "7.5-TP-{}.trace.json"))
     write_json(tmp_path / "trace_view.json", timeline_events())
     write_csv(tmp_path / "kernel_details.csv", kernel_rows())
     tree = walk(tmp_path)

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,8 +55,9 @@ class Outputs:
     files: dict[str, list[Path]] = field(default_factory=dict)
     """By kind, each in the order of its parts."""
     left_out: list[Path] = field(default_factory=list)
-    """Earlier exports, and the output of another capture."""
+    """Earlier exports, the output of another capture, and a timeline that was renamed."""
     missing_slices: list[str] = field(default_factory=list)
+    """Slices, and a 910A's iterations."""
 
     def of(self, *kinds: str) -> list[Path]:
         return [file for kind in kinds for file in self.files.get(kind, ())]
@@ -92,6 +94,8 @@ def outputs_at(path: Path) -> Outputs:
         best.left_out += [outputs.of(*WORK)[0].parent for outputs in others if outputs.of(*WORK)]
     for outputs in others if is_torch_npu_folder(best.folder) else ():
         best.files = {kind: files for kind, files in outputs.files.items() if kind != "tasks"} | best.files
+    if not best.of("timeline"):
+        best.left_out += sorted((best.folder / TORCH_NPU_OUTPUT).glob("*trace_view*.json"))
     return best
 
 
@@ -155,14 +159,20 @@ def _outputs_of_file(file: Path) -> Outputs:
         kind = kind_of(file) if file.name.lower().endswith(_SHEET_SUFFIXES) else None
         return Outputs(None, {kind: [file]} if kind else {})
     beside = _parts([file.parent])
-    series = [other for other in beside if (other.stem, other.numbers) == (part.stem, part.numbers)]
-    outputs = _gather(series if any(other.slice for other in series) else [part])
+    # Where the iterations of several devices lie in one folder, no folder stands for a device, so each file does.
+    is_shared = len({other.numbers[0] for other in beside if len(other.numbers) > 1}) > 1 and len(part.numbers) > 1
+    if is_shared:
+        beside = [other for other in beside if other.numbers[:1] == part.numbers[:1]]
+    series = [other for other in beside if other.stem == part.stem and (is_shared or other.numbers == part.numbers)]
+    outputs = _gather(series if is_shared or any(other.slice for other in series) else [part])
     if file not in outputs.of(part.kind):
         outputs = _gather([part])
     outputs.left_out = []
     if part.kind == "timeline":
         sheets = _gather(other for other in beside if other.kind not in ("timeline", "tasks"))
-        if not sheets.left_out and sum(other.kind == "timeline" and not other.slice for other in beside) <= 1:
+        if is_shared:
+            outputs.files |= sheets.files
+        elif not sheets.left_out and sum(other.kind == "timeline" and not other.slice for other in beside) <= 1:
             outputs.files |= sheets.files
             outputs.folder = capture_folder(file.parent)
     return outputs
@@ -200,4 +210,15 @@ def _gather(parts: Iterable[Part]) -> Outputs:
         outputs.left_out += [part.path for part in own if latest.get(part.slice) != part.path]
         if len(latest) <= max(latest):
             outputs.missing_slices.append(f"{stem} slice {min(set(range(len(latest) + 1)) - latest.keys())}")
+    outputs.missing_slices += _missing_iterations(outputs)
     return outputs
+
+
+def _missing_iterations(outputs: Outputs) -> Iterator[str]:
+    """Only a gap shows: an export may begin and end at any iteration."""
+    parts = [part for part in map(part_of, outputs.of(*WORK)) if part and len(part.numbers) > 1]
+    for before, after in pairwise(parts):
+        first, last = before.numbers[-1] + 1, after.numbers[-1] - 1
+        if (before.stem, before.numbers[:-1]) == (after.stem, after.numbers[:-1]) and first <= last:
+            series = "_".join(map(str, (before.stem, *before.numbers[:-1])))
+            yield f"{series} iteration {first}" if first == last else f"{series} iterations {first} to {last}"

@@ -82,9 +82,8 @@ class Omissions(Parser):
 
     def parse(self, out: Writer) -> None:
         for path in self._outputs.left_out:
-            message = (
-                "This is an earlier export, or of another capture or device, and was not read. Parse it by itself."
-            )
+            message = "This was not read: it is renamed, an earlier export, or of another capture or device. "
+            message += "Parse it by itself."
             out.warn("unread_output", path.name, 1, message)
         for name in self._outputs.missing_slices:
             out.warn("missing_output_slice", name, 1, "This part of the output is missing, and so is what it held.")

@@ -83,10 +83,11 @@ def heading(summary: ProjectSummary | ClusterSummary, job: JobSummary) -> tuple[
             capture.partial and "cut short",
         ]
     else:
+        mode = job.parallel_mode.replace("_", " ") + ("" if job.mode_stated else " (inferred)")
         facts += [
             counted(job.rank_count, "rank") + world,
             hosts and counted(len(hosts), "host"),
-            job.rank_count and job.parallel_mode.replace("_", " ") + ("" if job.mode_stated else " (inferred)"),
+            job.rank_count and job.parallel_mode != "unknown" and mode,
             job.collectives and f"{counted(job.collectives, 'collective')} matched",
         ]
     title = job_title(summary.name, job.job_id, job.name, len(summary.listing))

@@ -1,7 +1,9 @@
 import pytest
 
 import msprof_py
+from msprof_py.parsers.ascend_output.finding import outputs_at
 from msprof_py.parsers.ascend_tasks import describe_task
+from msprof_py.pipeline.resolver import walk
 from tests.made_up_output import BREAKDOWN, KERNELS, kernel_rows, timeline_events, write_csv, write_json, write_rank
 from tests.support import diagnostics, rows
 
@@ -70,6 +72,25 @@ def test_the_iterations_of_a_910a_are_one_device_on_the_wall_clock(tmp_path):
     write_json(side.with_name("device_7") / "timeline" / "msprof_7_2_1.json", lanes + events)
     assert diagnostics(msprof_py.parse(side.parent, force=True).database)["unread_output"] == 1
     assert rows(found, "SELECT device_id, compute_ns FROM run_breakdown") == [(6, 80_000)]
+
+
+def test_a_gap_in_a_910as_iterations_is_noticed(tmp_path):
+    for name in ("6_2_2", "6_2_4", "6_2_5", "6_2_10", "6_3_12"):
+        write_json(tmp_path / "device_6" / "timeline" / f"msprof_{name}.json", [])
+    assert outputs_at(tmp_path).missing_slices == ["msprof_6_2 iteration 3", "msprof_6_2 iterations 6 to 9"]
+    assert outputs_at(tmp_path / "device_6/timeline/msprof_6_2_4.json").missing_slices == []
+
+
+def test_two_910as_in_one_folder_are_a_project_each(tmp_path):
+    names = [[f"msprof_{device}_2_{iteration}.json" for iteration in (1, 2)] for device in (0, 1)]
+    for name in (*names[0], *names[1]):
+        write_json(tmp_path / name, timeline_events())
+    assert sorted([file.name for file in project.files] for project in walk(tmp_path).projects.values()) == names
+
+
+def test_a_renamed_timeline_in_an_output_folder_is_not_passed_over_in_silence(tmp_path):
+    renamed = write_json(write_rank(tmp_path) / "ASCEND_PROFILER_OUTPUT" / "trace_view_rank0.json", timeline_events())
+    assert outputs_at(tmp_path).left_out == [renamed]
 
 
 @pytest.mark.parametrize(
