@@ -53,8 +53,8 @@ def digest(*facts: object) -> str:
 class _Piece:
     """A capture of one folder, which may be all of a job or some of its ranks."""
 
-    def __init__(self, folder: str, ranks: list[Rank]) -> None:
-        self.folder, self.ranks = folder, ranks
+    def __init__(self, folder: str, ranks: list[Rank], parts: Sequence[str] = ()) -> None:
+        self.folder, self.ranks, self.parts = folder, ranks, parts
         self.path = tuple(folder.split("/")) if folder != "." else ()
         counted = [rank for rank in ranks if rank.status != "ignored" and rank.rank_id is not None]
         timed = [rank for rank in counted if rank.device.end_ns]
@@ -65,8 +65,8 @@ class _Piece:
         self.phase = _phase(counted[0]) if counted else ()
         self.is_read = any(rank.status == "ok" for rank in ranks)
         is_numbered = bool(counted) and all(rank.rank_source != "default" for rank in counted)
-        self.may_join = is_numbered and len(self.numbers) != self.world_size
-        self.parts: list[str] = []
+        # A folder of several ranks is a job, even if it lacks some. A folder of one may be only that rank's wrapper.
+        self.may_join = is_numbered and len(self.numbers) != self.world_size and (len(self.numbers) == 1 or bool(parts))
 
 
 def job_folder(project: Path, depth: int | None = None) -> str:
@@ -74,7 +74,7 @@ def job_folder(project: Path, depth: int | None = None) -> str:
 
 
 def find_jobs(entries: Iterable[Entry], wanted: RankList | None = None, *, across_folders: bool = False) -> list[Job]:
-    """The jobs, by folder and then by time. With `across_folders`, folders that hold parts of one job are joined."""
+    """The jobs, by folder and then by time. With `across_folders`, folders that hold one rank each are joined."""
     members = defaultdict(list)
     for entry in entries:
         members[entry.folder].append(entry)
@@ -94,7 +94,7 @@ def find_jobs(entries: Iterable[Entry], wanted: RankList | None = None, *, acros
 
 
 def _join_folders(pieces: list[_Piece]) -> list[_Piece]:
-    """The nearest folders first, so that `a/node0` goes with `a/node1` although `b/node1` would fit too."""
+    """The nearest folders first, so that `a/rank0` goes with `a/rank1` although `b/rank1` would fit too."""
     for depth in reversed(range(max((len(piece.path) for piece in pieces), default=0))):
         below = defaultdict(list)
         for piece in (piece for piece in pieces if piece.may_join and len(piece.path) >= depth):
@@ -140,9 +140,7 @@ def _are_disjoint(pieces: Sequence[_Piece]) -> bool:
 
 def _joined(pieces: Sequence[_Piece]) -> _Piece:
     parts = sorted(folder for piece in pieces for folder in piece.parts or [piece.folder])
-    joined = _Piece(commonpath(parts) or ".", [rank for piece in pieces for rank in piece.ranks])
-    joined.parts = parts
-    return joined
+    return _Piece(commonpath(parts) or ".", [rank for piece in pieces for rank in piece.ranks], parts)
 
 
 def _phase(rank: Rank) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ _SAME_STEPS = "Profile the same steps on every rank."
 CODES = {
     "missing_ranks": Code(
         "The job has more ranks than there are profiles.",
-        "Put the other ranks' profiles in the same folder. If they were taken for another job, use --job-depth.",
+        "Put the other ranks' profiles in the same folder. If they lie in a folder for each node, use --job-depth.",
     ),
     "folders_joined": Code(
         "Several folders hold different ranks from the same time, so they were taken as one job.",

@@ -39,8 +39,12 @@ CODES = {
         "Check that both come from one capture. To use the CSV file alone, give its path to `parse`.",
     ),
     "side_file_unread": Code("A file beside the capture cannot be read. The rest was parsed without it.", _ORIGINAL),
-    "unread_output": Code("The folder also holds an earlier export, or another capture's output.", _BY_ITSELF),
-    "missing_output_slice": Code("A part of a sliced timeline or CSV file is missing.", "Copy all its slices.", True),
+    "unread_output": Code(
+        "The folder also holds an earlier export, a renamed timeline, or another capture's output.", _BY_ITSELF
+    ),
+    "missing_output_slice": Code(
+        "A slice of a timeline or CSV file, or a 910A's file for an iteration, is missing.", "Copy all its parts.", True
+    ),
     "too_many_metrics": Code(
         "There are more PMU metrics than `task_metrics` has room for.", "Read the others from `operator_metrics`."
     ),

@@ -193,13 +193,3 @@ def compute_by_rank(job: Job) -> dict[int, int]:
         model=_model(job),
     )
     return {row["rank_id"]: row["compute_ns"] for row in rows}
-
-
-def delays_by_step(job: Job, rank_ids: Iterable[int]) -> dict[int, int]:
-    """For each step, the longest that one of these ranks kept its peers waiting."""
-    rows = job.query(
-        f"""SELECT index_id, max(delay_ns) AS delay_ns FROM step_delays WHERE job_id = :job AND model_id = :model
-            AND rank_id IN ({", ".join(f"{rank:d}" for rank in rank_ids)}) GROUP BY 1""",
-        model=_model(job),
-    )
-    return {row["index_id"]: row["delay_ns"] for row in rows}

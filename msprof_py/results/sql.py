@@ -58,6 +58,7 @@ def streaming_query(
     with ExitStack() as stack:
         is_history = is_of(HISTORY, Path(target))
         result = Result(Path(target), Selection()) if is_history else model.open(target, ranks=ranks, job=job)
+        result.needs_a_rank = False  # the table `ranks` says why there is none
         if not sql.strip():
             raise UsageError(f"the query is empty. {_HINTS['no such table']}")
         database, wanted = result.database, {} if result.is_project else _rank_tables_in(sql)

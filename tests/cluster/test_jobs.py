@@ -164,8 +164,20 @@ def test_a_merged_trace_that_mixes_its_ranks_is_no_further_rank():
 
 def test_a_folder_for_each_node(tmp_path):
     for job in ("first", "second"):
+        for rank in range(4):
+            write_trace(tmp_path / job / f"node{rank // 2}" / f"{rank}.json", rank, slow_rank=2)
+    assert [job.missing_ranks for job in batch(tmp_path, workers=1).jobs] == ["2-3", "0-1"] * 2
+    jobs = batch(tmp_path, workers=1, job_depth=1).jobs
+    assert [(job.name, job.missing_ranks, job.stragglers) for job in jobs] == [
+        ("first", None, [2]),
+        ("second", None, [2]),
+    ]
+
+
+def test_a_folder_for_each_rank(tmp_path):
+    for job in ("first", "second"):
         for rank in range(2):
-            write_trace(tmp_path / job / f"node{rank}" / f"{rank}.json", rank, 2, slow_rank=1)
+            write_trace(tmp_path / job / f"rank{rank}" / f"{rank}.json", rank, 2, slow_rank=1)
     assert [job.missing_ranks for job in batch(tmp_path, workers=1, job_depth=2).jobs] == ["1", "0"] * 2
     for depth in (1, None):
         result = batch(tmp_path, workers=1, job_depth=depth)

@@ -80,7 +80,11 @@ jobs = CLUSTER.table(
     integer("rank_count", "Number of ranks that were analysed."),
     integer("world_size", "Number of ranks that it should have, where that is known.", null=True),
     text("missing_ranks", "Ranks that no project claims, such as `2,4-7`.", null=True),
-    text("parallel_mode", "`data_parallel`, `model_parallel`, `pipeline_parallel` or `stand_alone`."),
+    text(
+        "parallel_mode",
+        "`data_parallel`, `model_parallel`, `pipeline_parallel`, `stand_alone`, or `unknown` if only step totals show "
+        "its communication.",
+    ),
     integer("mode_stated", "1 if the framework stated the mode, 0 if it follows from the communication."),
     integer("collectives", "Number of collectives that were matched across ranks."),
     integer("world_size_stated", "1 if the metadata gives `world_size`, 0 if it is a lower bound.", null=True),
