@@ -24,19 +24,23 @@ class Blame(JobStage):
     reads = (
         *(working.members, working.periods, working.places, working.matched_lanes, working.spanning_groups),
         *(working.period_waits, working.hand_overs, working.pipeline_waits, working.slow_links),
-        *(working.group_facts, working.unmatched_time),
+        *(working.group_facts, working.unmatched_time, working.ring_times, working.peers, working.world),
     )
     writes = (cluster.step_delays,)
 
     def calculate(self, view: JobView, out: Writer) -> None:
         spanning, lanes = view.column(working.spanning_groups, "group"), view.columns(working.matched_lanes)
+        rank_ids, periods = view.column(working.members, "rank_id"), view.columns(working.periods)
+        periods["step"] = group_by(periods.model_id, periods.index_id).of_row
+        in_rings = _ring_waits(view.columns(working.ring_times), periods)
+        ring_lanes = Frame(member=periods.member[in_rings.period], group=in_rings.group)
+        lanes = Frame.concatenate([lanes.only("member", "group"), ring_lanes])
+        lanes = lanes.take(group_by(lanes.group, lanes.member).first)
         lanes = lanes.take(~np.isin(lanes.group, spanning))
         if not lanes.length:
             return
-        rank_ids, periods = view.column(working.members, "rank_id"), view.columns(working.periods)
-        periods["step"] = group_by(periods.model_id, periods.index_id).of_row
         periods["peer_set"] = view.column(working.places, "peer_set")[periods.member]
-        waits = view.columns(working.period_waits)
+        waits = Frame.concatenate([view.columns(working.period_waits), in_rings])
         holds = [_add_waits(waits, spanning, periods), _add_pipeline_waits(view, periods)]
         _set_unseen_time_apart(view, waits.take(~np.isin(waits.group, spanning)), lanes, periods)
 
@@ -48,6 +52,7 @@ class Blame(JobStage):
         is_sound = peers.max(periods.is_damaged)[peers.of_row] == 0
         can_be_held = _can_be_held(lanes, len(rank_ids))[periods.member] | (periods.pipeline_ns > 0)
         unseen = np.maximum(_excess(periods, periods.unseen_ns), 0)
+        unseen += np.clip(_excess(periods, periods.pipeline_ns), 0, periods.for_absent_ns)
         root = _roots(periods, (own + unseen) * is_sound, holds, can_be_held)
         root[pick(unseen > own, root, False)] = NULL  # the chain ends in a wait for somebody whom we cannot see
         # A delay that is passed on is the same delay again, so it counts once.
@@ -82,6 +87,18 @@ def _by_period(periods: Frame, period: Array, values: Array) -> Ints:
     return sums
 
 
+def _ring_waits(times: Frame, periods: Frame) -> Frame:
+    """As `period_waits`. A ring goes at the pace of its slowest rank, which is the one that waits least in a step."""
+    rings = group_by(times.group, times.ring, periods.step[times.period])
+    count, others = rings.min(times["count"])[rings.of_row], rings.sizes()[rings.of_row] - 1
+    exposed = (times.exposed_ns * (count / times["count"])).astype(np.int64)  # a capture may cut a step short
+    wait = exposed - rings.min(exposed)[rings.of_row]
+    late = np.maximum((rings.sum(wait)[rings.of_row] - wait) // np.maximum(others, 1) - wait, 0)
+    waits = Frame(times.only("group", "period"), wait_ns=wait, stalled_ns=wait, late_ns=late)
+    waits.update(came_last=count * ((wait == 0) & (late > 0)), transit_ns=np.zeros_like(wait))
+    return waits.take(others > 0)
+
+
 def _add_waits(waits: Frame, spanning: Ints, periods: Frame) -> Frame:
     """Add up the waiting in collectives. In each step, a group's members were held by the one that was latest."""
     is_bubble = np.isin(waits.group, spanning)
@@ -109,11 +126,13 @@ def _same_step(periods: Frame, own: Array, member: Array) -> Ints:
 
 
 def _add_pipeline_waits(view: JobView, periods: Frame) -> Frame:
-    ops, waits = (
-        view.columns(working.hand_overs, "launch", "period", "exposed_ns"),
-        view.columns(working.pipeline_waits),
-    )
+    ops = view.columns(working.hand_overs, "launch", "period", "exposed_ns")
+    waits = view.columns(working.pipeline_waits)
     periods.pipeline_ns[:] += _by_period(periods, ops.period, ops.exposed_ns * run_starts(ops.launch))
+    lacks_ranks = view.column(working.world, "size")[0] > len(view.column(working.members, "rank_id"))
+    absent = ops.take((view.column(working.peers, "peer") == NULL) & lacks_ranks)
+    absent = absent.take(run_starts(absent.launch))
+    periods["for_absent_ns"] = _by_period(periods, absent.period, absent.exposed_ns)
     return _hold(waits.period, _same_step(periods, waits.period, waits.peer), waits.exposed_ns)
 
 

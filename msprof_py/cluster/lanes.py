@@ -29,10 +29,16 @@ class Lanes:
         # A batch with a receive in it waits for a neighbouring stage, unless it has too many peers for a pipeline.
         known = op_peers.take(op_peers.op != NULL)
         peer_count = np.bincount(known.op[group_by(known.op, known.rank_id).first], minlength=ops.length)
-        receives = np.bincount(known.op[known.direction == "recv"], minlength=ops.length) > 0
+        sends, receives = (np.isin(np.arange(ops.length), known.op[known.direction == way]) for way in ("send", "recv"))
         ops.pattern[(ops.pattern == Pattern.EXCHANGE) & receives & (peer_count <= _PIPELINE_NEIGHBOURS)] = (
             Pattern.RECEIVE
         )
+        # A pipeline has to fill and drain, so some of its ops only send or only receive. A ring's never do.
+        pairwise = np.flatnonzero(ops.pattern >= Pattern.SEND)
+        lanes = group_by(ops.member[pairwise], ops.group[pairwise])
+        ops["is_mutual"] = np.zeros(ops.length, np.int64)
+        ops.is_mutual[pairwise] = lanes.min((sends & receives)[pairwise].astype(np.int64))[lanes.of_row]
+        ops.pattern[ops.is_mutual > 0] = Pattern.EXCHANGE
         return ops
 
     def write(self, ops: Frame, op_peers: Frame, origin_ns: Ints, has_seq: Mask, out: Writer) -> None:
@@ -78,6 +84,7 @@ class Lanes:
         rows = rows.take(order_by(rows.op))
         op = rows.pop("op")
         shared = ops.only("member", "group", "period", "op_id", "pattern", "peer_number", "index_id", "exposed_ns")
+        rows["is_mutual"] = ops.is_mutual[op]
         out.write(working.hand_overs, **shared.take(op), **rows, launch=op + self._launch_count)
         self._launch_count += ops.length
 

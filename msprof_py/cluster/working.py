@@ -88,6 +88,7 @@ hand_overs = WORKING.table(
     integer("op_id", "Row of `communication_ops` in the member's database.", null=True),
     integer("pattern", "The op's `Pattern`."),
     integer("direction", "`Pattern.SEND` or `Pattern.RECEIVE`, if it is known.", null=True),
+    integer("is_mutual", "1 if each of the member's hand-overs in this group both sends and receives, as in a ring."),
     integer("peer_number", "The other side, within the group.", null=True),
     integer("peer_rank", "The other side, within the job.", null=True),
     integer("index_id", "Its step.", null=True),
@@ -145,7 +146,7 @@ peers = WORKING.table(
 places = WORKING.table(
     "places",
     "A row for each row of `members`.",
-    integer("peer_set", "The lowest of the members that do the same work: those that collectives in a stage join."),
+    integer("peer_set", "The lowest of the members that do the same work: those that a stage's groups and rings join."),
     integer("stage", "Its pipeline stage.", null=True),
 )
 spanning_groups = WORKING.table(
@@ -159,6 +160,14 @@ pipeline_waits = WORKING.table(
     *_rows("period"),
     integer("peer", "The member that may have been awaited."),
     integer("exposed_ns", "The time, with no compute running."),
+)
+ring_times = WORKING.table(
+    "ring_times",
+    "Sums over a member's exchanges with ranks that do the same work, as in ring attention, by group and period.",
+    *_rows("group", "period"),
+    integer("ring", "The lowest of the members that such exchanges join."),
+    integer("count", "How many there are."),
+    integer("exposed_ns", "Their time, with no compute running."),
 )
 last_arrivals = WORKING.table(
     "last_arrivals",
