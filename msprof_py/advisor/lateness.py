@@ -8,6 +8,7 @@ import numpy as np
 from msprof_py.advisor import MINOR_SHARE, Case, Finding
 from msprof_py.advisor.ops import Ops
 from msprof_py.analysis.replay import Change, MendRank
+from msprof_py.analysis.replay.replay import MOST_ERROR
 from msprof_py.arrays import Frame, group_by, order_by, run_starts
 from msprof_py.cluster.stragglers import THRESHOLD, Straggler
 from msprof_py.results.across_ranks import SlowLink, kernel_counts, slow_links, stragglers
@@ -21,7 +22,8 @@ IMBALANCES = {
     "scattered_pauses": "the pauses",
 }
 """The findings on ranks that wait for each other, and what a sentence calls each."""
-_ENOUGH_TURNS = 3
+ENOUGH_TURNS = 3
+"""Fewer steps than this cannot show whether ranks take turns."""
 
 
 def main_imbalance(case: Case) -> Finding | None:
@@ -29,6 +31,11 @@ def main_imbalance(case: Case) -> Finding | None:
     found = [finding for finding in case.findings if finding.code in IMBALANCES]
     found = [each for each in found if each.saving_ns is None or each.saving_ns >= MINOR_SHARE * case.step_ns]
     return max(found, key=lambda finding: finding.saving_ns or 0, default=None)
+
+
+def lacks_ranks(case: Case) -> bool:
+    """True if some ranks have no profile, or `batch` was told to leave them out."""
+    return bool(case.job.missing_ranks) or len(case.job.all_ranks) < (case.job.world_size or 0)
 
 
 def step_delays(case: Case) -> Frame:
@@ -46,7 +53,7 @@ def turns(delays: Frame, cause: str) -> Frame:
     late = late.take(order_by(late.step, then=-late.cost_ns))
     late = late.take(run_starts(late.step))
     most = max(Counter(late.rank_id.tolist()).values(), default=0)
-    return late if late.length >= _ENOUGH_TURNS and 3 * most <= 2 * late.length else late.take(slice(0))
+    return late if late.length >= ENOUGH_TURNS and 3 * most <= 2 * late.length else late.take(slice(0))
 
 
 def late_steps(delays: Frame, rank_id: int) -> tuple[int, int]:
@@ -110,4 +117,12 @@ def gain_after_mending(case: Case, *fix: Change) -> int | None:
     """A slow rank also makes its stage and its batches look uneven, so those gains are counted on top of mending it."""
     first = mending(case, true_stragglers(case))
     before, after = case.gain(*first), case.gain(*first, *fix)
-    return None if before is None or after is None else max(after - before, 0)
+    if before is None or after is None or ends_in_absent_ranks(case, *first, *fix):
+        return None
+    return max(after - before, 0)
+
+
+def ends_in_absent_ranks(case: Case, *fix: Change) -> bool:
+    """True if the fix leaves the step held up by waits for absent ranks, which it might well shorten too."""
+    before, after = (case.replay.unseen_ns(*changes, with_idle=True) for changes in ((), fix))
+    return after - before > MOST_ERROR * case.step_ns

@@ -177,12 +177,28 @@ def whatif(
         mends = [MendRank(rank) for span in mended.ranges for rank in span[: len(replay.rank_ids) + 1]]
         chosen = [*mends, *(_of_kernels(replay, change) for change in scaled), *others, *[Balance()] * balance]
         answer.predicted_step_ns = replay.predict(*chosen)
+        answer.caveats = _doubts_on_absent_ranks(replay, chosen)
         return replay.critical_path(*chosen)
 
     words = [*[f"{mended.in_words()} mended"] * bool(mended), *map(str, [*scaled, *others, *[Balance()] * balance])]
     with results.open(target, steps=steps, ranks=ranks, window=window, job=job) as result:
         jobs = _each(result, JobPrediction, predict, mended)
         return Prediction(str(result.database), result.name, str(result.selection), jobs, words)
+
+
+def _doubts_on_absent_ranks(replay: Replay, changes: list[Change]) -> list[str]:
+    """Balancing is meant to end the waits, so all that are kept count. Otherwise only those that a change uncovers."""
+    unseen_ns, evens_out = replay.unseen_ns(*changes), any(isinstance(each, Balance) for each in changes)
+    if unseen_ns - (0 if evens_out else replay.unseen_ns()) <= MOST_ERROR * replay.step_ns:
+        return []
+    doubt = (
+        f"The changed step spends {duration(unseen_ns)} in communication with ranks that are absent. That time is kept "
+        "as recorded, because it cannot be told how much of it is waiting that the change would end."
+    )
+    if replay.tasks.may_be_waiting.any():
+        least_ns = replay.predict(*changes, ScaleTasks(replay.tasks.may_be_waiting, 0))
+        doubt += f" If all of it is, the step would take {duration(least_ns)}."
+    return [doubt]
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:
@@ -228,7 +244,8 @@ def _each(
 def _describe(answer: Replayed, replay: Replay, path: Frame) -> None:
     answer.replayed_steps, answer.replayed_ranks = replay.step_ids, len(replay.rank_ids)
     answer.error, answer.unexplained_share = round(replay.error, 4), round(replay.unexplained_share, 4)
-    answer.reliable, answer.caveats, answer.limits = replay.is_reliable, replay.caveats, _limits(path)
+    answer.reliable = replay.is_reliable and not answer.caveats  # those so far are doubts about the change
+    answer.caveats, answer.limits = [*answer.caveats, *replay.caveats], _limits(path)
     answer.transfers_include_waits = replay.transfers_include_waits
     answer.kinds_ns = {kind: int(path.ns[path.kind == kind].sum()) for kind in sorted(set(path.kind))}
     hidden_ns = answer.kinds_ns.get("unexplained", 0)

@@ -83,6 +83,12 @@ def test_work_that_is_uneven_in_turn_is_no_straggler(tmp_path):
     assert found["uneven_batches"].saving_ns == pytest.approx(13 * MS * (1.4 - 1.1), rel=0.1)
 
 
+def test_one_step_shows_that_replicas_differ_but_not_why(tmp_path):
+    found = MeshJob(steps=1, pace=np.array([[1.4], [1.4], [1.4], [1]])).findings(tmp_path)
+    assert "the data or slow devices" in found["uneven_batches"].text and "straggler" not in found
+    assert found["uneven_batches"].saving_ns == pytest.approx(13 * MS * (1.4 - 1.3), rel=0.1)
+
+
 def test_pauses_on_different_ranks_in_different_steps(tmp_path):
     found = MeshJob(pauses=in_turn(5 * MS, 0), buckets=((3, 2**20),)).findings(tmp_path)
     assert "straggler" not in found and found["scattered_pauses"].ranks == [0, 1, 2, 3]

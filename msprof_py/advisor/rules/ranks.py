@@ -5,7 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from msprof_py.advisor import Case, Finding, rule
-from msprof_py.advisor.lateness import faster_links, late_steps, mending, step_delays, true_stragglers, turns
+from msprof_py.advisor.lateness import (
+    ends_in_absent_ranks,
+    faster_links,
+    lacks_ranks,
+    late_steps,
+    mending,
+    step_delays,
+    true_stragglers,
+    turns,
+)
 from msprof_py.advisor.ops import EXPOSED
 from msprof_py.cluster.stragglers import Straggler
 from msprof_py.ranks import RankList
@@ -57,10 +66,15 @@ def straggler(case: Case) -> Iterator[Finding]:
     ]
     if steps == 1 and case.job.step and case.job.step.marked:
         sentences.append("One step cannot show whether the same rank is late every time.")
+    if lacks_ranks(case) and worst.cause in ("idle", "unknown"):
+        sentences.append("It may itself be waiting, in a way that was not recorded, for a rank that was not captured.")
     rows = [{"rank": r.rank_id, "host": r.hostname, "cause": r.cause, "delay_ns": r.delay_ns} for r in ranks[:_ROWS]]
     fix = mending(case, ranks)
     # The replay gives the median step, which a rank that is late in only a few steps does not lengthen.
     saving_ns = worst.delay_ns // steps if 0 < 2 * late <= steps and fix else case.gain(*fix) if fix else None
+    if saving_ns is not None and ends_in_absent_ranks(case, *fix):
+        saving_ns = None
+        sentences.append("The gain cannot be told without the absent ranks, for which its peers wait as well.")
     yield Finding(
         "straggler",
         " ".join(sentences),

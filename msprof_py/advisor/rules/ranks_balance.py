@@ -1,11 +1,20 @@
 """Rules on how evenly the work is spread over stages and replicas, and on a pipeline's bubbles."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from msprof_py.advisor import MINOR_SHARE, PROBLEM_SHARE, Case, Finding, rule
-from msprof_py.advisor.lateness import BACKWARD_KERNEL, IMBALANCES, gain_after_mending, main_imbalance, true_stragglers
+from msprof_py.advisor.lateness import (
+    BACKWARD_KERNEL,
+    ENOUGH_TURNS,
+    IMBALANCES,
+    gain_after_mending,
+    lacks_ranks,
+    main_imbalance,
+    true_stragglers,
+)
 from msprof_py.advisor.ops import Ops
 from msprof_py.analysis.replay import Balance, ScaleTasks
 from msprof_py.arrays import NULL, Frame, find, group_by, pick
@@ -28,6 +37,13 @@ def _healthy_compute(case: Case) -> Frame:
     return times.take(slice(0)) if any(note.code == "fused_communication" for note in case.warnings) else times
 
 
+def _is_last_stage(case: Case, stage: int) -> bool:
+    """With ranks missing, it is the last if the job is too small to hold another stage."""
+    widths = Counter(rank.row["stage"] for rank in case.job.all_ranks if rank.row["stage"] is not None)
+    is_full = case.job.row["world_size_stated"] and (case.job.world_size or 0) < (stage + 2) * max(widths.values())
+    return bool(stage == max(widths) and (is_full or not lacks_ranks(case)))
+
+
 @rule(brief=True)
 def uneven_stages(case: Case) -> Iterator[Finding]:
     times = _healthy_compute(case)
@@ -38,14 +54,14 @@ def uneven_stages(case: Case) -> Iterator[Finding]:
         return
     heavy, light = numbers[compute.argmax()], numbers[compute.argmin()]
     ranks = sorted(set(times.rank_id[times.stage == heavy].tolist()))
-    is_last = heavy == numbers[-1] and not case.job.missing_ranks
+    is_last = _is_last_stage(case, heavy)
     name = f"{'The last stage' if is_last else f'Stage {heavy}'} ({RankList.of(ranks).in_words()})"
     text = (
         f"{name} computes {duration(compute.max())} {case.a_step}, and stage {light} only {duration(compute.min())}. "
         "A pipeline runs at the pace of its longest stage."
     )
     if len(ranks) == 1:
-        text += " No other rank of that stage was captured, so a slow device would look the same."
+        text += " With no other rank of that stage to compare it with, a slow device would look the same."
     excess = compute.max() - mean
     target = f"stage {light}" if len(numbers) == 2 else "the other stages"
     remedy = (
@@ -74,18 +90,24 @@ def uneven_batches(case: Case) -> Iterator[Finding]:
     is_uneven = most > (1 + _UNEVEN) * mean
     busiest = times.take((times.compute_ns == most[peers.of_row]) & is_uneven[peers.of_row])
     takes_turns = len(group_by(busiest.rank_id).first) > len(group_by(busiest.peer_set, busiest.stage).first)
-    if not takes_turns or 3 * is_uneven.sum() < np.count_nonzero(peers.sizes() > 1):
+    is_short = bool(case.job.step and case.job.step.marked and len(np.unique(times.index_id)) < ENOUGH_TURNS)
+    if not (takes_turns or is_short) or 3 * is_uneven.sum() < max(np.count_nonzero(peers.sizes() > 1), 1):
         return
     extra_ns, usual_ns = float(np.mean((most - mean)[is_uneven])), float(mean[is_uneven].mean())
     saving_ns = gain_after_mending(case, Balance("batches"))
     if (extra_ns if saving_ns is None else saving_ns) < MINOR_SHARE * case.step_ns:
         return
     text = (
-        f"Ranks that run the same layers get unequal work. In a step, the busiest computes {duration(extra_ns)} "
-        f"({percent(extra_ns, usual_ns)}) longer than their mean, and the others wait for it. Which rank that is "
-        "changes from step to step, so the cause is likely the data and not a device."
+        f"Ranks that run the same layers {'get unequal work' if takes_turns else 'differ'}. In a step, the busiest "
+        f"computes {duration(extra_ns)} ({percent(extra_ns, usual_ns)}) longer than their mean, and the others wait "
+        "for it. "
     )
-    if (correlation := _forward_and_backward(case)) >= _CORRELATED:
+    text += (
+        "Which rank that is changes from step to step, so the cause is likely the data and not a device."
+        if takes_turns
+        else "So few steps cannot tell whether the cause is the data or slow devices."
+    )
+    if takes_turns and (correlation := _forward_and_backward(case)) >= _CORRELATED:
         text += (
             f" A long forward pass comes with a long backward pass (correlation {correlation:.2f}), as it does when "
             "sequences differ in length."
@@ -94,6 +116,11 @@ def uneven_batches(case: Case) -> Iterator[Finding]:
         "Give each replica and micro-batch about the same cost: group samples by length, or pack sequences by the sum "
         "of their squared lengths, which is what attention costs. In a mixture of experts, even out their load."
     )
+    if not takes_turns:
+        remedy = (
+            "Look at five steps or more. If the same ranks are the busiest in each, check their devices. "
+            f"If not, {remedy[0].lower()}{remedy[1:]}"
+        )
     severity: Severity = "problem" if extra_ns >= PROBLEM_SHARE * case.step_ns else "note"
     evidence = {"mean_compute_ns": round(usual_ns), "busiest_compute_ns": round(usual_ns + extra_ns)}
     yield Finding("uneven_batches", text, remedy, saving_ns, severity, evidence=evidence, section="ranks")
@@ -131,8 +158,13 @@ def pipeline_bubbles(case: Case) -> Iterator[Finding]:
     cause, saving_ns = main_imbalance(case), None
     if cause:
         text += f" Part of it comes from {IMBALANCES[cause.code]}, so mend that first."
-    elif case.job.missing_ranks or len(stages) < 2:
-        text += " Without every stage, it cannot be told how much of that is due to a stage that is too long."
+    elif lacks_ranks(case):
+        text += " With ranks missing, it cannot be told how much of that is due to a slow rank or a long stage."
+    elif len(stages) < 2:
+        text += (
+            " The capture shows no order of stages, though, so a long stage cannot be ruled out. If the ranks form a "
+            "ring and no pipeline, they are waiting for the slowest of them."
+        )
     elif case.can_replay:
         ops = Ops.of(case)
         # A stage that has drained waits in the collectives that span the stages.

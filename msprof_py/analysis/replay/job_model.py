@@ -1,14 +1,15 @@
 """Joining the ranks' models at their collectives.
 
 A collective ends on all its ranks one transfer after the last of them has arrived. The transfer is the duration of the
-shortest member, which waited for nobody, so the ranks' clocks are never compared.
+shortest member, which waited for nobody, so the ranks' clocks are never compared. Where members are absent, the same op
+of a peer may stand in for them.
 """
 
 import numpy as np
 
 from msprof_py.analysis.replay.barriers import add_hidden_barriers
 from msprof_py.analysis.replay.rank_model import Edge, Model
-from msprof_py.arrays import NULL, Frame, Groups, Ints, Mask, encode, group_by, occurrence, pick
+from msprof_py.arrays import NULL, Frame, Groups, Ints, Mask, encode, group_by, neighbours, occurrence, pick
 from msprof_py.op_types import Pattern, pattern_of
 
 _REFERENCES = {
@@ -21,6 +22,8 @@ _REFERENCES = {
 }
 """For each frame of a model, its columns that hold rows of another."""
 _NOTICEABLE_NS = 50_000
+_COINCIDENCE = 0.05
+"""The share of a wait by which the ranks' clocks may be off."""
 
 
 def model_job(ranks: dict[int, Model], peer_sets: dict[int, int], world_size: int, *, is_thinned: bool) -> Model:
@@ -95,7 +98,15 @@ def _join(model: Model, ops: Ints, matches: Groups, pattern: Ints, is_thinned: b
     # Even the shortest member may have waited for a rank that is absent. HCCL's tasks say for how long.
     transfer = np.maximum(matches.min(duration - tasks.peer_wait_ns[ops])[matches.of_row], 0)
     transfer = np.where(tasks.lacks_peers[ops], transfer, shortest)
-    goes_alone = (present == 1) | _never_waits(pattern, duration, shortest, present)
+    waiting, stand_in, left_ns, early_ns = _stand_ins(model, ops, matches, tasks.lacks_peers[ops] & (not is_thinned))
+    shortest_of = matches.min(duration)
+    shortest_of[waiting] = left_ns
+    has_stand_in = np.isin(matches.of_row, waiting)
+    goes_alone = ((present == 1) & ~has_stand_in) | _never_waits(pattern, duration, shortest, present)
+    shortest = shortest_of[matches.of_row]
+    transfer = np.minimum(transfer, shortest)
+    tasks["may_be_waiting"] = tasks.lacks_peers & (tasks.peer_wait_ns == 0) & (not is_thinned)
+    tasks.may_be_waiting[ops[has_stand_in]] = False
     tasks.work_ns[ops] = np.where(goes_alone & (present > 1), duration, transfer)
 
     work = np.flatnonzero((edges.kind == Edge.WORK) & (edges.target == pick(tasks.ended, edges.task)))
@@ -109,7 +120,28 @@ def _join(model: Model, ops: Ints, matches: Groups, pattern: Ints, is_thinned: b
     arrivals.update(work_ns=np.zeros_like(ops), latency_ns=np.zeros_like(ops))
     meetings = moments.take(tasks.started[ops[matches.first]])
     meetings.gap_ns[:] = 0
-    model.edges, model.moments = Frame.concatenate([edges, arrivals]), Frame.concatenate([moments, meetings])
+    ties = arrivals.take(matches.first[waiting])
+    ties.update(source=moments.length + stand_in, latency_ns=-early_ns)
+    model.edges, model.moments = Frame.concatenate([edges, arrivals, ties]), Frame.concatenate([moments, meetings])
+
+
+def _stand_ins(model: Model, ops: Ints, matches: Groups, lacks_peers: Mask) -> tuple[Ints, Ints, Ints, Ints]:
+    """If an op that lacks members lasts until the same op of a peer can start, both were waiting for the same thing.
+
+    Kept as a fixed time, that wait would hide all that mending its cause gains. Returns the matches that waited, the
+    match whose last arrival stands in for each, the time that was left then, and by how much that began before it.
+    """
+    own = model.tasks.only("peer_set", "period", "kind", "turn", "work_ns", "ended").take(ops)
+    place, end = group_by(own.peer_set, own.period, own.kind, own.turn).of_row, model.moments.clock_ns[own.ended]
+    shortest = matches.min(own.work_ns)[matches.of_row]
+    rows = np.flatnonzero(lacks_peers & (own.work_ns == shortest))
+    rows = rows[group_by(matches.of_row[rows]).first]
+    latest = end[rows] + (_COINCIDENCE * shortest[rows]).astype(np.int64)
+    like, _ = neighbours([place], end - shortest, [place[rows]], latest)
+    since = end[rows] - (end - shortest)[like]
+    left = np.maximum(since, shortest[like])
+    found = (like != NULL) & (shortest[rows] > 2 * left + _NOTICEABLE_NS)
+    return matches.of_row[rows[found]], matches.of_row[like[found]], left[found], (left - since)[found]
 
 
 def _never_waits(pattern: Ints, duration: Ints, shortest: Ints, present: Ints) -> Mask:

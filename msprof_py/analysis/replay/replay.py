@@ -123,6 +123,18 @@ class Replay:
         """True if some collective lacks members, and the capture does not say how long it waited for them."""
         return bool((self.tasks.lacks_peers & (self.tasks.peer_wait_ns == 0)).any())
 
+    def unseen_ns(self, *changes: Change, with_idle: bool = False) -> int:
+        """How much of the critical path is, or may be, waiting for absent ranks. The replay keeps that as recorded.
+
+        `with_idle` adds the unexplained gaps, which may be barriers with those ranks that were not recorded.
+        """
+        if self._sample.is_thinned or not self.tasks.lacks_peers.any():
+            return 0
+        path = self.critical_path(*changes)
+        may_wait = (path.kind == "transfer") & pick(self.tasks.may_be_waiting, path.task, False)
+        may_wait |= (path.kind == "unexplained") & with_idle
+        return int(path.ns[may_wait | ((path.kind == "wait") & (path.task != NULL))].sum())
+
     @property
     def is_reliable(self) -> bool:
         return max(abs(self.error), self.unexplained_share) <= MOST_ERROR and not self._sample.is_damaged
@@ -139,9 +151,9 @@ class Replay:
             doubt: max(abs(self.error), self.unexplained_share) > MOST_ERROR,
             "The capture does not tie its tasks to host calls, so it cannot tell whether the host is the limit. "
             "Capture the CPU's activity too, and keep the timeline or the database.": not self.has_host,
-            "Some collectives lack members, because ranks are absent or could not be matched. Those ranks may limit "
-            "the step, so a gain may be smaller than predicted. Capture all ranks, and analyse them "
-            "together.": lacks_peers,
+            "Some collectives lack members, because ranks are absent or could not be matched. A gain is smaller than "
+            "predicted if those ranks limit the step, and larger if the waiting for them shrinks too. Capture all "
+            "ranks, and analyse them together.": lacks_peers,
             f"The step is too long to replay whole, so the middle {percent(sample.share_of_step)} of it stands for the "
             "rest. Mark the steps, or let `parse --find-steps` find them.": sample.share_of_step < 1,
             f"The job is large, so {len(self.rank_ids)} ranks, the slowest among them, stand for the "

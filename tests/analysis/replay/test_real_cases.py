@@ -76,7 +76,7 @@ def test_idle_time_is_charged_to_the_span_that_caused_it(mended):
 def test_production_jobs_are_balanced_as_their_authors_found(tmp_path, name):
     expected = json.loads((CORPUS / "slow-jobs" / "expected.json").read_text())[name]
     with results.open(copy_of(CORPUS / "slow-jobs" / name, tmp_path)) as result:
-        replay = Replay.of(result.jobs[0])
+        replay, database = Replay.of(result.jobs[0]), result.database
     assert replay.predict(Balance()) == pytest.approx(expected["balanced_step_ns"], abs=0.05 * replay.step_ns)
     assert replay.is_reliable and abs(replay.error) < 0.02
     stages, batches = (replay.saving(Balance(across)) for across in ("stages", "batches"))
@@ -84,6 +84,11 @@ def test_production_jobs_are_balanced_as_their_authors_found(tmp_path, name):
     if name == "slow-rank":
         assert replay.predict(MendRank(0)) == pytest.approx(replay.step_ns / 2.03, abs=0.05 * replay.step_ns)
         assert replay.saving(MendRank(1)) < 0.01 * replay.step_ns
+        assert_near(msprof_py.whatif(database, mend_ranks=0, ranks="0-14"), replay.step_ns / 2.03)
+        [job] = msprof_py.whatif(database, balance=True, ranks="0-3").jobs
+        assert not job.reliable and "cannot be told" in job.caveats[0]
+    if name == "long-last-stage":
+        assert_near(msprof_py.whatif(database, balance=True, ranks="1-7"), expected["balanced_step_ns"])
 
 
 @needs_corpus
