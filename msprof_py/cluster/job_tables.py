@@ -175,6 +175,8 @@ def _write_job_row(job: Job, read: list[Rank], view: JobView, out: Writer) -> No
 def _apparent_mode(view: JobView, patterns: Array) -> str:
     if (patterns == Pattern.RECEIVE).any():
         return "pipeline_parallel"
+    if view.column(working.hand_overs, "is_mutual").any():  # a ring
+        return "model_parallel"
     if not len(view.column(working.lanes, "member")):
         return "stand_alone"
     lanes = view.columns(working.matched_lanes)
