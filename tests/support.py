@@ -16,6 +16,7 @@ from msprof_py.pipeline.project import build_database
 from msprof_py.pipeline.sources import calculators_for
 from msprof_py.stages import Parser
 from msprof_py.store.schema import PROJECT, analysed, common
+from tests.forked_command import run_forked
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -37,8 +38,15 @@ def copy_of(source, folder):
 
 
 def run(*arguments, status=0, **options):
-    """Run the command as a user would. It must end with `status`, and without a traceback."""
-    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+    """Run the command as a user would. It must end with `status`, and without a traceback.
+
+    With `options` for `subprocess.run`, it gets an interpreter of its own.
+    """
+    words = list(map(str, arguments))
+    if options or sys.platform != "linux":
+        done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, timeout=300, **options)
+    else:
+        done = run_forked(words)
     assert "Traceback" not in done.stderr and "internal error" not in done.stderr, done.stderr
     assert done.returncode == status, done.stdout + done.stderr
     return done
@@ -56,8 +64,9 @@ def diagnostics(database):
 
 def contents(database):
     """Every table but `provenance`, which depends on the files' times."""
-    tables = rows(database, "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'provenance'")
-    return {name: rows(database, f'SELECT * FROM "{name}"') for (name,) in tables}
+    with closing(sqlite3.connect(database)) as connection:
+        tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'provenance'")
+        return {name: connection.execute(f'SELECT * FROM "{name}"').fetchall() for (name,) in tables.fetchall()}
 
 
 class Planted(Parser):

@@ -101,7 +101,7 @@ def test_a_ring_has_stragglers_and_no_bubble(tmp_path, slow):
     database = planted_cluster(tmp_path, 4, plant)
     assert [finding.ranks for finding in named(database).values()] == [slow] * len(slow)
     assert rows(database, "SELECT max(bubble_ns) FROM rank_breakdown") == [(0,)]
-    assert rows(database, "SELECT * FROM jobs WHERE parallel_mode = 'pipeline_parallel'") == []
+    assert rows(database, "SELECT parallel_mode FROM jobs") == [("model_parallel",)]
 
 
 def test_a_pipeline_that_loops_back_is_no_ring(tmp_path):
