@@ -73,20 +73,20 @@ class BatchResult(msgspec.Struct):
 
     def complaints(self) -> list[str]:
         """The warnings of the jobs and of their projects, and then the projects that were not read, a line each."""
-        lines = [
-            _warning(note.source, note) + (f" (job {note.job_id})" if len(self.jobs) > 1 and note.job_id else "")
-            for note in self.diagnostics
-            if note.severity == "warning"
-        ]
-        by_code = defaultdict(list)
-        for project in self.projects:
+        kinds, written = defaultdict(list), {job.job_id for job in self.jobs if job.written}
+        warnings = (note for note in self.diagnostics if note.severity == "warning")
+        for note in sorted(warnings, key=lambda note: note.job_id not in written):  # what is new comes first
+            job = f" (job {note.job_id})" if len(self.jobs) > 1 and note.job_id else ""
+            kinds[note.code, "diagnostics"].append(_warning(note.source, note) + job)
+        for project in sorted(self.projects, key=lambda project: project.outcome != "parsed"):
             for warning in project.warnings:
-                is_itself = project.project.endswith(warning.source)
-                by_code[warning.code].append((project.project + f": {warning.source}" * (not is_itself), warning))
-        for code, found in by_code.items():
-            lines += [_warning(source, warning) for source, warning in found[:_WARNINGS_OF_A_KIND]]
+                source = project.project + f": {warning.source}" * (not project.project.endswith(warning.source))
+                kinds[warning.code, "project_warnings"].append(_warning(source, warning))
+        lines = []
+        for (code, table), found in kinds.items():
+            lines += found[:_WARNINGS_OF_A_KIND]
             if rest := len(found[_WARNINGS_OF_A_KIND:]):
-                lines.append(f"warning: and {rest:,} more of the kind {code}: see the table project_warnings.")
+                lines.append(f"warning: and {rest:,} more of the kind {code}: see the table {table}.")
         return lines + [f"{project.outcome}: {project.message}" for project in self.projects if project.message]
 
 

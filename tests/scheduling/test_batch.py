@@ -313,3 +313,10 @@ def test_a_file_system_without_locks(tmp_path, monkeypatch):
     monkeypatch.setattr("fcntl.flock", refuse)
     write_job(tmp_path, 2)
     assert batch(tmp_path, workers=1).parsed == 2
+
+
+def test_a_warning_that_every_night_has_is_shown_for_the_new_one_and_counted(tmp_path):
+    for night in range(5):
+        write_trace(tmp_path / f"night{night}" / "trace.json", 0, 2, start_s=night)
+        lines = batch(tmp_path, workers=1).complaints() if night > 2 else []
+    assert lines[0].endswith("(job 5)") and lines[3].startswith("warning: and 2 more of the kind missing_ranks")
