@@ -58,8 +58,11 @@ def _ignore_mixed_traces(traces: Sequence[Rank]) -> None:
     """A merged trace whose ranks cannot be told apart equals none of its parts, and would count as a further rank."""
     mixed = [rank for rank in traces if _is_mixed(rank)]
     own = [rank for rank in traces if not _is_mixed(rank) and not _is_merged(rank)] if mixed else []
+    numbers = {rank.rank_id for rank in own}
     for rank in mixed:
-        if sum(_may_be_at_once(rank, other) for other in own) > 1:
+        # Damage can make a rank's own trace look mixed.
+        is_own = _states_rank(rank) and rank.rank_id not in numbers and not MERGED_NAME.search(rank.entry.project.name)
+        if not is_own and sum(_may_be_at_once(rank, other) for other in own) > 1:
             rank.ignore("This trace merges ranks that cannot be told apart, so the traces beside it are read instead.")
 
 

@@ -99,6 +99,7 @@ def test_batch_names_a_damaged_file(tmp_path):
     done = run("batch", "--root", CORPUS / "reported/damaged-rank", "--output", tmp_path, "--json")
     assert "warning: rank2.json.gz" in done.stderr and "rank1.json.gz" not in done.stderr
     assert [bool(project["warnings"]) for project in json.loads(done.stdout)["projects"]] == [False, False, True]
+    assert rows(tmp_path / "cluster.db", "SELECT rank_id FROM ranks WHERE status = 'ok'") == [(0,), (1,), (2,)]
 
 
 def test_ranks_with_totals_alone_count_in_their_job(tmp_path):

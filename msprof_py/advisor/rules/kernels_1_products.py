@@ -209,8 +209,9 @@ def unaligned_kernels(case: Case) -> Iterator[Finding]:
         yield Finding(
             "unaligned_shapes",
             f"Matrix products take {kernels.time_of(chosen)} in kernels for unaligned rows, which are often several "
-            "times slower. Without shapes, the gain cannot be told.",
-            "Pad the vocabulary, layer or batch to a multiple of 64. To see which, capture with record_shapes=True.",
+            "times slower. Their matrices' sizes are not on record, so the gain cannot be told.",
+            "Pad the vocabulary, layer or batch to a multiple of 64."
+            + " To see which, capture with record_shapes=True." * (not any(kernels.calls.shapes[chosen])),
             severity="problem",
             evidence={"operators": kernels.table(chosen)},
             section="operators",
