@@ -29,7 +29,9 @@ class Lanes:
         # A batch with a receive in it waits for a neighbouring stage, unless it has too many peers for a pipeline.
         known = op_peers.take(op_peers.op != NULL)
         peer_count = np.bincount(known.op[group_by(known.op, known.rank_id).first], minlength=ops.length)
-        sends, receives = (np.isin(np.arange(ops.length), known.op[known.direction == way]) for way in ("send", "recv"))
+        sends, receives = (
+            np.bincount(known.op[known.direction == way], minlength=ops.length) > 0 for way in ("send", "recv")
+        )
         ops.pattern[(ops.pattern == Pattern.EXCHANGE) & receives & (peer_count <= _PIPELINE_NEIGHBOURS)] = (
             Pattern.RECEIVE
         )

@@ -11,7 +11,6 @@ import numpy as np
 from msprof_py.advisor import Case, Finding, examine
 from msprof_py.arrays import group_by
 from msprof_py.cluster.stragglers import Straggler
-from msprof_py.history.noise import robust_spread
 from msprof_py.history.record import Record, SlowRank
 from msprof_py.results import Job, per_step
 from msprof_py.results.across_ranks import stragglers
@@ -19,7 +18,7 @@ from msprof_py.results.breakdown import rank_times
 from msprof_py.results.efficiency import Meter, utilisation
 from msprof_py.results.memory import memory_peaks
 from msprof_py.results.serving import Served, SomeSteps, in_step, steps_by_phase
-from msprof_py.results.step_time import Period, periods
+from msprof_py.results.step_time import median_figures, periods
 from msprof_py.store.schema import cluster
 
 _MOST_PERIODS = 200
@@ -59,7 +58,7 @@ def _record(job: Job, case: Case, served: Mapping[int, Served], most_ranks: int,
     if any(one.waiting_ns for one in served.values()):
         for period in steps:
             period.period_ns = max(period.period_ns - served[period.index_id].waiting_ns, 0)
-        times = _median_step(steps)
+        times = median_figures(steps)
     step_ns, compute, exposed = times["period_ns"], times["compute_ns"], times["exposed_communication_ns"]
     free = max(step_ns - compute - exposed, 0)
     lengths = {period.index_id: period.period_ns for period in steps} if step.marked else {0: step_ns}
@@ -116,13 +115,6 @@ def _cost_by_step(job: Job, model_id: int, rank: Straggler) -> dict[int, int]:
     own_ns = rows.delay_ns if rank.cause == "unknown" else sum(np.maximum(rows[part], 0) for part in parts)
     is_own = rows.rank_id == rank.rank_id
     return dict(zip(rows.index_id[is_own].tolist(), np.minimum(own_ns, waiting_ns)[is_own].tolist(), strict=True))
-
-
-def _median_step(steps: Sequence[Period]) -> dict[str, int]:
-    ordered = sorted(steps, key=lambda step: step.period_ns)
-    low, high = (msgspec.structs.asdict(ordered[at // 2]) for at in (len(steps) - 1, len(steps)))
-    spread_ns = round(robust_spread([step.period_ns for step in steps]))
-    return {name: (low[name] + high[name]) // 2 for name in low} | {"spread_ns": spread_ns}
 
 
 def _without_edges(job: Job) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """The typical step, by a stopwatch."""
 
+from collections.abc import Iterable
 from statistics import median
 from typing import TYPE_CHECKING
 
@@ -77,19 +78,26 @@ def typical_step(job: "Job") -> StepTime | None:
     damaged = {(row["model_id"], row["index_id"]) for row in rows}
     sound = [step for step in every if (step.model_id, step.index_id) not in damaged]
     steps = sound if 2 * len(sound) >= len(every) else every
-    low, high = steps[(len(steps) - 1) // 2], steps[len(steps) // 2]
-    middle = {name: (getattr(low, name) + getattr(high, name)) // 2 for name in ("period_ns", *_PARTS)}
+    low = steps[(len(steps) - 1) // 2]
     return StepTime(
         model_id=low.model_id,
         index_id=low.index_id,
-        **middle,
+        **median_figures(steps),
         steps=len(every),
         damaged_steps=len(every) - len(sound),
         marked=len(every) > 1 or low.index_id != 0 or _is_marked(job),
         min_ns=every[0].period_ns,
         max_ns=every[-1].period_ns,
-        spread_ns=round(_MAD_TO_DEVIATION * median(abs(step.period_ns - middle["period_ns"]) for step in steps)),
     )
+
+
+def median_figures(steps: Iterable[Period]) -> dict[str, int]:
+    """The period and the parts of the median step, and the `spread_ns` of the steps around it."""
+    ordered = sorted(steps, key=lambda step: step.period_ns)
+    low, high = ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]
+    middle = {name: (getattr(low, name) + getattr(high, name)) // 2 for name in ("period_ns", *_PARTS)}
+    deviation = median(abs(step.period_ns - middle["period_ns"]) for step in ordered)
+    return middle | {"spread_ns": round(_MAD_TO_DEVIATION * deviation)}
 
 
 def _is_marked(job: "Job") -> bool:

@@ -212,10 +212,9 @@ class Replay:
         )
         op_type = pick(self.tasks.op_type, path.task, None)
         names = np.where((pick(self.tasks.op_id, path.task) != NULL) & op_type.astype(bool), op_type, names)
+        has_own_name = (path.span != NULL) | ((path.task != NULL) & np.isin(path.kind, list(KINDS.values())))
         for kind, name in _NAMES.items():
-            names[(path.kind == kind) & (path.span == NULL) & ((path.task == NULL) | (kind not in KINDS.values()))] = (
-                name
-            )
+            names[(path.kind == kind) & ~has_own_name] = name
         names[(path.kind == "wait") & (path.task != NULL)] = "a rank that is absent"
         return names
 

@@ -1,5 +1,7 @@
 """One replay of a model under a scenario: the step time that results, and the chain of work that sets it."""
 
+from functools import cached_property
+
 import numpy as np
 
 from msprof_py.analysis.replay.changes import Scenario
@@ -55,7 +57,7 @@ class Run:
     @property
     def chain_ns(self) -> float:
         """The typical step by its dependencies alone."""
-        return self._pace()[0]
+        return self._pace[0]
 
     def _computing_ns(self) -> float:
         """The least that the kernels need. Those that ran one at a time are not known to fit on the device together."""
@@ -70,6 +72,7 @@ class Run:
         periods: Array = self._times[done] - self._times[begun]
         return periods
 
+    @cached_property
     def _pace(self) -> tuple[float, Ints, Ints]:
         """The typical step, and the moments that bound each step.
 
@@ -89,7 +92,7 @@ class Run:
 
     def path(self, step: int | None) -> Frame:
         """The parts of one step, in order. Their `ns` are not rounded."""
-        steps, (_, begun, done) = self._model.steps, self._pace()
+        steps, (_, begun, done) = self._model.steps, self._pace
         periods = self._periods(begun, done)
         rows = np.flatnonzero((steps.index_id == step) | (step is None))
         distance = np.abs(periods[rows] - typical(steps.take(rows), periods[rows]))
