@@ -1,7 +1,14 @@
 """Quantities and names as people read them."""
 
 import re
+import time
 from collections.abc import Sequence
+
+_LEAST_TELLING = (
+    r"^void |\(anonymous namespace\)::|(?<=>)\([^()]*\)$",
+    r"\b\w{1,40}::(?=\w{1,60}::)",
+    r"\b\w{1,40}::",
+)
 
 
 def duration(nanoseconds: float | None) -> str:
@@ -11,6 +18,11 @@ def duration(nanoseconds: float | None) -> str:
         if abs(nanoseconds) >= size:
             return f"{nanoseconds / size:,.2f} {unit}"
     return f"{nanoseconds:.0f} ns"
+
+
+def date(time_ns: int) -> str:
+    """In UTC."""
+    return time.strftime("%Y-%m-%d %H:%M", time.gmtime(time_ns // 10**9))
 
 
 def size(count: float | None) -> str:
@@ -39,9 +51,10 @@ def whole(number: float) -> str:
 
 
 def shortened(name: str, limit: int = 80) -> str:
-    """C++ kernel names run to thousands of characters. Their namespaces go first, since they say the least."""
-    if len(name) > limit and "<" in name:
-        name = re.sub(r"^void |\(anonymous namespace\)::|\b\w{1,40}::", "", name[: 20 * limit])
+    """C++ kernel names run to thousands of characters. What says the least goes first: arguments, then namespaces."""
+    for pattern in _LEAST_TELLING if "<" in name else ():
+        if len(name) > limit:
+            name = re.sub(pattern, "", name[: 20 * limit])
     return name if len(name) <= limit else f"{name[: limit - 3]}..."
 
 
@@ -59,4 +72,4 @@ def printable(text: object) -> str:
 
 def stable_name(name: str) -> str:
     """A span's name without what differs from step to step or from run to run: step numbers and addresses."""
-    return re.sub(r"(?<=^ProfilerStep)#\d+$| at 0x[0-9a-fA-F]+", "", name)
+    return re.sub(r"#\d+$| at 0x[0-9a-fA-F]+", "", name)

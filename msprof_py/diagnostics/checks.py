@@ -34,7 +34,10 @@ CODES = {
         "Compare these kernels across the ranks: the rank on which they are shortest is the one that the others wait "
         "for. In a PyTorch trace, --communication REGEX counts them as communication.",
     ),
-    "steps_found": Code("The steps were found from the repetition of kernels.", "Check their number in `summary`."),
+    "steps_found": Code(
+        "The capture marks no steps, so they were found from the repetition of its kernels.",
+        "If their number is wrong, name a host span with --step-span, or parse with --no-find-steps.",
+    ),
     "steps_not_found": Code(
         "--find-steps or --step-span found no steps, so the capture's own marks or its whole run stand for them.",
         "Give --step-span the name of a host span that runs once in each step, or capture more steps.",

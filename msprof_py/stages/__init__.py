@@ -7,8 +7,12 @@ from pathlib import Path
 
 from sqlalchemy import Table
 
+from msprof_py.store.declare import Schema
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
+
+PASSING = Schema("passing", application_id=0)
+"""For tables that only go from one stage to another, and are not saved."""
 
 
 class Stage(ABC):
@@ -32,6 +36,9 @@ class Stage(ABC):
 
 class Parser(Stage):
     """Turns one part of a project's files into rows of raw tables."""
+
+    workers = 1
+    """How many processes it may share its work among. The pipeline sets this."""
 
     @abstractmethod
     def parse(self, out: Writer) -> None: ...
@@ -59,11 +66,13 @@ class ParseOptions:
     communication_patterns: tuple[str, ...] = ()
     """Regular expressions for further kernel names that are communication."""
     find_steps: bool | str = False
-    """True to find the steps from the repetition of kernels, or the name of the host span that begins each step."""
+    """True to take even a doubtful repetition of kernels as steps, or the name of the host span that begins each."""
     peak_tflops: float | None = None
     """What one device can do at best, in the data type in which the job does most FLOPs."""
     peak_bandwidth: float | None = None
     """The memory bandwidth of one device, in GB/s."""
+    no_find_steps: bool = False
+    """True to leave a capture with no marks as one step, however plainly its kernels repeat."""
 
 
 @dataclass(frozen=True)

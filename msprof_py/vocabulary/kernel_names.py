@@ -19,7 +19,9 @@ _COLLECTIVE = re.compile(r"(?:(?<![a-zA-Z])all|All)_?(?i:reduce|gather|to_?all)|
 _PRODUCT = re.compile(r"gemm|matmul|(?<![a-z])b?mm(?![a-z])", re.IGNORECASE)
 _GENERATED = re.compile(r"triton_\w{0,3}_?fused")
 """Inductor names a kernel after the operators around it, collectives included."""
-_EXPERT_EXCHANGE = re.compile(r"Moe_?Distribute_?(?:Dispatch|Combine)|Dispatch_?(?:FFN|Gmm)_?Combine", re.IGNORECASE)
+_EXPERT_EXCHANGE = re.compile(
+    r"Moe_?Distribute_?(?:Dispatch|Combine)|Dispatch_?(?:FFN|Gmm)_?Combine|Mega_?Moe", re.IGNORECASE
+)
 _OP_TYPE = re.compile(
     r"all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|broadcast|sendrecv|reduce"
     r"|notify_dispatch|cached_notify|dispatch|combine",
@@ -28,9 +30,13 @@ _OP_TYPE = re.compile(
 _ALL_REDUCE = re.compile(r"cross_device_reduce|quickreduce")
 _COPY = re.compile(r"mem(?:cpy|set)(?![a-z])|Mem(?:cpy|set)|dma_|__amd_rocclr_(?:copy|fill)")
 _WAIT = re.compile(r"(?:event|stream)_(?:wait|record|sync)\w*$|__amd_rocclr_streamOps")
+_MAKES_INPUTS = re.compile(
+    r"Random|Inplace(?:Normal|Uniform|Zero|One|Fill)|ZerosLike|OnesLike|TensorMove|^Fill|FillFunctor|^MemSet"
+    r"|distribution_elementwise|^Range$|arange"
+)
 _CLUES = (
     *("ccl", "hcom_", "shmem", "multimem", "userbuffers", "ep::", "::comm::", "cross_device", "quickreduce", "_gfx"),
-    *("a2a", "all", "scatter", "distribute", "combine"),
+    *("a2a", "all", "scatter", "distribute", "combine", "mega"),
 )
 """A word of each pattern above, in lower case. It spares most names the slower patterns."""
 
@@ -61,7 +67,12 @@ def hides_communication(kernel: str) -> bool:
     function = function_name(kernel).rpartition("/")[2]  # an Ascend graph prefixes the scopes around an operator
     if _COLLECTIVE.fullmatch(function):  # a 910A collective does its sums in such kernels, within a communication op
         return False
-    return _is_named_collective(function) or _EXPERT_EXCHANGE.search(function) is not None
+    return _is_named_collective(function) or exchanges_tokens(function)
+
+
+def exchanges_tokens(kernel: str) -> bool:
+    """Whether it sends tokens to the experts of other ranks, or fetches them back."""
+    return _EXPERT_EXCHANGE.search(kernel) is not None
 
 
 def op_type_in(name: str) -> str | None:
@@ -82,3 +93,8 @@ def _has_clue(kernel: str) -> bool:
         if clue in lowered:
             return True
     return False
+
+
+def makes_inputs(kernel: str) -> bool:
+    """Whether it only makes up a tensor, as a benchmark does before it calls the kernel that it is about."""
+    return _MAKES_INPUTS.search(kernel[:400]) is not None

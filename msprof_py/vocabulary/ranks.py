@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from msprof_py.errors import UsageError
+from msprof_py.vocabulary.errors import UsageError
 
-Ranks = str | int | Iterable[int] | None
+Ranks = str | int | Iterable[int | str] | None
 _LONGEST_TEXT = 60
 
 
@@ -22,7 +22,8 @@ class RankList:
         if ranks is None:
             return None
         if not isinstance(ranks, str | int):
-            return RankList.of(ranks)
+            lists = filter(None, (RankList.parse(str(each)) for each in ranks))
+            return RankList._merged(span for each in lists for span in each.ranges)
         parts = [re.fullmatch(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?", part) for part in str(ranks).split(",")]
         ranges = [range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts if part]
         if len(ranges) < len(parts) or not all(ranges):

@@ -4,6 +4,9 @@ import re
 from enum import IntEnum
 from functools import lru_cache
 
+ASCEND_PRODUCER = r"Ascend|CANN|torch_npu|msprof\b(?!-py)"
+"""In the `producer` of a capture whose collectives are HCCL's."""
+
 
 class Pattern(IntEnum):
     EVEN = 0
@@ -65,15 +68,16 @@ def family_of(op_type: str | None) -> str | None:
     return next((family for part, family in _FAMILIES.items() if part in letters), None)
 
 
-def whole_size_factor(op_type: str | None, ranks: int) -> int | None:
+def whole_size_factor(op_type: str | None, ranks: int, *, is_hccl: bool) -> int | None:
     """What turns an op's recorded size into that of the whole array, which is what nccl-tests divides by the time.
 
     PyTorch records the larger of input and output. HCCL records one rank's share of a gather or scatter, and its
     count for an all-to-all is not documented.
     """
-    if not (op_type or "").lower().startswith("hcom"):
+    if not is_hccl and not (op_type or "").lower().startswith("hcom"):
         return 1
-    return {"all-gather": ranks, "reduce-scatter": ranks, "all-to-all": None}.get(family_of(op_type) or "", 1)
+    family = family_of(op_type)
+    return None if family == "all-to-all" else ranks if family in ("all-gather", "reduce-scatter", "scatter") else 1
 
 
 def bus_factor(op_type: str | None, ranks: int) -> float | None:
@@ -81,4 +85,6 @@ def bus_factor(op_type: str | None, ranks: int) -> float | None:
     family, share = family_of(op_type), (ranks - 1) / max(ranks, 1)
     if ranks < 2 or family in (None, "barrier"):
         return None
-    return 2 * share if family == "all-reduce" else 1.0 if family in ("broadcast", "reduce") else share
+    return (
+        2 * share if family == "all-reduce" else 1.0 if family in ("broadcast", "reduce", "send and receive") else share
+    )

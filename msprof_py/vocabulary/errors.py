@@ -1,7 +1,10 @@
 """The errors that users see. Each message names the file and the cause."""
 
 import os
+import re
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 SCRATCH_PREFIX = ".msprof-py-"
 """Begins the name of a folder in which an output is drafted, beside its final place."""
@@ -15,24 +18,40 @@ class ProfileError(Exception):
     """The work failed."""
 
     exit_status = 1
+    code = "failed"
+
+    def as_json(self, given: Iterable[str] = ()) -> dict[str, Any]:
+        """The file is what the message begins with, if that exists or is one of the `given` paths."""
+        message, known = str(self), {os.path.abspath(path) for path in given}  # noqa: PTH100
+        heads = (message[: colon.start()] for colon in re.finditer(": ", message))
+        file = next((head for head in heads if os.path.lexists(head) or os.path.abspath(head) in known), None)  # noqa: PTH100
+        cause = message.removeprefix(f"{file}: ")
+        return {"error": {"code": self.code, "file": file, "cause": cause, "exit_status": self.exit_status}}
 
 
 class UsageError(ProfileError):
     """The request itself is wrong."""
 
     exit_status = 2
+    code = "usage"
 
 
 class NotAProfileError(UsageError):
     """The input is not a profile that can be read."""
 
+    code = "not_a_profile"
+
 
 class ProjectChangedError(ProfileError):
     """The project's files changed while they were parsed."""
 
+    code = "input_changed"
+
 
 class WorkerKilledError(ProfileError):
     """A worker process ended without an answer."""
+
+    code = "worker_killed"
 
 
 def cannot_write(target: object, cause: object) -> ProfileError:

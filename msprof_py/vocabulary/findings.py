@@ -7,6 +7,20 @@ import msgspec
 Severity = Literal["problem", "note", "minor"]
 
 
+class Instance(msgspec.Struct, frozen=True):
+    """One occurrence of a finding, by its rank's own clock."""
+
+    rank_id: int
+    start_ns: int
+    end_ns: int
+    task_id: int | None = None
+    """Its row of `task_records`, if it is one task."""
+    op_id: int | None = None
+    """Its row of `communication_ops`, if it is one op."""
+    span_id: int | None = None
+    """Its row of `span_records`, if it is one host span."""
+
+
 class Finding(msgspec.Struct):
     """Something that costs time, or that casts doubt on the figures."""
 
@@ -28,16 +42,16 @@ class Finding(msgspec.Struct):
     """Figures by name. A name ends in its unit (`_ns`, `_bytes`, `_share`), and a list of dicts is a table."""
     section: str | None = None
     """The section of the report that shows it."""
+    saving_bytes: int | None = None
+    """For a finding on memory, by how much the peak would fall."""
+    mean_step_ns: int | None = None
+    """Set if the fault hits only some steps. `saving_ns` is then a mean over all steps, and a part of this step."""
+    in_model: str | None = None
+    """The place in the model: pass, block and layers, as far as the kernels have these labels."""
+    doubts: list[str] = []
+    """Why its saving may be wrong."""
+    instance: Instance | None = None
+    """Where to see it on the timeline."""
 
     def __repr__(self) -> str:
         return f"<Finding {self.code}, {self.severity}, saving_ns={self.saving_ns}>"
-
-
-class Advice(msgspec.Struct):
-    """A finding on how a job is split, in the older form that `summary` still gives under `advice`."""
-
-    code: str
-    message: str
-    value: float | None = None
-    """The figure that was tested against `threshold`. Both are None for `well_split`."""
-    threshold: float | None = None

@@ -4,8 +4,8 @@ import re
 from decimal import Decimal
 from typing import NamedTuple
 
-from msprof_py.errors import UsageError
-from msprof_py.ranks import RankList, Ranks
+from msprof_py.vocabulary.errors import UsageError
+from msprof_py.vocabulary.ranks import RankList, Ranks
 
 FOREVER = 2**62
 _LAST_POSSIBLE = 2**63 - 1

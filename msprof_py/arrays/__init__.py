@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 Ints = NDArray[np.int64]
@@ -16,6 +16,7 @@ NULL = -1
 """What stands for SQL's NULL in an integer column."""
 _INT64_ROOM = 2**62
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+_MAD_TO_DEVIATION = 1.4826
 _FEW, _IN_CACHE = 2**12, 2**15
 
 
@@ -99,10 +100,15 @@ def distinct(values: Array) -> Array:
     return result
 
 
-def median(values: Array) -> float:
+def median(values: ArrayLike) -> float:
     """As `np.median` of one column, without its import of `numpy.ma`, which slows a small job."""
     ordered = np.sort(values)
     return (float(ordered[(len(ordered) - 1) // 2]) + float(ordered[len(ordered) // 2])) / 2
+
+
+def robust_spread(values: ArrayLike) -> float:
+    """A standard deviation that outliers do not move."""
+    return _MAD_TO_DEVIATION * median(np.abs(np.subtract(values, median(values))))
 
 
 def run_starts(*columns: Array) -> Mask:
