@@ -10,7 +10,7 @@ import numpy as np
 from sqlalchemy import Table
 
 from msprof_py.arrays import NULL, Array, Ints, find, same_objects
-from msprof_py.errors import cannot_write
+from msprof_py.vocabulary.errors import cannot_write
 
 ROWS_PER_CHUNK = 2**17
 _FEW_TEXTS = 2**11

@@ -61,6 +61,8 @@ class Schema:
     application_id: int
     migrations: list[Callable[[Connection], None]] = field(default_factory=list)
     """The first turns version 1 into version 2, and so on."""
+    in_place: bool = False
+    """True if the file is changed in transactions. Any other is written anew, and then takes the old one's name."""
     metadata: MetaData = field(default_factory=MetaData)
     views: list[View] = field(default_factory=list)
 
@@ -77,16 +79,17 @@ class Schema:
         self.views.append(View(name, doc, fields, source, start_here))
 
     def help_rows(self) -> list[tuple[str, str | None, str, int, str | None]]:
-        """The rows of `help`, with the names to start with first."""
+        """The rows of `help`, with the names to start with first, then the other names, and then their columns."""
         entries = [(v.name, "view", v.start_here, v.doc, [(f.name, f.doc) for f in v.fields]) for v in self.views]
         for table in (*self.metadata.tables.values(), HELP):
             columns = [(column.name, column.comment or "") for column in table.c]
             entries.append((table.name, "table", table.info["start_here"], table.comment or "", columns))
-        return [
+        rows = [
             (name, column, "column" if column else kind, int(start_here and not column), sentence)
-            for name, kind, start_here, doc, columns in sorted(entries, key=lambda entry: not entry[2])
+            for name, kind, start_here, doc, columns in entries
             for column, sentence in [(None, doc), *columns]
         ]
+        return sorted(rows, key=lambda row: (not row[3], row[1] is not None))
 
     def statements(self) -> list[str]:
         return [

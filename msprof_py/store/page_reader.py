@@ -1,44 +1,53 @@
-"""Reads a large table of numbers straight from its pages, in SQLite's documented file format.
+"""Reads a large table straight from its pages, in SQLite's documented file format.
 
 Fetching a cell through the driver costs ten times as much as decoding it with NumPy.
 """
 
+import os
 import struct
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 from sqlalchemy import Connection, Table
 
-from msprof_py.arrays import NULL, Array, Frame, Ints
-from msprof_py.errors import ProfileError
+from msprof_py.arrays import NULL, Array, Frame, Ints, group_by
 from msprof_py.store.columns import dtype_of
-from msprof_py.store.database import driver
+from msprof_py.store.database import driver, holds_all_of
+from msprof_py.store.view_model import DatabaseView
+from msprof_py.vocabulary.errors import ProfileError
 
 _LEAF, _INTERIOR = 13, 5
 _BYTES_AT_ONCE, _PADDING = 2**20, 1024
 _SIZES = np.array([0, 1, 2, 3, 4, 6, 8, 8, 0, 0])
 """The bytes that a value of each serial type takes: NULL, six integers, a float, and the constants 0 and 1."""
-_NULL_TYPE, _REAL_TYPE, _ZERO_TYPE = 0, 7, 8
+_NULL_TYPE, _REAL_TYPE, _ZERO_TYPE, _FIRST_TEXT_TYPE = 0, 7, 8, 13
 
 
 def scan(connection: Connection, table: Table, *names: str) -> Iterator[Frame]:
     """The named columns in blocks, in the order of the row ids. There is at least one block, if an empty one.
 
-    No column of the table may hold text. NULL reads as -1 or NaN.
+    NULL reads as -1 or NaN. Text must be short, and is quick only if it repeats.
     """
     sqlite = driver(connection)
     path = Path(sqlite.execute("PRAGMA database_list").fetchone()[2])
     stored = {row[1]: row[0] for row in sqlite.execute(f'PRAGMA table_info("{table.name}")')}
     root = sqlite.execute("SELECT rootpage FROM sqlite_master WHERE name = ?", (table.name,)).fetchone()
     yield Frame({name: np.empty(0, dtype_of(table.c[name])) for name in names})
-    try:
-        with path.open("rb") as file:
+    with ExitStack() as stack:
+        file = None
+        with suppress(OSError):
+            file = stack.enter_context(path.open("rb"))
+        if not (file and holds_all_of(connection, os.fstat(file.fileno()))):
+            yield from DatabaseView(connection).blocks(table, *names)  # it was replaced since, or rows wait in its log
+            return
+        try:
             for pages in _leaves(file, root[0]):
                 yield _decode(pages, table, {stored[name]: name for name in names}).only(*names)
-    except (IndexError, KeyError, TypeError, ValueError, struct.error) as error:
-        raise ProfileError(f"{path}: cannot read the database: the table {table.name} is damaged.") from error
+        except (IndexError, KeyError, TypeError, ValueError, struct.error) as error:
+            raise ProfileError(f"{path}: cannot read the database: the table {table.name} is damaged.") from error
 
 
 def read_narrow(connection: Connection, table: Table, *names: str) -> Frame:
@@ -88,18 +97,32 @@ def _decode(pages: Array, table: Table, wanted: Mapping[int, str]) -> Frame:
     _, at = _varints(data, at)
     row_ids, header = _varints(data, at)
     header_size, columns = data.take(header), Frame()
-    at, fewest = header + header_size, int(header_size.min(initial=255)) - 1
+    at, fewest, kinds = header + header_size, int(header_size.min(initial=255)) - 1, header + 1
     for position in range(max(wanted) + 1):
-        types = data.take(header + (position + 1))
+        dtype = dtype_of(table.c[position])
+        types, after = _varints(data, kinds) if dtype.kind == "O" else (data.take(kinds), kinds + 1)
         if position >= fewest:  # a row that is older than a column does not list it
-            types = np.where(position + 1 < header_size, types, _NULL_TYPE)
+            types = np.where(kinds < header + header_size, types, _NULL_TYPE)
         if len(types) and types.min() == types.max():
             types = types[:1]
-        if name := wanted.get(position):
-            is_id = table.c[name].primary_key
-            columns[name] = row_ids if is_id else _values(words[at], types, dtype_of(table.c[name]) == np.float64)
-        at = at + _SIZES.take(types)
+        sizes = np.maximum(types - _FIRST_TEXT_TYPE, 0) // 2 if dtype.kind == "O" else _SIZES.take(types)
+        if (name := wanted.get(position)) and dtype.kind == "O":
+            columns[name] = _texts(words, at, np.broadcast_to(sizes, len(at)))
+        elif name:
+            columns[name] = row_ids if table.c[name].primary_key else _values(words[at], types, dtype == np.float64)
+        at, kinds = at + sizes, after
     return columns
+
+
+def _texts(words: Array, at: Ints, sizes: Ints) -> Array:
+    """Rows are compared eight bytes at a time, and each distinct text is decoded once."""
+    parts = [
+        np.where(sizes > low, words[at + low].astype(np.int64) >> 8 * (low + 8 - sizes).clip(0, 7), 0)
+        for low in range(0, int(sizes.max(initial=0)), 8)
+    ]
+    same = group_by(sizes, *parts)
+    texts = [words[at[row] : at[row] + sizes[row] : 8].tobytes()[: sizes[row]].decode() for row in same.first.tolist()]
+    return np.array(texts, object)[same.of_row]
 
 
 def _values(words: Array, types: Array, is_real: bool) -> Array:

@@ -6,12 +6,12 @@ from typing import Any
 
 from sqlalchemy import Column, Table
 
-from msprof_py.errors import cannot_write
 from msprof_py.store.cache import Chunk, Piece
 from msprof_py.store.columns import dtype_of, insert
 from msprof_py.store.database import driver, writing
 from msprof_py.store.pages import LARGEST_ID, LONGEST_TEXT, fill_table
 from msprof_py.store.view_model import CachedView
+from msprof_py.vocabulary.errors import cannot_write
 
 _ROWS_WORTH_PAGES = 300
 """The mean length of a table's chunks from which building its pages is faster than inserting."""

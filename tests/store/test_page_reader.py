@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 from sqlalchemy import MetaData, Table
 
-from msprof_py.errors import ProfileError
+from msprof_py.arrays import Frame
 from msprof_py.store.database import reading
 from msprof_py.store.declare import given_id, integer, real
-from msprof_py.store.page_reader import read_narrow
+from msprof_py.store.page_reader import read_narrow, scan
+from msprof_py.store.schema import resources
+from msprof_py.vocabulary.errors import ProfileError
+from tests.support import planted_database
 
 TABLE = Table("t", MetaData(), given_id(""), integer("a", ""), real("b", ""), integer("later", ""))
 
@@ -46,3 +49,17 @@ def test_a_damaged_page_is_an_error_that_names_the_file(tmp_path):
     (tmp_path / "a.db").write_bytes(content)
     with pytest.raises(ProfileError, match=r"a\.db: cannot read"), reading(tmp_path / "a.db") as connection:
         read_narrow(connection, TABLE, "a")
+
+
+def test_texts_of_any_short_length_between_numbers(tmp_path):
+    chance = np.random.default_rng(0)
+    names = ["", "app", "allocated", "reserved", "reserved2", "module 算子", "x" * 57, "x" * 58, "x" * 57 + "y" * 90]
+    samples = {
+        "time_ns": np.arange(5000),
+        "kind": chance.choice(np.array(names, object), 5000),
+        "bytes": chance.integers(0, 2**40, 5000),
+    }
+    database = planted_database(tmp_path / "run.db", lambda out: out.write(resources.memory, device_id=0, **samples))
+    with reading(database) as connection:
+        found = Frame.concatenate(list(scan(connection, resources.memory, *samples)))
+    assert all(found[name].tolist() == column.tolist() for name, column in samples.items())

@@ -23,13 +23,14 @@ def job(tmp_path):
     return tmp_path
 
 
+@pytest.mark.heavy
 def test_the_figures_are_the_planted_ones_before_and_after_recalculating(job):
     for database, compute_ns in zip(sorted(job.glob("*/*.db")), PLANTED_COMPUTE_NS, strict=True):
         for result in (lambda path: path, msprof_py.recalculate):
             summary = msprof_py.summary(result(database), top=-1)
-            assert summary.devices[0].compute_ns == compute_ns
-            assert sum(operator.count for operator in summary.operators) == PLANTED_KERNELS
-            assert sum(collective.count for collective in summary.collectives) == PLANTED_COLLECTIVES
+            assert summary.jobs[0].detail.devices[0].compute_ns == compute_ns
+            assert sum(operator.count for operator in summary.jobs[0].detail.operators) == PLANTED_KERNELS
+            assert sum(collective.count for collective in summary.jobs[0].detail.collectives) == PLANTED_COLLECTIVES
     assert msprof_py.query(job, "SELECT rank_id FROM stragglers") == [{"rank_id": 1}]
     assert "Rank 1" in msprof_py.report(job).read_text(encoding="utf-8")
 

@@ -19,4 +19,7 @@ fused_communication = PROJECT.table(
     integer("operator_id", "Row of `operators`."),
     integer("count", "Number of runs."),
     integer("total_ns", "Sum of their durations."),
+    integer(
+        "exchanges_tokens", "1 for an experts' dispatch or combine, which is matched across ranks as a collective."
+    ),
 )

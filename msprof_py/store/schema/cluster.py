@@ -14,6 +14,10 @@ def _to_version_2(connection: Connection) -> None:
     add_what_is_missing(connection, CLUSTER)
     connection.exec_driver_sql("INSERT INTO period_breakdown SELECT * FROM step_breakdown")
     connection.exec_driver_sql("UPDATE ranks SET has_kernels = 1 WHERE status = 'ok'")
+
+
+def _to_version_3(connection: Connection) -> None:
+    add_what_is_missing(connection, CLUSTER)
     add_indexes(connection)
 
 
@@ -21,10 +25,11 @@ def add_indexes(connection: Connection) -> None:
     """With these, reading one job of hundreds, or one of its ranks, does not scan the others."""
     for table in CLUSTER.metadata.tables.values():
         if key := [name for name in ("job_id", "rank_id", "operator_id") if name in table.c][:2]:
-            connection.exec_driver_sql(f"CREATE INDEX main.{table.name}_by_job ON {table.name} ({', '.join(key)})")
+            index = f"main.{table.name}_by_job ON {table.name} ({', '.join(key)})"
+            connection.exec_driver_sql(f"CREATE INDEX IF NOT EXISTS {index}")
 
 
-CLUSTER = Schema("cluster", application_id=0x6D737063, migrations=[_to_version_2])
+CLUSTER = Schema("cluster", application_id=0x6D737063, migrations=[_to_version_2, _to_version_3])
 CLUSTER_DATABASE_NAME = "cluster.db"
 
 
@@ -63,16 +68,19 @@ provenance = CLUSTER.table(
     text("options", "The options that the projects were parsed with, as a JSON object."),
     text("ranks", "The ranks that were asked for; NULL for all.", null=True),
     text("version", "Release of msprof-py that wrote the database."),
+    integer("job_depth", "The value of `--job-depth`.", null=True),
+    real("settle", "The value of `--settle`, in seconds.", null=True),
 )
 inputs = CLUSTER.table(
     "inputs",
     "The projects that lay under the root, to tell later whether the results are out of date.",
     text("encoded_project", "Path relative to the root, percent-encoded."),
     text("fingerprint", "Digest of its files' names, sizes and times; NULL if `--ranks` left it out.", null=True),
+    text("options", "The options of this project, where they differ from those in `provenance`.", null=True),
 )
 jobs = CLUSTER.table(
     "jobs",
-    "One capture of one job: the projects under one folder that ran at one time.",
+    "One capture of one job: the projects that ran together.",
     integer("job_id", "Number of the job, from 1, by folder and then by time."),
     text("name", "The folder, with `#1`, `#2`... if it holds several captures."),
     text("folder", "The folder, relative to the root."),

@@ -14,7 +14,11 @@ def _to_version_2(connection: Connection) -> None:
     connection.exec_driver_sql("INSERT INTO name_times SELECT * FROM operator_times")
 
 
-PROJECT = Schema("project", application_id=0x6D737070, migrations=[_to_version_2])
+def _to_version_3(connection: Connection) -> None:
+    add_what_is_missing(connection, PROJECT)
+
+
+PROJECT = Schema("project", application_id=0x6D737070, migrations=[_to_version_2, _to_version_3])
 NO_MODEL = 0xFFFFFFFF
 """The model id of work that belongs to no compiled graph, as in the official tables."""
 HOST_DEVICE = -1

@@ -1,7 +1,12 @@
 """FLOPs and bytes, and the peaks to hold them against."""
 
+from typing import Any
+
+from sqlalchemy import Column
+
 from msprof_py.store.declare import Field, fields_of, integer, real, text
 from msprof_py.store.schema.common import PROJECT
+from msprof_py.vocabulary.model_parts import RECOMPUTED_PARTS
 
 MATRIX_KINDS = ("matmul", "attention", "convolution", "matmul_collective")
 """The kinds of operator whose FLOPs are counted."""
@@ -10,6 +15,11 @@ SHORTEST_KERNEL_NS = 2000
 SHORT_KERNEL_NS = 10_000
 """Below this, starting and ending are much of a kernel's time."""
 _NEAR = 0.25
+
+
+def _part() -> Column[Any]:
+    return integer("part_id", "Pass and block, as the `id` in `model_labels` that has them and no layer.", null=True)
+
 
 given_peaks = PROJECT.table(
     "given_peaks",
@@ -28,7 +38,7 @@ device_limits = PROJECT.table(
     real("core_mhz", "Frequency at which the peaks hold.", null=True),
     real("bandwidth_gbps", "Peak memory bandwidth, in gigabytes a second.", null=True),
     real("reachable_gbps", "Bandwidth that a well-made kernel reaches on tensors too large for the cache.", null=True),
-    real("product_reach", "Share of the peak that a large, well-shaped matrix product reaches."),
+    real("product_reach", "Share of the peak that a large, well-shaped matmul reaches."),
     real("attention_reach", "Share of the peak that fused attention reaches."),
 )
 device_peaks = PROJECT.table(
@@ -43,14 +53,15 @@ work_classes = PROJECT.table(
     "What rows of `work_records` have in common, stored once.",
     text(
         "kind",
-        "`matmul`, `attention`, `convolution`, `matmul_collective` (a product fused with communication), "
-        "`elementwise`, `norm`, `reduction`, `copy`, `conversion` (of layout or type) or `other`.",
+        "`matmul`, `attention`, `convolution`, `matmul_collective` (a matmul fused with communication), "
+        "`elementwise`, `norm`, `reduction`, `copy`, `conversion` (of layout or type), `random` or `other`.",
     ),
     text("data_type", "Type that it computes in, such as `bf16`, `fp32`, `tf32`, `hf32` or `int8`.", null=True),
     text(
         "basis",
         "Where the FLOP count comes from: `shapes`, `causal` (shapes, halved because the cube counter shows a causal "
-        "mask), `mark` (an `mfu_flops` range) or `counter` (the cube's busy cycles, an upper bound).",
+        "mask), `mark` (an `mfu_flops` range), `lengths` (shapes, and the requests' lengths in the step's annotation) "
+        "or `counter` (the cube's busy cycles, an upper bound).",
         null=True,
     ),
     text(
@@ -76,6 +87,7 @@ work_records = PROJECT.table(
     real("flops", "FLOPs of all the calls.", null=True),
     real("bytes", "The least that they must move: each tensor once.", null=True),
     integer("busiest_permille", "How busy the busiest pipe other than the scalar unit is, from 0 to 1000.", null=True),
+    _part(),
 )
 step_work = PROJECT.table(
     "step_work",
@@ -87,13 +99,16 @@ step_work = PROJECT.table(
     real("flops", "Their FLOPs.", null=True),
     real("bytes", "The bytes of those for which they are known."),
     integer("bytes_ns", "The time of those."),
+    _part(),
 )
 
 _NAME, _SHAPES = "coalesce(k.name, o.op_type, o.name)", "coalesce(k.shape, o.input_shapes)"
 _PEAK = "LEFT JOIN device_peaks p ON p.device_id = w.device_id AND p.data_type = c.data_type"
 _TOTAL = "sum(w.total_ns)"
 _COMPUTE_NS, _MEMORY_NS = "sum(w.flops) / p.tflops / 1000", "sum(w.bytes) / l.bandwidth_gbps"
-_MFU = "sum(w.flops / p.tflops) / 1000 / s.period_ns"
+_IS_RECOMPUTED = f"ifnull(w.part_id BETWEEN {RECOMPUTED_PARTS[0]} AND {RECOMPUTED_PARTS[-1]}, 0)"
+_HFU = "sum(w.flops / p.tflops) / 1000 / s.period_ns"
+_MFU = f"sum(w.flops * (NOT {_IS_RECOMPUTED}) / p.tflops) / 1000 / s.period_ns"
 _MAY_MULTIPLY = f"c.kind IN {(*MATRIX_KINDS, 'other')} AND ifnull(c.core, 'cube') = 'cube'"
 _COUNTED_NS = "total(w.total_ns * (w.flops NOT NULL))"
 _UNKNOWN_NS = f"total(w.total_ns * (w.flops IS NULL AND {_MAY_MULTIPLY}))"
@@ -147,13 +162,18 @@ PROJECT.view(
     Field("model_id", "s.model_id", "The graph."),
     Field("index_id", "s.index_id", "Number of the step."),
     Field("period_ns", "s.period_ns", "The step by a stopwatch."),
-    Field("flops", "CAST(sum(w.flops) AS INTEGER)", "FLOPs of its products, attention and convolutions."),
+    Field("flops", "CAST(sum(w.flops) AS INTEGER)", "FLOPs of its matmuls, attention and convolutions."),
     Field("tflops", "sum(w.flops) / s.period_ns / 1000", "FLOPs over the period."),
     Field(
         "mfu",
-        f"CASE WHEN {_MFU} <= 1 AND {_COUNTED_NS} >= {_UNKNOWN_NS} THEN {_MFU} END",
-        "The time that those FLOPs would take at the peak of their data types, over the period. NULL if "
-        "`unknown_share` exceeds `counted_share`.",
+        f"CASE WHEN {_HFU} <= 1 AND {_COUNTED_NS} >= {_UNKNOWN_NS} THEN {_MFU} END",
+        "The time that those FLOPs, less the recomputed ones, would take at the peak of their data types, over the "
+        "period. NULL if `unknown_share` exceeds `counted_share`.",
+    ),
+    Field(
+        "hfu",
+        f"CASE WHEN {_HFU} <= 1 AND {_COUNTED_NS} >= {_UNKNOWN_NS} THEN {_HFU} END",
+        "Hardware FLOPs utilisation: as `mfu`, with the recomputed FLOPs.",
     ),
     Field(
         "counted_share",
@@ -163,7 +183,17 @@ PROJECT.view(
     Field(
         "unknown_share",
         f"{_UNKNOWN_NS} / {_TOTAL}",
-        "Share that may hold products but has no count. `mfu` is too low by what those do.",
+        "Share that may hold matmuls but has no count. `mfu` is too low by what those do.",
+    ),
+    Field(
+        "unrated_share",
+        f"total(w.total_ns * (w.flops NOT NULL AND p.tflops IS NULL)) / {_TOTAL}",
+        "Share whose FLOPs are of a data type with no known peak. `mfu` leaves those out.",
+    ),
+    Field(
+        "upper_bound_share",
+        "total(w.flops * (c.basis = 'counter')) / sum(w.flops)",
+        "Share of the FLOPs that come from the cube's busy cycles, and so may be too high.",
     ),
     source=f"step_work w JOIN work_classes c ON c.id = w.class_id JOIN steps s ON s.id = w.step_id\n{_PEAK}\n"
     "GROUP BY s.id",

@@ -30,6 +30,7 @@ framework_times = PROJECT.table(
     integer("count", "Number of tasks or ops in `self_ns`."),
     integer("self_ns", "Time of the work for which `span_origins` names it."),
     integer("total_ns", "Time of all work launched inside it."),
+    integer("calls", "Number of its calls that launched the work in `count`.", null=True),
 )
 
 
@@ -38,6 +39,7 @@ def _own(condition: str) -> str:
 
 
 STATISTICS = (
+    Field("calls", "sum(t.calls)", "Number of its calls that launched work."),
     Field("count", "sum(t.count)", "Number of tasks and communication ops in `self_ns`."),
     Field("self_ns", "sum(t.self_ns)", "Device time that it launched itself."),
     Field("compute_ns", _own("t.category = 'compute'"), "The part of `self_ns` that is compute."),

@@ -1,8 +1,21 @@
 """The tables and views of `history.db`. Every time is integer nanoseconds, unless it is a mean."""
 
-from msprof_py.store.declare import Field, Schema, fields_of, integer, real, text
+from sqlalchemy import Connection
 
-HISTORY = Schema("history", application_id=0x6D737068)
+from msprof_py.store.declare import Field, Schema, fields_of, integer, real, text
+from msprof_py.store.migration import add_what_is_missing
+
+
+def _to_version_2(connection: Connection) -> None:
+    """Version 1 knew a job by its first project and its time."""
+    add_what_is_missing(connection, HISTORY)
+    connection.exec_driver_sql(
+        """INSERT INTO job_captures (job_id, project, start_ns, end_ns)
+           SELECT id, first_project, start_ns, end_ns FROM jobs"""
+    )
+
+
+HISTORY = Schema("history", application_id=0x6D737068, migrations=[_to_version_2], in_place=True)
 HISTORY_DATABASE_NAME = "history.db"
 
 jobs = HISTORY.table(
@@ -19,7 +32,7 @@ jobs = HISTORY.table(
     text("chip", "Product name of its devices.", null=True),
     text("phase", "`prefill`, `mixed` or `decode`, where an inference engine annotated the steps.", null=True),
     real("tokens", "The median number of tokens in a step of that phase.", null=True),
-    integer("marked", "0 if it has no steps, so that the run from its first kernel to its last stands for one."),
+    integer("marked", "0 if it has no steps, so that the whole run stands for one."),
     integer("steps", "Number of steps."),
     integer("step_ns", "The median step by a stopwatch: compute + exposed communication + free."),
     integer("spread_ns", "How far steps usually lie from the median, as a robust standard deviation."),
@@ -38,8 +51,12 @@ jobs = HISTORY.table(
     integer("has_warnings", "1 if a rank was parsed with warnings."),
     integer("advised", "1 if every rule of the advisor ran; 0 if only those that need no replay did."),
     text("digest", "The job's `digest` in `cluster.db`, by which `batch` knows that nothing has changed."),
-    text("first_project", "The project of its lowest rank, by which it is known again if its folder changes."),
-    integer("written_ns", "When that project was written, by which it is known again if it is moved.", null=True),
+    text("first_project", "The project of its lowest rank."),
+    integer("written_ns", "When that project was written.", null=True),
+    integer("recorded_ns", "When the run of `batch` that first saw it began, by that machine's clock.", null=True),
+    text("first_folder", "The folder that it was first seen in.", null=True),
+    text("shapes", "A digest of its heaviest operator's shapes, if those are the same in every step.", null=True),
+    integer("set_up_ns", "With no steps: the part of `step_ns` before the first work and after the last.", null=True),
     ids="serial",
     start_here=True,
 )
@@ -47,7 +64,7 @@ work = HISTORY.table(
     "work",
     "The 40 largest rows of each kind of work in each job. Figures are means for one step of one device.",
     integer("job_id", "The `id` in `jobs`."),
-    text("kind", "`operator`, `framework_operator`, `module`, `collective`, `host_call`, `shape`, `framework_shape`."),
+    text("kind", "`operator`, `framework_operator`, `module`, `block`, `collective`, `host_call` or a kind of shape."),
     text("name", "Its name; for an operator, its type where the source gives types."),
     text("detail", "For the two kinds of shape, the shapes of the inputs. Empty otherwise."),
     real("count", "Number of calls."),
@@ -65,7 +82,7 @@ stragglers = HISTORY.table(
     integer("delay_ns", "How long it kept a peer waiting, over the whole run."),
     real("share", "`delay_ns` as a share of the run."),
     text("cause", "As in `stragglers` of `cluster.db`."),
-    integer("cost_ns", "The most that it can have added to the mean step. Waiting behind compute adds nothing."),
+    integer("cost_ns", "What it added to a step by the replay; with no replay, the most that it can have added."),
 )
 findings = HISTORY.table(
     "findings",
@@ -78,12 +95,31 @@ findings = HISTORY.table(
     text("remedy", "What to change."),
     text("place", "The place in the program.", null=True),
 )
+captures = HISTORY.table(
+    "job_captures",
+    "The captures that each record stands for. By these a job is known again, wherever its files lie.",
+    integer("job_id", "The `id` in `jobs`."),
+    integer("rank_id", "The rank, where the capture states it.", null=True),
+    text("project", "Its path when it was last seen, relative to the root."),
+    integer("start_ns", "When it began. Without a wall clock, when it was written."),
+    integer("end_ns", "When it ended, likewise."),
+    text("signature", "A digest of its own times and work; NULL if an earlier release recorded it.", null=True),
+)
+aliases = HISTORY.table(
+    "job_aliases",
+    "Further jobs of `cluster.db` that a record stands for: copies of it, and what is left of it.",
+    integer("job_id", "The `id` in `jobs`."),
+    text("digest", "The other job's `digest` in `cluster.db`."),
+)
 unrecorded = HISTORY.table(
     "unrecorded",
-    "The jobs now in `cluster.db` that have no record. Each is tried again when its files change, or with `--force`.",
+    "The jobs and projects now in `cluster.db` that have no record. Each is tried again when its files change.",
     text("name", "Its name in `cluster.db`."),
     text("digest", "Its `digest` there."),
     text("reason", "Why it has no record."),
+    text("folder", "Its folder, relative to the root.", null=True),
+    integer("recorded_ns", "When the run of `batch` that first saw it began.", null=True),
+    integer("written_ns", "When its files were written.", null=True),
 )
 
 HISTORY.view(

@@ -4,6 +4,7 @@ from msprof_py.store.declare import Field
 from msprof_py.store.schema import framework, views  # noqa: F401 - `kernels` is made of their views
 from msprof_py.store.schema.common import PROJECT
 from msprof_py.store.schema.hardware import COUNTERS, WEIGHTS
+from msprof_py.store.schema.layers import LABEL_FIELDS, label_of_task, model_labels
 from msprof_py.store.schema.reported import METRIC_COLUMNS
 
 _PIPES = {
@@ -29,6 +30,10 @@ def _of_caller(role: str, column: str) -> str:
     return f"(SELECT k.{column} FROM span_records s JOIN span_kinds k ON k.id = s.kind_id WHERE s.id = g.{role}_span)"
 
 
+def _of_replayed(column: str) -> str:
+    return f"(SELECT k.{column} FROM graph_calls c JOIN span_kinds k ON k.id = c.kind_id WHERE c.id = t.id)"
+
+
 def _ratio(pipe: str) -> str:
     """`task_metrics` has the same figures, but looking one task up in it reads every record."""
     names = (f"{pipe}_ratio", f"{pipe}_exe_ratio", f"aic_{pipe}_ratio", f"aiv_{pipe}_ratio")
@@ -42,17 +47,22 @@ def _ratio(pipe: str) -> str:
 
 PROJECT.view(
     "kernels",
-    "One row for each compute kernel, with its step, its shapes, who launched it and how busy each pipe was.",
+    "One row for each compute kernel, with its step, shapes, caller, place in the model and how busy each pipe was.",
     *map(_of_task, (*_OF_TASKS, "block_num")),
     Field(
         "input_shapes",
-        f"coalesce(t.input_shapes, {_of_caller('operator', 'shape')})",
+        f"coalesce(t.input_shapes, {_of_replayed('shape')}, {_of_caller('operator', 'shape')})",
         "Its input shapes or, if it has none, those of the framework operator.",
     ),
     *map(_of_task, ("input_data_types", "output_shapes")),
-    Field("operator", _of_caller("operator", "name"), "The framework operator that launched it."),
+    Field(
+        "operator",
+        f"coalesce({_of_replayed('name')}, {_of_caller('operator', 'name')})",
+        "The framework operator that launched it.",
+    ),
     Field("module", _of_caller("module", "name"), "The `nn.Module` that launched it."),
     Field("is_backward", "g.is_backward", "1 if it belongs to the backward pass."),
+    *(Field(name, label_of_task(name, "t.id"), model_labels.c[name].comment or "") for name in LABEL_FIELDS),
     *(
         Field(f"{pipe}_ratio", _ratio(pipe), f"Share of the cycles in which {words}, on the busier kind of core.")
         for pipe, words in _PIPES.items()

@@ -20,6 +20,8 @@ allocations = PROJECT.table(
     integer("bytes", "Its size."),
     text("owner", "Operator that allocated it.", null=True),
     text("kind", "The kind in `memory` that it counts towards; NULL for `allocated`.", null=True),
+    text("place", "From a snapshot's stack: the program's own `file:line (function)`.", null=True),
+    text("stated_pass", "From a snapshot's stack: `forward`, `backward` or `optimizer`.", null=True),
 )
 counter_kinds = PROJECT.table(
     "counter_kinds",

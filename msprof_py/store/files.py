@@ -1,7 +1,6 @@
 """Outputs that appear under their name only when they are whole, temporary folders, and locks."""
 
 import errno
-import hashlib
 import os
 import shutil
 import sys
@@ -11,16 +10,18 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from msprof_py.errors import SCRATCH_PREFIX as SCRATCH_PREFIX
-from msprof_py.errors import TEMPORARY_PREFIX, UNGUARDED_STATUS, ProfileError, cannot_write
+from msprof_py.vocabulary.errors import SCRATCH_PREFIX as SCRATCH_PREFIX
+from msprof_py.vocabulary.errors import TEMPORARY_PREFIX, UNGUARDED_STATUS, ProfileError, cannot_write
 
 _ABANDONED_AFTER_SECONDS = 86_400
+_GUARD = "lock"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """Yield a path to write. When the block succeeds, that file is synced and takes the place of `target`.
+def replacing(target: Path, put_in_place: Callable[[Path], object] | None = None) -> Iterator[Path]:
+    """Yield a path to write. When the block succeeds, that file is synced and takes the place of `target`:
+    by being renamed, or as `put_in_place` has it.
 
     The path lies in a folder of its own, which may hold other scratch files and is removed afterwards.
     """
@@ -31,7 +32,10 @@ def replacing(target: Path) -> Iterator[Path]:
         with _blaming_a_full_disk_on(target):
             yield draft
             sync(draft)
-        draft.replace(target)
+        if put_in_place:
+            put_in_place(draft)
+        else:
+            draft.replace(target)
 
 
 def sync(path: Path) -> None:
@@ -42,12 +46,14 @@ def sync(path: Path) -> None:
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
     """A folder under TMPDIR. If the disk fills up within the block, the error names TMPDIR and not the input."""
-    try:
-        made = tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX, ignore_cleanup_errors=True)
-    except OSError as error:
-        raise cannot_write(Path(os.environ.get("TMPDIR", "/tmp"), TEMPORARY_PREFIX), error.strerror) from error
-    with made as name, _blaming_a_full_disk_on(Path(name)):
-        yield Path(name)
+    with ExitStack() as stack:
+        try:
+            sweep_temporary()
+            folder = stack.enter_context(_guarded_folder(Path(tempfile.gettempdir()), TEMPORARY_PREFIX))
+        except OSError as error:
+            raise cannot_write(Path(os.environ.get("TMPDIR", "/tmp"), TEMPORARY_PREFIX), error.strerror) from error
+        with _blaming_a_full_disk_on(folder):
+            yield folder
 
 
 @contextmanager
@@ -89,6 +95,9 @@ if sys.platform == "win32":
         with held:
             yield True
 
+    def has_locks(path: Path) -> bool:
+        return True
+
 else:
     import fcntl
 
@@ -107,35 +116,63 @@ else:
                 is_held = False
             yield is_held
 
+    def has_locks(path: Path) -> bool:
+        """Whether SQLite can lock this file. It would report the lack of locks as a lock that is held, or as damage."""
+        try:
+            with path.open("rb") as file:
+                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1)
+        except OSError as error:
+            return error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+        return True
+
 
 @contextmanager
 def scratch_beside(target: Path) -> Iterator[Path]:
     """A folder that is removed afterwards or, if this process is killed, by the next `sweep(target)`."""
     with ExitStack() as stack:
-        while True:
-            try:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                sweep(target)
-                scratch = Path(tempfile.mkdtemp(prefix=_prefix(target), dir=target.parent))
-                stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-                with suppress(FileNotFoundError):  # another run may sweep the folder before it is locked
-                    if not stack.enter_context(locked(scratch / "lock")) or (scratch / "lock").exists():
-                        break
-            except OSError as error:
-                raise cannot_write(target, error.strerror) from error
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            sweep(target)
+            scratch = stack.enter_context(_guarded_folder(target.parent, SCRATCH_PREFIX))
+        except OSError as error:
+            raise cannot_write(target, error.strerror) from error
         yield scratch
 
 
-def _prefix(target: Path) -> str:
-    return SCRATCH_PREFIX + hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]
+@contextmanager
+def _guarded_folder(parent: Path, prefix: str) -> Iterator[Path]:
+    """A new folder, which the lock in it keeps from being swept."""
+    with ExitStack() as stack:
+        while True:
+            folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            with suppress(FileNotFoundError):  # another run may sweep the folder before it is locked
+                if not stack.enter_context(locked(folder / _GUARD)) or (folder / _GUARD).exists():
+                    break
+        yield folder
 
 
 def sweep(target: Path) -> None:
-    """Remove the scratch folders that killed runs left beside `target`. A live run holds the lock in its own.
+    """Remove the scratch folders that killed runs left beside `target`."""
+    _sweep(target.parent, SCRATCH_PREFIX)
 
-    Where there are no locks, a folder is removed once it has not changed for a day.
-    """
-    for scratch in target.parent.glob(_prefix(target) + "*"):
-        with suppress(OSError), _lock(scratch / "lock", wait=False) as is_held:
-            if is_held or time.time() - scratch.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
-                shutil.rmtree(scratch, ignore_errors=True)
+
+def sweep_temporary() -> None:
+    """Remove the folders that killed runs left under TMPDIR."""
+    with suppress(OSError):
+        _sweep(Path(tempfile.gettempdir()), TEMPORARY_PREFIX)
+
+
+def _sweep(parent: Path, prefix: str) -> None:
+    """A live run holds the lock in its folder. Where there are no locks, one goes after a day without a change."""
+    try:
+        folders = [parent / name for name in os.listdir(parent) if name.startswith(prefix)]  # noqa: PTH208  # quicker
+    except OSError:
+        return
+    for folder in (folder for folder in folders if not folder.is_symlink()):
+        with suppress(OSError):
+            is_old = time.time() - folder.stat().st_mtime > _ABANDONED_AFTER_SECONDS
+            if is_old or (folder / _GUARD).exists():
+                with _lock(folder / _GUARD, wait=False) as is_held:
+                    if is_held or is_old:
+                        shutil.rmtree(folder, ignore_errors=True)
