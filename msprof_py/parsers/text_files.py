@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from msprof_py.errors import ProfileError
+from msprof_py.vocabulary.errors import ProfileError
 
 LARGEST_METADATA_BYTES = 16 * 2**20
 

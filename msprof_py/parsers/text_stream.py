@@ -3,12 +3,14 @@
 import gzip
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 
-from msprof_py.errors import ProfileError
+from isal import igzip, isal_zlib
+
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.errors import ProfileError
 
 MOST_EXPANSION = 500
 """Real traces shrink 10 to 25 times."""
@@ -20,14 +22,16 @@ EPOCH_LIKE_NS = 10**18
 class TextStream:
     def __init__(self, path: Path, file: BufferedReader) -> None:
         self.path, self._file = path, file
-        self._gzip = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else None
+        self._gzip: gzip.GzipFile | None = (
+            igzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else None
+        )
         self.position = 0
         self.damage: str | None = None
         """Why the gzip stream ended before its time."""
 
     def read(self, size: int) -> bytes:
         """`size` bytes, or fewer at the end of what can be read."""
-        data = self._expand(self._gzip, size) if self._gzip else self._file.read(size)
+        data = self._expand(size) if self._gzip else self._file.read(size)
         self.position += len(data)
         if self.position > max(_ALWAYS_EXPANDED, MOST_EXPANSION * self._file.tell()):
             raise ProfileError(
@@ -36,10 +40,18 @@ class TextStream:
             )
         return data
 
-    def _expand(self, source: gzip.GzipFile, size: int) -> bytes:
+    def _expand(self, size: int) -> bytes:
+        assert self._gzip
+        if isinstance(self._gzip, igzip.GzipFile):
+            with suppress(EOFError, isal_zlib.error, gzip.BadGzipFile):  # type: ignore[arg-type]
+                return bytes(self._gzip.read(size))
+            # ISA-L is three times as fast as zlib, but throws away much of what lies before the damage.
+            self._file.seek(0)
+            self._gzip = gzip.GzipFile(fileobj=self._file)
         pieces = []
-        try:  # read() would throw away what it had gathered before the damage
-            while size and not self.damage and (piece := source.read1(size)):
+        try:
+            self._gzip.seek(self.position)
+            while size and not self.damage and (piece := self._gzip.read1(size)):
                 pieces.append(piece)
                 size -= len(piece)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:

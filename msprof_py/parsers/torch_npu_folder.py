@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from msprof_py.errors import ProfileError
 from msprof_py.parsers.hccl_names import name_hash
 from msprof_py.parsers.text_files import read_json_object, whole_number
 from msprof_py.store.writer import storable
+from msprof_py.vocabulary.errors import ProfileError
 
 TORCH_NPU_OUTPUT = "ASCEND_PROFILER_OUTPUT"
 MSPROF_OUTPUT = "mindstudio_profiler_output"

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from msprof_py.errors import NotAProfileError, ProfileError
+from msprof_py.vocabulary.errors import NotAProfileError, ProfileError
 
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
 """RuntimeError is for a password, and for a compression that zipfile lacks."""

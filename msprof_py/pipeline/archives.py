@@ -1,25 +1,27 @@
 """Unpacking a .zip, .tar or .tar.gz of profiles into a folder beside it, once."""
 
+import logging
 import os
 import re
 import shutil
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from msprof_py.errors import NotAProfileError, ProfileError, UsageError
-from msprof_py.files import scratch_beside
 from msprof_py.parsers.text_stream import MOST_EXPANSION
+from msprof_py.store.files import locked, scratch_beside
 from msprof_py.store.schema.cluster import CLUSTER_DATABASE_NAME
 from msprof_py.store.schema.history import HISTORY_DATABASE_NAME
+from msprof_py.vocabulary.errors import NotAProfileError, ProfileError, UsageError
 
 UNPACKED_SUFFIX = ".msprof-py"
 _ARCHIVE = re.compile(r"(.+?)\.(zip|tar|tgz|tar\.(?:gz|bz2|xz))", re.IGNORECASE)
-_STAMP = ".unpacked"
+_STAMP, _LOCK = ".unpacked", ".msprof-py-unpacking.lock"
+_log = logging.getLogger("msprof_py")
 _ALWAYS_ALLOWED_BYTES = 64 * 2**20
 _BYTES_PER_MEMBER = 4096
 """What even an empty file or a folder takes on disk."""
-_PROFILE_NAME = re.compile(
+PROFILE_NAME = re.compile(
     r"PROF_|_ascend_(pt|ms)|PROFILER_OUTPUT|profiler_|kernel_details|op_summary|msprof|\.msprec$"
     r"|(trace|rank|worker).*\.json(\.gz)?$"
 )
@@ -48,23 +50,62 @@ def unpacked(path: str | os.PathLike[str], into: str | os.PathLike[str] | None =
         return folder
     if folder.exists() and not (folder / _STAMP).is_file():
         raise UsageError(f"{folder}: is in the way of unpacking {archive.name}. Move it, or use --output.")
-    stamp = _stamp(archive)
+    status = archive.stat()
     with scratch_beside(folder) as scratch:
         _unpack(archive, scratch / "new")
-        (scratch / "new" / _STAMP).write_text(stamp)
-        if not is_unpacked(archive, folder):  # else another run was quicker, and may be reading it
-            with suppress(FileNotFoundError):
-                folder.rename(scratch / "old")
-            shutil.move(scratch / "new", folder)
+        (scratch / "new" / _STAMP).write_text(_stamp(status))
+        os.utime(scratch / "new" / _STAMP, ns=(status.st_mtime_ns, status.st_mtime_ns))
+        _restrict(scratch / "new", status)
+        try:
+            (scratch / "new").rename(folder)
+        except OSError:  # it is there already
+            with locked(folder / _LOCK):
+                if not is_unpacked(archive, folder):  # else another run was quicker, and may be reading it
+                    _replace_members(folder, scratch / "new")
     return folder
 
 
+def _restrict(folder: Path, archive: os.stat_result) -> None:
+    """Only those who may read the archive may read what it holds."""
+    readers = archive.st_mode & (0o044 if folder.stat().st_gid == archive.st_gid else 0o004)
+    if archive.st_mode & 0o004:
+        return
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(path.stat().st_mode & (0o700 | readers | readers >> 1 | readers >> 2))
+
+
+def _replace_members(folder: Path, new: Path) -> None:
+    """Results and the user's own files stay. The old members are known by their time, which is the old archive's.
+
+    The stamp goes last, so the next run finishes what a killed one began.
+    """
+    stated = (folder / _STAMP).read_text(errors="replace").split()[-1:]
+    times = {str((each / _STAMP).stat().st_mtime_ns) for each in (folder, new)} | {*stated}
+    for path in sorted(folder.rglob("*"), reverse=True):  # a folder comes after what it holds
+        if path.is_dir() and not path.is_symlink():
+            if not any(path.iterdir()):
+                path.rmdir()
+        elif path.name not in (_STAMP, _LOCK) and not _is_a_result(PurePosixPath(path.name)):
+            if str(path.lstat().st_mtime_ns) in times:
+                path.unlink()
+            elif (new / path.relative_to(folder)).exists():
+                kept = path.replace(path.with_name(f".{path.name}.yours"))
+                _log.warning("%s: the new archive has a file of this name, so yours is now %s.", path, kept.name)
+    shutil.copymode(new, folder)
+    for path in sorted(new.rglob("*"), key=lambda path: (path.name == _STAMP, path)):
+        target = folder / path.relative_to(new)
+        if path.is_dir():
+            target.mkdir(exist_ok=True)
+            shutil.copymode(path, target)
+        else:
+            path.replace(target)
+
+
 def is_unpacked(archive: Path, folder: Path) -> bool:
-    return (folder / _STAMP).is_file() and (folder / _STAMP).read_text(errors="replace") == _stamp(archive)
+    return (folder / _STAMP).is_file() and (folder / _STAMP).read_text(errors="replace") == _stamp(archive.stat())
 
 
-def _stamp(archive: Path) -> str:
-    status = archive.stat()
+def _stamp(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns}\n"
 
 
@@ -76,8 +117,8 @@ def may_hold_profiles(archive: Path) -> bool:
     with closing(members_of(archive)) as members:
         for member in islice(members, _MEMBERS_TO_GLANCE_AT):
             passed += member.size
-            if _PROFILE_NAME.search(member.name) or passed > _BYTES_TO_GLANCE_AT:
-                return bool(_PROFILE_NAME.search(member.name))
+            if PROFILE_NAME.search(member.name) or passed > _BYTES_TO_GLANCE_AT:
+                return bool(PROFILE_NAME.search(member.name))
     return False
 
 
@@ -113,5 +154,11 @@ def _unpack(archive: Path, folder: Path) -> None:
 
 def _is_a_result(name: PurePosixPath) -> bool:
     """Results that were packed with the profiles are made anew, and the files that macOS adds are of no use."""
-    is_ours = name.name.endswith("msprof-py.db") or name.name in (CLUSTER_DATABASE_NAME, HISTORY_DATABASE_NAME, _STAMP)
+    is_ours = is_result_name(name.name) or name.name == _STAMP
     return is_ours or name.name.startswith((".msprof-py", "._")) or "__MACOSX" in name.parts
+
+
+def is_result_name(name: str) -> bool:
+    """One of our databases, or one of the logs that SQLite keeps beside it."""
+    name = re.sub(r"-(wal|shm|journal)$", "", name)
+    return name.endswith("msprof-py.db") or name in (CLUSTER_DATABASE_NAME, HISTORY_DATABASE_NAME)

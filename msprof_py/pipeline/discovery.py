@@ -3,12 +3,15 @@
 import codecs
 import hashlib
 import os
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from msprof_py import __version__
-from msprof_py.errors import NotAProfileError
+from msprof_py.parsers import msprof_op, snapshot
 from msprof_py.parsers.ascend_output.sheets import missing_columns
+from msprof_py.pipeline.archives import UNPACKED_SUFFIX
 from msprof_py.pipeline.flaws import FLAWS, Flaw
 from msprof_py.pipeline.sources import SOURCES, companions_of
 from msprof_py.stages import ParseOptions, Parser, Source
@@ -16,11 +19,16 @@ from msprof_py.store.database import is_of
 from msprof_py.store.schema import PROJECT
 from msprof_py.store.schema.cluster import CLUSTER
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.errors import NotAProfileError
 
 DATABASE_NAME = "msprof-py.db"
 _NAMES_SHOWN = 3
+_USUAL_EXPANSION = 15
+_BEING_COPIED = ".*.??????"
+"""What rsync calls a file until it is whole."""
 _WHAT_IS_READ = (
-    "Looked for an Ascend dump, database, timeline or kernel CSV, a Chrome trace, a oneDNN log or a recording."
+    "Looked for an Ascend dump, database, timeline or kernel CSV, the output of msprof op, a Chrome trace, a memory "
+    "snapshot, a oneDNN log or a recording."
 )
 
 
@@ -31,23 +39,44 @@ class Project:
     path: Path
     sources: tuple[Source, ...]
     """The kind of project, then the companions found inside it."""
-    files: dict[Path, tuple[int, int]]
-    """The size and modification time of each input."""
+    listing: list[tuple[str, tuple[int, int]]]
+    """Each input, by what its name adds to `path`, with its size and modification time."""
     passed_over: tuple[Flaw, ...] = ()
     """Why each better source in the folder was not used."""
 
+    @cached_property
+    def files(self) -> dict[Path, tuple[int, int]]:
+        """The listing by full paths."""
+        return {
+            Path(os.path.normpath(self.path / name) if name.startswith("..") else f"{self.path}{name}"): state
+            for name, state in self.listing
+        }
+
+    @property
+    def is_one_file(self) -> bool:
+        return any(not name for name, _ in self.listing)
+
     @property
     def size(self) -> int:
-        return sum(size for size, _ in self.files.values())
+        """About how many bytes there are to read, with compressed files as they will unpack."""
+        return sum(size * (_USUAL_EXPANSION if file.suffix == ".gz" else 1) for file, (size, _) in self.files.items())
 
     def fingerprint(self, options: ParseOptions) -> str:
         """Names are relative, so a project may be moved or renamed with its database."""
-        own = str(self.path)
-        names = (
-            name[len(own) :] if name.startswith(own) else os.path.relpath(name, own) for name in map(str, self.files)
-        )
-        listing = sorted(zip(names, self.files.values(), strict=True))
-        return hashlib.sha256(ascii((__version__, options, listing)).encode()).hexdigest()
+        return hashlib.sha256(ascii((__version__, options, sorted(self.listing))).encode()).hexdigest()
+
+    def changes_ns(self) -> list[int]:
+        """When its files last changed on this disk. A copy may keep their old times, but not that of their arrival."""
+        if any(folder.name.endswith(UNPACKED_SUFFIX) for folder in (self.path, *self.path.parents)):
+            return [changed for _, changed in self.files.values()]  # the archive's, which was whole
+        folders = {file.parent for file in self.files} if self.path.is_dir() else set()
+        arriving = [file for folder in folders for file in folder.glob(_BEING_COPIED)]
+        times = []
+        for file in (*self.files, *arriving):
+            with suppress(FileNotFoundError):
+                status = file.stat()
+                times += [status.st_mtime_ns, status.st_ctime_ns]
+        return times
 
     def parsers(self, options: ParseOptions) -> list[Parser]:
         parsers = [parser for source in self.sources for parser in source.parsers(self.path, options)]
@@ -89,8 +118,15 @@ def identify(path: Path) -> Project | None:
     source, files, _ = found[best]
     inside = {other: more for other in companions_of(source, path) if (more := other.inputs(path))}
     files = [*files, *(file for more in inside.values() for file in more)]
-    states = {file: (status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]}
-    return Project(path, (source, *inside), states, tuple(flaw for *_, flaw in found[:best] if flaw))
+    states = {
+        _name_within(path, file): (status.st_size, status.st_mtime_ns) for file in files for status in [file.stat()]
+    }
+    return Project(path, (source, *inside), list(states.items()), tuple(flaw for *_, flaw in found[:best] if flaw))
+
+
+def _name_within(project: Path, file: Path) -> str:
+    own, name = str(project), str(file)
+    return name[len(own) :] if name.startswith(own) else os.path.relpath(name, own)
 
 
 def _badness(flaw: Flaw | None) -> int:
@@ -116,13 +152,20 @@ def _found(path: Path) -> str:
 
 
 def _near_miss(path: Path) -> str | None:
+    if refusal := msprof_op.refusal(path):
+        return refusal
     if not path.is_file():
         is_side = path.name == "host" or path.match("device_*")
         return f"is only a part of a dump. Name {path.parent}." if is_side and identify(path.parent) else None
     if is_of(PROJECT, path) or is_of(CLUSTER, path):
         return "is a result of msprof-py, not a profile. Read it with `summary` or `query`."
     with path.open("rb") as file:
-        head = file.read(2)
+        beginning = file.read(64)
+    head = beginning[:2]
+    if path.name.startswith(("memscope_dump", "leaks_dump")) or b"ID,Event,Event Type,Name,Timestamp" in beginning:
+        return "is a dump of msMemScope, which is not read. Take a snapshot with torch_npu.npu.memory._dump_snapshot."
+    if head.startswith(snapshot.PICKLE) or path.name.removesuffix(".gz").endswith((".pkl", ".pickle")):
+        return "is not a memory snapshot, since it has no segments. No other pickle is loaded."
     if head in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         return "is UTF-16, as PowerShell's `>` writes it. Save it as UTF-8."
     if head == b"PK":

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msprof_py.parsers.ascend_output.finding import part_of
+from msprof_py.parsers.chrome import GRAPH_CAPTURES
 from msprof_py.parsers.msprof_db.finding import is_own_export
 from msprof_py.parsers.text_stream import open_text
 from msprof_py.pipeline.discovery import Project
@@ -22,9 +23,16 @@ Duplicate = tuple[Path, str, str]
 def find_duplicates(projects: Mapping[Path, Project]) -> list[Duplicate]:
     by_folder: dict[Path, dict[Path, Project]] = defaultdict(dict)
     for relative, project in projects.items():
-        if project.path in project.files:  # a lone file
+        if project.is_one_file:
             by_folder[relative.parent][relative] = project
     found = [one for files in by_folder.values() for one in (*_parts_of_others(files), *_merged_traces(files))]
+    message = "This shows the capture of a graph, and is read with the trace of the run beside its folder."
+    captures = (each for each in projects if each.parent.name == GRAPH_CAPTURES and each.parent.parent in by_folder)
+    found += [(relative, "part_of_project", message) for relative in captures]
+    totals = [each for each, project in projects.items() if project.sources[0].name == "ascend-cluster-totals"]
+    message = "These are msprof-analyze's totals of the ranks beside them, which are read in their place."
+    beside = {parent for each in projects if totals and each not in totals for parent in each.parents}
+    found += [(each, "part_of_project", message) for each in totals if each.parent in beside]
     exports = [relative for relative, project in projects.items() if _is_export(project)]
     if len(exports) < len(projects):
         message = "This is an export of msprof-py, so it is not taken for another rank."
@@ -33,12 +41,8 @@ def find_duplicates(projects: Mapping[Path, Project]) -> list[Duplicate]:
 
 
 def _is_export(project: Project) -> bool:
-    """The vendor's CSV files have a time in their names, and ours do not."""
-    first = next(iter(project.files))
-    if project.sources[0].name == "ascend-csv":
-        ours = ("op_summary.csv", "task_time.csv")
-        return first.name in ours and all(first.with_name(name).is_file() for name in ours)
-    return project.sources[0].name == "msprof-db" and is_own_export(first)
+    """Exported CSV files look as the vendor's do. They are known later, by their times, as a copy of their capture."""
+    return project.sources[0].name == "msprof-db" and is_own_export(next(iter(project.files)))
 
 
 def _parts_of_others(files: Mapping[Path, Project]) -> Iterator[Duplicate]:

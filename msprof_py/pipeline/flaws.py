@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend_output.finding import part_of
 from msprof_py.parsers.msprof_db.finding import is_own_export, opened, side_files
 from msprof_py.store.database import driver
+from msprof_py.vocabulary.errors import ProfileError
 
 _TAIL_BYTES = 256
 

@@ -1,16 +1,20 @@
 """Options as users type them."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import asdict, replace
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
 
-from msprof_py.errors import UsageError
+import msgspec
+
 from msprof_py.parsers.given_peaks import GivenPeaks
 from msprof_py.stages import ParseOptions, Parser
 from msprof_py.store.schema import serving
 from msprof_py.store.writer import Writer, storable
+from msprof_py.vocabulary.errors import UsageError
 
 StartTime = int | str | datetime | None
 _UNITS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
@@ -24,10 +28,12 @@ class StoredOptions(Parser):
 
     def __init__(self, options: ParseOptions) -> None:
         self._find_steps, self._peaks = options.find_steps, (options.peak_tflops, options.peak_bandwidth)
+        self._is_off = options.no_find_steps
 
     def parse(self, out: Writer) -> None:
-        if self._find_steps:
-            out.write(serving.step_search, span_name=None if self._find_steps is True else storable(self._find_steps))
+        if self._find_steps or self._is_off:
+            span_name = storable(self._find_steps) if isinstance(self._find_steps, str) else None
+            out.write(serving.step_search, span_name=span_name, is_off=int(self._is_off))
         if any(self._peaks):
             GivenPeaks(*self._peaks).parse(out)
 
@@ -35,7 +41,7 @@ class StoredOptions(Parser):
 def parse_options(
     start_time: StartTime,
     communication_patterns: Sequence[str],
-    find_steps: bool | str = False,
+    find_steps: bool | str | None = None,
     peak_tflops: float | None = None,
     peak_bandwidth: float | None = None,
 ) -> ParseOptions:
@@ -51,8 +57,34 @@ def parse_options(
         except re.error as error:
             raise UsageError(f"--communication {pattern!r} is not a regular expression: {error}.") from error
     return ParseOptions(
-        None if start_time is None else _start_ns(start_time), patterns, find_steps, peak_tflops, peak_bandwidth
+        start_ns=None if start_time is None else _start_ns(start_time),
+        communication_patterns=patterns,
+        find_steps=find_steps or False,
+        peak_tflops=peak_tflops,
+        peak_bandwidth=peak_bandwidth,
+        no_find_steps=find_steps is False,
     )
+
+
+def stored_form(options: ParseOptions) -> str:
+    return json.dumps(asdict(options))
+
+
+def from_stored_form(text: str | None) -> ParseOptions:
+    return msgspec.convert(json.loads(text or "{}"), ParseOptions)
+
+
+def with_own_options(given: ParseOptions, own: ParseOptions, given_before: ParseOptions) -> ParseOptions:
+    """What a batch parses a project with: what it is given, and otherwise what `parse` was told for that project."""
+    default = ParseOptions()
+    kept = {
+        name: value
+        for name, value in asdict(own).items()
+        if getattr(given, name) == getattr(default, name) and value != getattr(given_before, name)
+    }
+    if given.find_steps or given.no_find_steps:  # these two are one choice
+        kept = {name: value for name, value in kept.items() if name not in ("find_steps", "no_find_steps")}
+    return replace(given, **kept)
 
 
 def _start_ns(value: int | str | datetime) -> int:

@@ -1,36 +1,37 @@
 """Parsing one project into one database."""
 
 import atexit
-import json
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-import msgspec
 from sqlalchemy import Table
 
 from msprof_py import __version__
-from msprof_py.errors import NotAProfileError, ProfileError, ProjectChangedError, UsageError
-from msprof_py.files import replacing, sweep, temporary_folder
 from msprof_py.pipeline.discovery import DATABASE_NAME, Project, default_database, identify, not_a_profile
-from msprof_py.pipeline.options import StartTime, StoredOptions, parse_options
+from msprof_py.pipeline.options import StartTime, StoredOptions, from_stored_form, parse_options, stored_form
 from msprof_py.pipeline.resolver import locate
 from msprof_py.pipeline.runner import run_stages
 from msprof_py.pipeline.sources import calculators_for
-from msprof_py.pipeline.workers import usable_cores
 from msprof_py.stages import ParseOptions, Parser, Stage
+from msprof_py.stages.workers import usable_cores
 from msprof_py.store.database import check_version, create_database, is_of, migrated, reading
+from msprof_py.store.files import sweep, sweep_temporary, temporary_folder
+from msprof_py.store.replacement import carry_over, replacing_database
 from msprof_py.store.schema import PROJECT, common
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.store.writer import Writer, storable
+from msprof_py.vocabulary.errors import NotAProfileError, ProfileError, ProjectChangedError, UsageError
 
 _SMALL_PROJECT_BYTES = 4 * 2**20
 """Below this, starting workers costs more than it saves, and large pages would be mostly empty."""
 _MOST_WORKERS = 8
 """No more stages than this can usefully run at once."""
+_MOST_FOR_A_PARSER = 24
+"""One process reads a trace and hands out its pieces, and cannot keep more than these busy."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def parse(
     force: bool = False,
     start_time: StartTime = None,
     communication_patterns: Sequence[str] = (),
-    find_steps: bool | str = False,
+    find_steps: bool | str | None = None,
     peak_tflops: float | None = None,
     peak_bandwidth: float | None = None,
     progress: bool = False,
@@ -68,8 +69,8 @@ def parse(
         force: Parse even if the database is up to date, and replace a file at `output` that is not ours.
         start_time: When a trace with only relative times began: epoch nanoseconds, "1700000000.5s" or a date.
         communication_patterns: Regular expressions for further kernel names that are communication.
-        find_steps: For a capture with no step marks. True finds steps from the repetition of kernels. A name takes
-            each host span of that name as the start of a step.
+        find_steps: A capture with no step marks gets steps where its kernels plainly repeat. False leaves it as one
+            step, and True takes even two repeats. A name takes each host span of that name as the start of a step.
         peak_tflops: What one device can do at best, in the data type in which the job does most FLOPs.
         peak_bandwidth: The memory bandwidth of one device, in GB/s.
         progress: Show a progress bar, if stderr is a terminal.
@@ -96,13 +97,14 @@ def parse_project(
     """`meanwhile` may be called while the workers run. The command uses it to import what shows the result."""
     source, fingerprint = project.sources[0].name, project.fingerprint(options)
     _check_output(project, database, force)
+    sweep_temporary()
     if not force and stored_fingerprint(database) == fingerprint:
         sweep(database)
         return ParseResult(project.path, database, source, parsed=False)
     stages = [*project.parsers(options), StoredOptions(options), *calculators_for(source)]
     provenance = {"project": storable(project.path.name), "source": source, "fingerprint": fingerprint}
-    provenance["options"] = json.dumps(asdict(options))
-    with replacing(database) as draft:
+    provenance["options"] = stored_form(options)
+    with replacing_database(database, PROJECT) as draft:
         try:
             seconds = build_database(draft, stages, provenance, project.size, workers, progress, meanwhile)
         except ProfileError:
@@ -130,7 +132,7 @@ def stored_fingerprint(database: Path) -> str | None:
 
 def stored_options(database: Path) -> ParseOptions:
     """The options that the database was parsed with. Version 1 did not keep them, and gives the defaults."""
-    return msgspec.convert(json.loads(_provenance(database).get("options") or "{}"), ParseOptions)
+    return from_stored_form(_provenance(database).get("options"))
 
 
 def is_stale(project: Project, database: Path) -> bool:
@@ -138,8 +140,12 @@ def is_stale(project: Project, database: Path) -> bool:
     provenance = _provenance(database)
     if provenance["version"] == __version__ and provenance.get("options"):
         return provenance["fingerprint"] != project.fingerprint(stored_options(database))
-    # Another release's fingerprint cannot be worked out again, so go by times. Deleting a file touches its folder.
-    folders = {file.parent for file in project.files} - {database.absolute().parent, project.path.parent}
+    return changed_after(project, database)
+
+
+def changed_after(project: Project, database: Path) -> bool:
+    """By times, for another release, whose fingerprint cannot be worked out. Deleting a file touches its folder."""
+    folders = {file.parent for file in project.files} - {database.absolute().parent, project.path, project.path.parent}
     return any(path.stat().st_mtime_ns > database.stat().st_mtime_ns for path in (*project.files, *folders))
 
 
@@ -158,7 +164,7 @@ def recalculate(database: str | os.PathLike[str], *, workers: int | None = None,
     if not is_of(PROJECT, path) and default_database(path).is_file():
         path = default_database(path)
     check_version(path, PROJECT)
-    with replacing(path) as draft:
+    with replacing_database(path, PROJECT) as draft:
         _recalculate(path, draft, workers, progress)
     return path
 
@@ -179,6 +185,7 @@ def _upgraded_copy(database: Path, *_state: int) -> Path:
     with ExitStack() as stack:
         copy = stack.enter_context(temporary_folder()) / database.name
         _recalculate(database, copy, None, progress=False)
+        carry_over(database, copy, PROJECT)
         atexit.register(stack.pop_all().close)
     return copy
 
@@ -226,6 +233,8 @@ def build_database(
     meanwhile: Callable[[], object] | None = None,
 ) -> dict[str, float]:
     is_small = size < _SMALL_PROJECT_BYTES
+    for parser in (stage for stage in stages if isinstance(stage, Parser)):
+        parser.workers = workers or (1 if is_small else min(usable_cores(), _MOST_FOR_A_PARSER))
     if workers is None:
         workers = 1 if is_small else min(usable_cores(), _MOST_WORKERS)
     create_database(draft, PROJECT, page_size=4096 if is_small else 32768)
@@ -246,7 +255,7 @@ def _check_output(project: Project, database: Path, force: bool) -> None:
 
 def _check_unchanged(project: Project) -> None:
     now = identify(project.path)
-    if now is None or now.files != project.files:
+    if now is None or now.listing != project.listing:
         raise ProjectChangedError(
             f"{project.path}: its files changed while they were parsed. Run again when it is whole."
         )

@@ -1,30 +1,37 @@
 """From a path to its projects: a file, a folder, a tree of ranks or an archive of any of those."""
 
 import os
+import re
 import shutil
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from msprof_py.errors import NotAProfileError, ProfileError, ProjectChangedError, explain
 from msprof_py.parsers.chrome.dialects.own import is_export
 from msprof_py.pipeline.archives import (
+    PROFILE_NAME,
     UNPACKED_SUFFIX,
     archive_stem,
     given_path,
+    is_result_name,
     is_unpacked,
     may_hold_profiles,
     unpacked,
 )
 from msprof_py.pipeline.discovery import DATABASE_NAME, Project, default_database, identify, not_a_profile
 from msprof_py.pipeline.duplicates import find_duplicates
+from msprof_py.pipeline.known_folders import KnownFolder, identify_again
 from msprof_py.store.schema.cluster import CLUSTER_DATABASE_NAME
-from msprof_py.store.schema.history import HISTORY_DATABASE_NAME
 from msprof_py.store.writer import Diagnostic, storable
+from msprof_py.vocabulary.errors import NotAProfileError, ProfileError, ProjectChangedError, explain
 
 _PROJECT_NAMES = ("PROF_*", "*_ascend_pt", "*.trace.json", "*.json.gz", "*rank*.json")
 """What goes by such a name and cannot be read is a failed project. Anything else may never have been a project."""
+
+
+_PROFILE_SUFFIXES = (".json", ".json.gz", ".csv", ".msprec", ".db")
 
 
 @dataclass
@@ -37,10 +44,12 @@ class Tree:
     skipped: list[str] = field(default_factory=list)
     archives: set[Path] = field(default_factory=set)
     """The keys of `projects` that are archives of one project."""
+    known: dict[str, KnownFolder] = field(default_factory=dict)
+    """What the next walk may be given, to be quicker."""
 
     def database_of(self, relative: Path) -> Path:
         """Where a project's database goes, relative to the output folder."""
-        is_file = relative in self.archives or self.projects[relative].path in self.projects[relative].files
+        is_file = relative in self.archives or self.projects[relative].is_one_file
         return relative.with_name(f"{relative.name}.{DATABASE_NAME}") if is_file else relative / DATABASE_NAME
 
     def note(self, severity: str, code: str, relative: Path, message: str) -> None:
@@ -81,10 +90,11 @@ def _only_project(tree: Tree) -> Project | None:
     return next(iter(tree.projects.values())) if len(tree.projects) == 1 and not tree.broken else None
 
 
-def walk(root: Path, output: Path | None = None) -> Tree:
+def walk(root: Path, output: Path | None = None, known: Mapping[str, KnownFolder] | None = None) -> Tree:
     """Every project under `root`. Archives are unpacked where they lie, or at the same place under `output`.
 
     Links are followed last, so a project that can be reached in two ways is listed once, under its real path.
+    With `known`, even an empty one, the tree has its own `known`.
     """
     tree, seen = Tree(), {str(folder) for folder in root.resolve().parents}
     opens_archives = not root.name.endswith(UNPACKED_SUFFIX)  # archives within archives could expand without limit
@@ -101,7 +111,7 @@ def walk(root: Path, output: Path | None = None) -> Tree:
             if archive_stem(path) is not None:
                 _visit_archive(path, relative, (output or root) / relative.parent if opens_archives else None, tree)
                 continue
-            entries = _visit(path, relative, tree)
+            entries = _visit(path, relative, tree, known)
         except Exception as error:
             _note_unreadable(path, relative, error, tree)
             continue
@@ -113,20 +123,43 @@ def walk(root: Path, output: Path | None = None) -> Tree:
     for relative, code, message in find_duplicates(tree.projects):
         if tree.projects.pop(relative, None):
             tree.note("info", code, relative, message)
+    _find_lost_profiles(root, tree)
     tree.notes.sort()
     tree.skipped.sort()
     return tree
 
 
-def _visit(path: Path, relative: Path, tree: Tree) -> list[os.DirEntry[str]]:
+def _find_lost_profiles(root: Path, tree: Tree) -> None:
+    """A file with no profile in it, where one is to be expected, is a failed project and not some other file."""
+    usual = {re.sub(r"\d+", "0", relative.as_posix()) for relative in tree.projects} if tree.skipped else ()
+    for name in list(tree.skipped):
+        path = root / name
+        is_empty = path.name.endswith(_PROFILE_SUFFIXES) and path.is_file() and not path.stat().st_size
+        if is_empty and (PROFILE_NAME.search(path.name) or _is_alone(path)):
+            tree.broken[Path(name)] = ProfileError(f"{path}: the file is empty (0 bytes), so it holds no profile.")
+        elif re.sub(r"\d+", "0", name) in usual:
+            tree.broken[Path(name)] = ProfileError(f"{path}: is named as the other profiles are, but holds none.")
+        else:
+            continue
+        tree.skipped.remove(name)
+
+
+def _is_alone(file: Path) -> bool:
+    return all(other == file or _is_ignored(other.name) for other in file.parent.iterdir())
+
+
+def _visit(path: Path, relative: Path, tree: Tree, known: Mapping[str, KnownFolder] | None) -> list[os.DirEntry[str]]:
     """Record what `path` is, and return what lies in it if the search goes on there."""
     path.stat()  # a link that dangles or loops says so here
     if path.is_file():
         path.open("rb").close()
         if is_export(path):
             return []
-    if project := identify(path):
+    key = ascii(str(relative))
+    project, folder = (identify(path), None) if known is None else identify_again(path, known.get(key))
+    if project:
         tree.projects[relative] = project
+        tree.known |= {key: folder} if folder else {}
     elif path.is_dir():
         with os.scandir(path) as listing:
             entries = sorted((entry for entry in listing if not _is_ignored(entry.name)), key=lambda entry: entry.name)
@@ -173,16 +206,12 @@ def _is_worth_unpacking(archive: Path) -> bool:
 
 
 def _is_part_of_dump(entry: os.DirEntry[str]) -> bool:
-    return entry.name == "host" or entry.name.startswith("device_")
+    return (entry.name == "host" or entry.name.startswith("device_")) and not Path(entry, "timeline").is_dir()
 
 
 def _is_ignored(name: str) -> bool:
     """Hidden names are scratch folders, snapshots and rsync's partial files."""
-    return (
-        name.startswith(".")
-        or name.endswith((DATABASE_NAME, UNPACKED_SUFFIX))
-        or name in (CLUSTER_DATABASE_NAME, HISTORY_DATABASE_NAME)
-    )
+    return name.startswith(".") or name.endswith(UNPACKED_SUFFIX) or is_result_name(name)
 
 
 def _note_unreadable(path: Path, relative: Path, error: Exception, tree: Tree) -> None:

@@ -1,25 +1,24 @@
 """Runs a plan. Stages work side by side. SQLite has one writer at a time, so finished tables are saved in turns."""
 
-import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from msprof_py.errors import ProfileError
-from msprof_py.files import sync
 from msprof_py.pipeline.plan import Plan, make_plan
-from msprof_py.pipeline.workers import Workers
-from msprof_py.stages import Stage
+from msprof_py.stages import PASSING, Stage
 from msprof_py.stages.windowed import WindowedCalculator
+from msprof_py.stages.workers import Workers
 from msprof_py.store.cache import CacheWriter, Chunk
+from msprof_py.store.files import sync
 from msprof_py.store.saving import save_tables
 from msprof_py.store.schema import PROJECT, common
 from msprof_py.store.view_model import CachedView, windows
 from msprof_py.store.writer import Diagnostic, Writer
+from msprof_py.vocabulary.errors import ProfileError
+from msprof_py.vocabulary.progress import progress_bar
 
 SAVING = "Saving"
 _BYTES_PER_SYNC = 32 * 2**20
@@ -52,7 +51,10 @@ def run_stages(
     """
     run, synced = _Run(make_plan(stages), saves_early=workers > 1), 0
     seconds = dict.fromkeys([*(stage.name for stage in stages), SAVING], 0.0)
-    with Workers(workers, partial(_perform, run.plan, database)) as pool, _bar(len(stages) + 1, progress) as show:
+    with (
+        Workers(workers, partial(_perform, run.plan, database)) as pool,
+        progress_bar(len(stages) + 1, progress, unit="stage", mininterval=0, miniters=0) as show,
+    ):
         while True:
             while pool.has_room and (job := run.next_job()):
                 show(len(run.done), SAVING if job.stage is None else stages[job.stage].name)
@@ -73,24 +75,6 @@ def run_stages(
     return seconds
 
 
-@contextmanager
-def _bar(total: int, is_wanted: bool) -> Iterator[Callable[[int, str], None]]:
-    """Yields a function that takes the number of stages done and the name of the next."""
-    if not (is_wanted and sys.stderr and sys.stderr.isatty()):
-        yield lambda *_: None
-        return
-    from tqdm import tqdm
-
-    tqdm.monitor_interval = 0  # its watchdog thread must not be alive when workers are forked
-    with tqdm(total=total, unit="stage", leave=False) as bar:
-
-        def show(done: int, name: str) -> None:
-            bar.n = done
-            bar.set_description(name)
-
-        yield show
-
-
 class _Run:
     """What has been done so far, and what can be done next."""
 
@@ -100,7 +84,9 @@ class _Run:
         self._unstarted = list(plan.order)
         self._queued: dict[int, list[Job]] = {}
         self._outcomes: dict[int, list[Outcome | None]] = {}
-        self._unsaved = {table: set(writers) for table, writers in plan.writers.items()}
+        self._unsaved = {
+            table: set(writers) for table, writers in plan.writers.items() if table not in PASSING.metadata.tables
+        }
         self._unsaved[common.diagnostics.name] = set(plan.order)
         self._is_saving = False
         self._huge_stage: int | None = None

@@ -15,9 +15,11 @@ import psutil
 import pytest
 
 import msprof_py
-from msprof_py.files import locked, scratch_beside
+from msprof_py.store.files import locked, scratch_beside
 from msprof_py.synthetic.training import TrainingJob
 from tests.support import COMMAND, ROOT, contents, copy_of, rows, run, without_root
+
+pytestmark = pytest.mark.heavy
 
 DEADLINE_SECONDS = 120
 
@@ -163,7 +165,7 @@ def test_a_lock_makes_the_second_holder_wait(tmp_path):
 def test_spawned_workers_work_and_a_missing_main_guard_is_explained(dump, tmp_path, training_database, guard):
     calls = f"batch({str(tmp_path)!r}, workers=2)" if guard == "True" else f"parse({str(dump)!r}, workers=2)"
     (tmp_path / "script.py").write_text(
-        "import sys, types, msprof_py\nfrom msprof_py.pipeline import workers\n"
+        "import sys, types, msprof_py\nfrom msprof_py.stages import workers\n"
         f"workers.sys = types.SimpleNamespace(platform='darwin', modules=sys.modules)\n"
         f"if {guard}:\n    msprof_py.{calls}"
     )

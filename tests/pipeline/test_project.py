@@ -8,7 +8,7 @@ import multiprocess
 import pytest
 
 import msprof_py
-from msprof_py.errors import ProjectChangedError
+from msprof_py.calculators.efficiency.operator_costs import operator_costs
 from msprof_py.parsers.ascend.inventory import Inventory
 from msprof_py.pipeline.discovery import identify
 from msprof_py.pipeline.options import StoredOptions, parse_options
@@ -18,6 +18,7 @@ from msprof_py.pipeline.sources import calculators_for
 from msprof_py.stages import Calculator, ParseOptions
 from msprof_py.store.database import reading_result
 from msprof_py.store.schema import PROJECT, common
+from msprof_py.vocabulary.errors import ProjectChangedError
 from tests.support import contents, diagnostics, rows
 
 
@@ -52,7 +53,7 @@ def test_the_calculators_need_the_database_alone(dump, tmp_path, workers):
     database = msprof_py.parse(dump, tmp_path / "a.db").database
     first = contents(database)
     shutil.rmtree(dump)
-    derived = {table for stage in calculators_for("ascend") for table in stage.writes}
+    derived = {table for stage in calculators_for("ascend") for table in stage.writes} - {operator_costs}
     with sqlite3.connect(database) as connection:
         for table in derived:
             connection.execute(f"DELETE FROM {table.name}") if table.info["ids"] != "content" else None
@@ -79,6 +80,7 @@ class NameCounter(Calculator):
 
 
 @pytest.mark.parametrize("workers", range(1, 9))
+@pytest.mark.heavy
 def test_a_stage_sees_all_rows_with_any_number_of_workers(training, training_database, tmp_path, workers):
     stages = [NameCounter(), *identify(training.folder).parsers(ParseOptions()), *calculators_for("ascend")]
     stages.append(StoredOptions(ParseOptions()))

@@ -101,9 +101,8 @@ def test_an_archive_is_unpacked_once_and_again_when_it_changes(kind, tmp_path):
     witness.touch()
     assert not msprof_py.parse(archive).parsed and witness.exists()
     packed(write_rank(tmp_path / "a_ascend_pt", rank=7), "sent", kind)
-    assert msprof_py.query(archive, "SELECT 1")  # which warns that the result is stale
-    assert rows(msprof_py.parse(archive).database, "SELECT rank_id FROM capture") == [(7,)]
-    assert not witness.exists()
+    assert msprof_py.query(archive, "SELECT rank_id FROM capture") == [{"rank_id": 7}]
+    assert not msprof_py.parse(archive).parsed and witness.exists()
 
 
 def test_every_reader_takes_an_archive(tmp_path):
@@ -205,7 +204,6 @@ def test_a_gzipped_database_has_the_same_limit(tmp_path):
 def test_exports_merged_traces_and_loose_parts_are_not_further_ranks(tmp_path):
     database = msprof_py.parse(write_rank(tmp_path / "job/a_ascend_pt")).database
     msprof_py.export(database, "msprof-db", tmp_path / "job/msprof_1.db")
-    msprof_py.export(database, "csv", tmp_path / "job/csv")
     write_merged(tmp_path / "serving/merged-7.5.trace.json", write_job(tmp_path / "serving", 2, "7.5-TP-{}.trace.json"))
     write_json(tmp_path / "trace_view.json", timeline_events())
     write_csv(tmp_path / "kernel_details.csv", kernel_rows())
@@ -213,7 +211,13 @@ def test_exports_merged_traces_and_loose_parts_are_not_further_ranks(tmp_path):
     assert sorted(map(str, tree.projects)) == [
         *("job/a_ascend_pt", "serving/7.5-TP-0.trace.json", "serving/7.5-TP-1.trace.json", "trace_view.json")
     ]
-    assert [note.code for note in tree.notes] == ["merged_trace", "own_export", "own_export", "part_of_project"]
+    assert [note.code for note in tree.notes] == ["merged_trace", "own_export", "part_of_project"]
+
+
+def test_exported_csv_files_beside_their_capture_are_no_further_rank(tmp_path):
+    msprof_py.export(write_rank(tmp_path / "a_ascend_pt"), "csv", tmp_path / "csv")
+    database = msprof_py.batch(tmp_path, workers=1).database
+    assert rows(database, "SELECT project FROM ranks WHERE status = 'ok'") == [("a_ascend_pt",)]
 
 
 @pytest.mark.parametrize(

@@ -44,9 +44,13 @@ def raw_folders(project: Path) -> list[Path]:
 
 
 def side_folders(dump: Path) -> list[Path]:
-    """Other trees have folders named `host` too, so one counts only if it holds metadata or slices."""
+    """Other trees have folders named `host` too, so one counts only if it holds slices, or metadata and no timeline."""
     candidates = _entries(dump, _SIDE.fullmatch, folders=True)
-    sides = (side for side in candidates if metadata_files(side) or any((side / "data").glob("*.slice_*")))
+    sides = (
+        side
+        for side in candidates
+        if any((side / "data").glob("*.slice_*")) or (metadata_files(side) and not (side / "timeline").is_dir())
+    )
     return sorted(sides, key=lambda folder: (len(folder.name), folder.name))
 
 

@@ -8,10 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from msprof_py.errors import NotAProfileError, ProfileError
 from msprof_py.parsers.ascend.chips import CHIPS, Chip
 from msprof_py.parsers.ascend.clock import Clock
 from msprof_py.parsers.text_files import json_object, read_text, whole_number
+from msprof_py.vocabulary.errors import NotAProfileError, ProfileError
 
 METADATA_FILE = re.compile(r"(info\.json|sample\.json|start_info|end_info|host_start\.log|dev_start\.log)(\.\d+)?")
 _MONOTONIC_MHZ = 1000.0

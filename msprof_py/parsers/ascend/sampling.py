@@ -10,7 +10,7 @@ from msprof_py.parsers.ascend.base import StreamParser
 from msprof_py.parsers.ascend.clock import Clock
 from msprof_py.parsers.ascend.dump import Side
 from msprof_py.parsers.ascend.layouts import Layout
-from msprof_py.parsers.msprof_db.resources import COUNTERS
+from msprof_py.parsers.system_counters import COUNTERS
 from msprof_py.store.schema import resources
 from msprof_py.store.writer import Writer
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from msprof_py.arrays import Array, Ints, Mask
-from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend.clock import Clock
 from msprof_py.parsers.ascend.layouts import Layout
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.errors import ProfileError
 
 WINDOW_BYTES = 8 * 2**20
 _LARGEST_WHOLE_BYTES = 512 * 2**20

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend import (
     ai_cpu,
     api,
@@ -24,6 +23,7 @@ from msprof_py.parsers.ascend.dump import data_files, metadata_files, raw_folder
 from msprof_py.parsers.ascend.inventory import Inventory
 from msprof_py.parsers.torch_npu_folder import profiler_info_files
 from msprof_py.stages import ParseOptions, Parser, Source
+from msprof_py.vocabulary.errors import ProfileError
 
 PARSERS: tuple[type[StreamParser], ...] = (
     api.ApiParser,

@@ -1,10 +1,10 @@
 """The parallel strategy that MindSpore leaves in each device's folder."""
 
-from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend.base import StreamParser
 from msprof_py.parsers.text_files import LARGEST_METADATA_BYTES, json_object, whole_number
 from msprof_py.store.schema import common
 from msprof_py.store.writer import Writer, storable
+from msprof_py.vocabulary.errors import ProfileError
 
 
 class StrategyParser(StreamParser):

@@ -3,7 +3,6 @@
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, group_by, nearest, pick
-from msprof_py.errors import NotAProfileError
 from msprof_py.parsers.ascend_output.finding import Outputs
 from msprof_py.parsers.ascend_output.groups import OpGroups, readable_ops
 from msprof_py.parsers.ascend_output.identity import identity_of
@@ -14,6 +13,7 @@ from msprof_py.parsers.text_stream import EPOCH_LIKE_NS
 from msprof_py.stages import Parser
 from msprof_py.store.schema import analysed, common
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.errors import NotAProfileError
 
 _SAME_RUN_NS = 1_000_000
 """Rows of two files with the same ids are one run if they are this close. Ids repeat only after 65,536 tasks."""

@@ -89,7 +89,9 @@ def outputs_at(path: Path) -> Outputs:
         found, key=lambda outputs: [not outputs.of(*kinds) for kinds in (["timeline"], ["kernels"], WORK)]
     )
     best.folder = capture_folder(path)
-    _keep_one_device(best)
+    # Until 2023 each device had timelines of its own, whose events name no device. Each `device_N` is then a project.
+    if len(set(map(device_of, best.of("timeline")))) > 1 and best.of("timeline")[0].parent.parent != path:
+        return Outputs()
     if not is_torch_npu_folder(best.folder):  # there the dump's output is what torch_npu's was made from
         best.left_out += [outputs.of(*WORK)[0].parent for outputs in others if outputs.of(*WORK)]
     for outputs in others if is_torch_npu_folder(best.folder) else ():
@@ -97,16 +99,6 @@ def outputs_at(path: Path) -> Outputs:
     if not best.of("timeline"):
         best.left_out += sorted((best.folder / TORCH_NPU_OUTPUT).glob("*trace_view*.json"))
     return best
-
-
-def _keep_one_device(outputs: Outputs) -> None:
-    """Until 2023 each device had timelines of its own, whose events do not say which device they are of."""
-    devices = [device_of(file) for file in outputs.of("timeline")]
-    if len(set(devices)) > 1:
-        others = (file for file in outputs.of("timeline") if device_of(file) != devices[0])
-        outputs.left_out += dict.fromkeys(file.parent.parent for file in others)
-        for files in outputs.files.values():
-            files[:] = [file for file in files if device_of(file) in (devices[0], None)]
 
 
 def _places(folder: Path) -> Iterator[list[Path]]:

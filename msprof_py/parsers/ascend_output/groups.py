@@ -4,12 +4,12 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
-from msprof_py.errors import ProfileError
-from msprof_py.op_types import Pattern, pattern_of
 from msprof_py.parsers.ascend_output.finding import Outputs
 from msprof_py.parsers.ascend_output.reports import read_ops
 from msprof_py.parsers.hccl_names import split_op_name
 from msprof_py.parsers.torch_npu_folder import METADATA_NAME, json_if_readable, parallel_groups
+from msprof_py.vocabulary.errors import ProfileError
+from msprof_py.vocabulary.op_types import Pattern, pattern_of
 
 
 def readable_ops(outputs: Outputs) -> list[dict[str, Any]]:

@@ -11,14 +11,14 @@ from unicodedata import normalize
 import numpy as np
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, group_by
-from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend_output.finding import device_of
-from msprof_py.parsers.ascend_output.sheets import Block, read_blocks, text_of, were_rounded
+from msprof_py.parsers.ascend_output.sheets import Block, read_blocks, were_rounded
 from msprof_py.parsers.ascend_tasks import COMMUNICATION_KERNELS, COMMUNICATION_TYPES, describe_task
 from msprof_py.parsers.reported_metrics import LARGEST_METRIC
 from msprof_py.parsers.torch_npu.spans import plausible
 from msprof_py.store.schema.common import NO_MODEL
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.errors import ProfileError
 
 _TEXTS = {
     "name": "Name|Op Name|kernel_name",
@@ -88,7 +88,7 @@ def read_kernels(files: Sequence[Path], kind: str, out: Writer) -> Kernels:
     rows = _without_repeats(_joined(parts), files, out)
     metrics = {name: rows.pop(name) for name in list(rows) if _METRIC.fullmatch(name)}
     if kind == "kernels":
-        is_unnamed = np.array([text_of(cells[0]) is None for cells in codes], bool)[rows.operator]
+        is_unnamed = np.array([cells[0] is None for cells in codes], bool)[rows.operator]
         message = "These rows have no name. They count as compute, under the name of their core."
         out.inform("undescribed_kernel", files[0].name, np.count_nonzero(is_unnamed), message)
     return Kernels(rows, [_describe(cells, kind) for cells in codes], metrics)
@@ -102,15 +102,26 @@ def _read_block(block: Block, codes: dict[tuple[Any, ...], int]) -> Frame:
     rows.update(start_ns=start, end_ns=np.where(duration == NULL, NULL - 1, start + duration))
     for name in _IDS:  # they have 32 bits, and all ones for none
         rows[name][rows[name] >= NO_MODEL] = NULL
-    described = zip(
-        *map(block.cells, _TEXTS.values()), *(block.integers(c).tolist() for c in _BLOCKS.values()), strict=True
-    )
-    rows["operator"] = np.fromiter((codes.setdefault(cells, len(codes)) for cells in described), np.int64, block.length)
+    rows["operator"] = _operators(block, codes)
     for heading in block.headings:
         if metric := _metric_name(heading):
             values = block.numbers(heading)
             rows[metric] = np.where(np.abs(values) < LARGEST_METRIC, values, np.nan)
     return rows
+
+
+def _operators(block: Block, codes: dict[tuple[Any, ...], int]) -> Ints:
+    """Each row's code in `codes`, which gains the descriptions that are new, in the order of their first rows."""
+    coded, counts = list(map(block.coded, _TEXTS.values())), list(map(block.integers, _BLOCKS.values()))
+    groups = group_by(*(of_row for of_row, _ in coded), *counts)
+    order = np.argsort(groups.first)
+    first = groups.first[order]
+    columns = [*(np.array(texts, object)[of_row[first]] for of_row, texts in coded), *(own[first] for own in counts)]
+    of_group = np.empty(len(first), np.int64)
+    of_group[order] = [
+        codes.setdefault(cells, len(codes)) for cells in zip(*(c.tolist() for c in columns), strict=True)
+    ]
+    return of_group[groups.of_row]
 
 
 @lru_cache(maxsize=1024)
@@ -147,7 +158,7 @@ def _without_repeats(rows: Frame, files: Sequence[Path], out: Writer) -> Frame:
 
 
 def _describe(cells: tuple[Any, ...], kind: str) -> dict[str, Any]:
-    texts: dict[str, Any] = dict(zip(_TEXTS, map(text_of, cells), strict=False))
+    texts: dict[str, Any] = dict(zip(_TEXTS, cells, strict=False))
     task_type = texts["core_type"] or "N/A"
     plain = describe_task(texts.pop("name") or task_type, task_type)
     if kind == "tasks":

@@ -10,13 +10,13 @@ import msgspec
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame
-from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend_output.sheets import read_blocks
 from msprof_py.parsers.hccl_names import split_op_name
 from msprof_py.parsers.text_files import whole_number
 from msprof_py.parsers.text_stream import open_text
 from msprof_py.parsers.torch_npu_folder import section
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.errors import ProfileError
 
 _STEP_COLUMNS = {
     "compute_ns": "Computing",
@@ -33,10 +33,10 @@ _SAMPLED_OP = re.compile(r".*-(top|bottom|middle)\d*")
 Row = dict[str, Any]
 
 
-def read_steps(file: Path, out: Writer) -> Frame:
-    """Columns of `reported_steps`. The device is -1 where the file names none."""
+def read_steps(file: Path, out: Writer, kind: str = "steps") -> Frame:
+    """Columns of `reported_steps`. The device is -1 where the file names none. In a cluster's file it is the rank."""
     parts = []
-    for block in read_blocks(file, "steps", out):
+    for block in read_blocks(file, kind, out):
         steps = Frame({name: block.nanoseconds(column) for name, column in _STEP_COLUMNS.items()})
         steps.update(device_id=block.integers("Device_id"), index_id=np.maximum(block.integers("Step"), 0))
         steps["exposed_communication_ns"] = np.maximum(steps.communication_ns - np.maximum(steps.overlap_ns, 0), 0)
@@ -46,6 +46,12 @@ def read_steps(file: Path, out: Writer) -> Frame:
         steps["overlap_ns"] = np.maximum(steps.overlap_ns, 0)  # a difference of floats, which may fall just below 0
         is_whole = np.minimum.reduce([steps.compute_ns, steps.communication_ns, steps.free_ns]) != NULL
         out.warn("bad_rows", file.name, np.count_nonzero(~is_whole), "These rows lack a total, and were left out.")
+        if kind != "steps":  # its other rows are the maxima of stages
+            is_whole &= block.texts("Type") == "rank"
+            steps["device_id"] = np.array(
+                [int(text) if str(text).isdecimal() and len(text) < 10 else NULL for text in block.texts("Index")],
+                np.int64,
+            )
         parts.append(steps.take(is_whole))
     return Frame.concatenate(parts)
 

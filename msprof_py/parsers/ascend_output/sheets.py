@@ -1,23 +1,27 @@
 """The Ascend tools' CSV files as columns. Releases differ and spreadsheets rewrite them, so the header decides."""
 
+import codecs
 import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from msprof_py.arrays import NULL, Array, Ints
-from msprof_py.errors import NotAProfileError, ProfileError
 from msprof_py.parsers.text_stream import TextStream, open_text
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.errors import NotAProfileError, ProfileError
+
+if TYPE_CHECKING:
+    from msprof_py.parsers.ascend_output.sheet_cells import Cells
 
 NEEDED_COLUMNS = {
     "kernels": (
@@ -30,19 +34,20 @@ NEEDED_COLUMNS = {
     "memory": ("Component", "Timestamp", "Total Allocated", "Total Reserved"),
     "module memory": ("Component", "Timestamp", "Total Reserved"),
     "allocations": ("Name", "Size", "Allocation Time"),
+    "operator": ("Op Name", "Op Type", "Task Duration", "Block Dim|Block Num"),
+    "cores": ("block_id", "sub_block_id"),
+    "cluster steps": ("Type", "Index", "Computing", "Communication", "Overlapped", "Free"),
     "steps": ("Computing", "Communication", "Overlapped", "Free"),
 }
 """For each kind of file. `a|b` is a column that has either name."""
 NO_VALUE = frozenset(("", "N/A", "n/a", "NA", "#N/A", "NaN", "nan", "None", "null", "NULL"))
-_AS_NAN = dict.fromkeys(NO_VALUE, "nan")
-_TOTALS = ("Total", "TOTAL", "Grand Total", "合计", "总计")
 _FEWEST_TO_SHOW_ROUNDING = 4
 _SEPARATORS = ",;\t|"
-_HEAD_BYTES, _HEAD_LINES, _ROWS_PER_BLOCK = 2**16, 20, 1000
+_HEAD_BYTES, _HEAD_LINES = 2**16, 20
 _NANOSECONDS = {"ns": 1, "us": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
 _BYTES = {"b": 1, "kb": 2**10, "mb": 2**20, "gb": 2**30}
 _UNIT = re.compile(rf"(.*?)\s*[(\[]\s*({'|'.join([*_NANOSECONDS, *_BYTES])})\s*[)\]]", re.DOTALL)
-_SHORT_WITH_POINT = re.compile(r"^\d{1,3}\.\d+$", re.MULTILINE)
+_SHORT_WITH_POINT = r"^ *\d{1,3}\.\d+$"
 _LARGEST = 2.0**62
 _EXACT_FLOAT = 2.0**52
 
@@ -53,6 +58,7 @@ class Header(NamedTuple):
     line: int
     """How many lines lie above it."""
     headings: list[str]
+    encoding: str
 
 
 @lru_cache(maxsize=1024)
@@ -67,11 +73,18 @@ def _stems(column: str) -> list[str]:
     return [_split_heading(name)[0] for name in column.split("|")]
 
 
+def _head(path: Path) -> tuple[str, str]:
+    """The first text, and its encoding. Excel's "Unicode text" and Windows PowerShell's `>` write UTF-16."""
+    with open_text(path) as stream:
+        head = stream.read(_HEAD_BYTES)
+    encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    return head.decode(encoding, errors="replace"), encoding
+
+
 def _candidates(path: Path) -> Iterator[tuple[Header, list[str]]]:
     """Each way to read one of the first lines as a header, with the needed columns that it lacks."""
-    with open_text(path) as stream:
-        head = stream.read(_HEAD_BYTES).decode("utf-8-sig", errors="replace").replace("\0", "\ufffd")
-    for line, text in enumerate(islice(io.StringIO(head, newline=""), _HEAD_LINES)):
+    head, encoding = _head(path)
+    for line, text in enumerate(islice(io.StringIO(head.replace("\0", "\ufffd"), newline=""), _HEAD_LINES)):
         for separator in (separator for separator in _SEPARATORS if separator in text):
             headings = [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True))]
             while headings and not headings[-1]:
@@ -79,11 +92,17 @@ def _candidates(path: Path) -> Iterator[tuple[Header, list[str]]]:
             stems = {_split_heading(heading)[0] for heading in headings}
             for kind, needed in NEEDED_COLUMNS.items():
                 missing = [column for column in needed if stems.isdisjoint(_stems(column))]
-                yield Header(kind, separator, line, headings), missing
+                yield Header(kind, separator, line, headings, encoding), missing
 
 
 def kind_of(path: Path) -> str | None:
-    return next((header.kind for header, missing in _candidates(path) if not missing), None)
+    """Of the kinds that belong to a capture of a program."""
+    found = next((header.kind for header, missing in _candidates(path) if not missing), None)
+    return None if found in ("operator", "cores", "cluster steps") else found
+
+
+def is_of_kind(path: Path, kind: str) -> bool:
+    return any(header.kind == kind and not missing for header, missing in _candidates(path))
 
 
 def missing_columns(path: Path, kind: str) -> str:
@@ -92,6 +111,8 @@ def missing_columns(path: Path, kind: str) -> str:
     fewest = min(lacks, key=len, default=NEEDED_COLUMNS[kind])
     if not path.stat().st_size:
         return "the file is empty (0 bytes)."
+    if "\0" in _head(path)[0][:100]:
+        return 'is not text in UTF-8, or in UTF-16 with a byte order mark. Save it as "CSV UTF-8".'
     if len(fewest) == len(NEEDED_COLUMNS[kind]):
         return "has no header that the Ascend tools write. It must be their CSV text, in UTF-8."
     return f"has no column {', and no '.join(' or '.join(map(repr, column.split('|')[:2])) for column in fewest)}."
@@ -107,14 +128,9 @@ def _find_header(path: Path, kind: str) -> Header:
 class Block:
     """Some rows of a file. A column is asked for by its heading, in any case, without its unit."""
 
-    def __init__(self, path: Path, header: Header, rows: Sequence[Sequence[str]], lines: Sequence[int]) -> None:
-        self.path, self.headings, self.length = path, header.headings, len(rows)
-        self._lines = lines
-        # Where some numbers have a point and others a comma, one of the two marks separates thousands.
-        self._may_have_decimal_comma = header.separator != "," and not any(
-            _SHORT_WITH_POINT.search("\n".join(row)) for row in rows
-        )
-        self._columns = list(zip(*rows, strict=True)) or [()] * len(self.headings)
+    def __init__(self, path: Path, header: Header, columns: "list[Cells]", lines: Ints) -> None:
+        self.path, self.headings, self.length = path, header.headings, len(lines)
+        self._separator, self._columns, self._lines = header.separator, columns, lines
         self._positions: dict[str, list[int]] = {}
         for position, heading in enumerate(self.headings):
             self._positions.setdefault(_split_heading(heading)[0], []).append(position)
@@ -128,28 +144,34 @@ class Block:
                 return found[0]
         return None
 
-    def cells(self, column: str) -> Sequence[str]:
-        """As they stand in the file; empty if there is no such column."""
+    def coded(self, column: str) -> tuple[Ints, list[str | None]]:
+        """Each row's position in a list of the column's texts. A text is None for no value, or no such column."""
         position = self.position(column)
-        return ("",) * self.length if position is None else self._columns[position]
+        if position is None:
+            return np.zeros(self.length, np.int64), [None]
+        codes, cells = self._columns[position].coded()
+        return codes, list(map(text_of, cells))
 
     def texts(self, column: str) -> Array:
-        cells = self.cells(column)
-        known = {cell: text_of(cell) for cell in set(cells)}
-        return np.fromiter(map(known.__getitem__, cells), object, self.length)
+        codes, texts = self.coded(column)
+        return np.array(texts, object)[codes]
 
     def numbers(self, column: str) -> Array:
         """NaN where there is none."""
-        cells = self._with_decimal_point(column)
-        with suppress(ValueError):
-            return np.fromiter(map(float, map(_AS_NAN.get, cells, cells)), np.float64, self.length)
-        values = np.full(self.length, np.nan)
-        for row, cell in enumerate(cells):
+        position = self.position(column)
+        if position is None:
+            return np.full(self.length, np.nan)
+        cells = self._with_decimal_point(position)
+        if (values := cells.floats()) is not None:
+            return values
+        codes, texts = cells.coded()
+        values = np.full(len(texts), np.nan)
+        for code, text in enumerate(texts):
             try:
-                values[row] = float(_AS_NAN.get(cell.strip(), cell))
+                values[code] = np.nan if text.strip() in NO_VALUE else float(text)
             except ValueError:
-                raise self._not_a_number(column, row) from None
-        return values
+                raise self._not_a_number(position, int(np.argmax(codes == code))) from None
+        return values[codes]
 
     def integers(self, column: str) -> Ints:
         """-1 where there is none."""
@@ -163,8 +185,9 @@ class Block:
         scale = self._scale(column, _NANOSECONDS, usual_unit)
         with np.errstate(over="ignore"):
             result = _whole(self.numbers(column) * scale)
-        rows, cells = np.flatnonzero(result > _EXACT_FLOAT), self._with_decimal_point(column)
-        result[rows] = [round(Decimal(cells[row]) * scale) for row in rows.tolist()]
+        rows, position = np.flatnonzero(result > _EXACT_FLOAT), self.position(column)
+        if len(rows) and position is not None:
+            result[rows] = _exactly(self._with_decimal_point(position), rows, scale)
         return result
 
     def _scale(self, column: str, scales: dict[str, int], usual_unit: str | None) -> int:
@@ -177,18 +200,34 @@ class Block:
             raise ProfileError(f"{self.path}: the heading {heading!r} lacks a unit, one of ({'), ('.join(scales)}).")
         return scales[unit]
 
-    def _with_decimal_point(self, column: str) -> Sequence[str]:
-        """A column that has both marks has thousands separators, which `numbers` goes on to refuse."""
-        cells = self.cells(column)
-        text = "".join(cells) if self._may_have_decimal_comma else ""
-        return [cell.replace(",", ".") for cell in cells] if "," in text and "." not in text else cells
+    @cached_property
+    def _has_decimal_points(self) -> bool:
+        return any(cells.any_match(_SHORT_WITH_POINT) for cells in self._columns)
 
-    def _not_a_number(self, column: str, row: int) -> ProfileError:
-        heading, cell = self.headings[self.position(column) or 0], self.cells(column)[row].strip()
+    def _with_decimal_point(self, position: int) -> "Cells":
+        """Where some numbers have a point and others a comma, one mark separates thousands, and `numbers` refuses."""
+        cells = self._columns[position]
+        if self._separator == "," or not cells.any_match(",") or cells.any_match(r"\.") or self._has_decimal_points:
+            return cells
+        return cells.replace(",", ".")
+
+    def _not_a_number(self, position: int, row: int) -> ProfileError:
+        codes, cells = self._columns[position].coded()
+        heading, cell = self.headings[position], cells[codes[row]].strip()
         return ProfileError(
             f"{self.path}, line {self._lines[row]}: {cell[:40]!r} in the column {heading!r} is not a plain number. "
             "Write numbers as 1234.5, with no thousands separator or unit, or use the file that the profiler wrote."
         )
+
+
+def _exactly(cells: "Cells", rows: Ints, scale: int) -> Ints:
+    """The numbers in these rows times `scale`, a power of ten."""
+    if (parts := cells.digits()) is not None:
+        digits, decimals = (part[rows] for part in parts)
+        if 10 ** int(decimals.max()) <= scale:
+            return digits * (scale // 10**decimals)
+    codes, texts = cells.coded()
+    return np.array([round(Decimal(texts[code]) * scale) for code in codes[rows].tolist()], np.int64)
 
 
 def text_of(cell: str) -> str | None:
@@ -224,33 +263,21 @@ class _Bytes(io.RawIOBase):
 
 def read_blocks(path: Path, kind: str, out: Writer) -> Iterator[Block]:
     """At least one block, if an empty one. Empty rows, repeats of the header and a row of totals are passed over."""
+    from msprof_py.parsers.ascend_output.sheet_cells import CellReader
+
     header = _find_header(path, kind)
-    width = len(header.headings)
-    rows: list[list[str]] = []
-    lines: list[int] = []
-    misshapen: list[int] = []
     with (
         open_text(path) as stream,
-        io.TextIOWrapper(io.BufferedReader(_Bytes(stream), 2**20), "utf-8-sig", "replace") as text,
+        io.TextIOWrapper(io.BufferedReader(_Bytes(stream), 2**20), header.encoding, "replace") as text,
     ):
-        reader = csv.reader(islice(text, header.line + 1, None), delimiter=header.separator, skipinitialspace=True)
-        try:
-            for row in reader:
-                if not row or (not row[0].strip() and not "".join(row).strip()):
-                    continue
-                if len(row) < width or (len(row) > width and "".join(row[width:]).strip()):
-                    misshapen.append(reader.line_num + header.line + 1)
-                elif row[1].strip() != header.headings[1] and row[0] not in _TOTALS:
-                    rows.append(row if len(row) == width else row[:width])
-                    lines.append(reader.line_num + header.line + 1)
-                if len(rows) == _ROWS_PER_BLOCK:
-                    yield Block(path, header, rows, lines)
-                    rows, lines = [], []
-        except csv.Error as error:
-            raise ProfileError(f"{path}, line {reader.line_num + header.line + 1}: is not CSV ({error}).") from error
+        reader = CellReader(path, text, header.headings, header.separator, sorted(NO_VALUE))
+        blocks = reader.blocks(lines_to_skip=header.line + 1)
+        with ThreadPoolExecutor(1) as ahead:  # pyarrow reads the next block while the caller converts this one
+            upcoming = ahead.submit(next, blocks, None)
+            while block := upcoming.result():
+                upcoming = ahead.submit(next, blocks, None)
+                yield Block(path, header, *block)
         stream.report(out)
-    if misshapen:
-        message = f"These rows do not have the header's {width} cells, and were left out. The first is on line "
-        code = "unreadable_kernel_row" if kind in ("kernels", "tasks") else "bad_rows"
-        out.warn(code, path.name, len(misshapen), f"{message}{misshapen[0]}.")
-    yield Block(path, header, rows, lines)
+    message = f"These rows do not have the header's {len(header.headings)} cells, and were left out. The first is on "
+    code = "unreadable_kernel_row" if kind in ("kernels", "tasks") else "bad_rows"
+    out.warn(code, path.name, reader.misshapen_count, f"{message}line {reader.first_misshapen_line}.")

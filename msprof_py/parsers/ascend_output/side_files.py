@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from msprof_py.arrays import NULL, Ints
-from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend_output.finding import Outputs
 from msprof_py.parsers.ascend_output.reports import read_links, read_ops, read_steps
 from msprof_py.parsers.ascend_output.settings import write_metadata, write_profiler_options
@@ -17,6 +16,7 @@ from msprof_py.stages import Parser
 from msprof_py.store.schema import common, reported
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.errors import ProfileError
 
 _JSON_REPORTS = {"ops": (reported.reported_ops, read_ops), "links": (reported.reported_links, read_links)}
 

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, encode, nearest, pick
-from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend_output.finding import Outputs, device_of
 from msprof_py.parsers.ascend_output.groups import OpGroups
 from msprof_py.parsers.ascend_output.identity import identity_of
@@ -17,6 +16,7 @@ from msprof_py.parsers.chrome.parser import TraceParser
 from msprof_py.parsers.reported_metrics import METRIC_TABLES, write_metrics
 from msprof_py.stages import ParseOptions
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.errors import ProfileError
 
 _SAME_START_NS = 1000
 """The two files round a start differently, by up to a quarter of a microsecond."""

@@ -5,12 +5,12 @@ from collections import defaultdict
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, neighbours, pick
-from msprof_py.kernel_names import op_type_in
 from msprof_py.parsers.chrome.dialect import Collective, Columns, Span, Task
 from msprof_py.parsers.chrome.meanings import Meanings
 from msprof_py.parsers.chrome.spans import enclosing, outermost
 from msprof_py.store.schema import common, traces
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.kernel_names import op_type_in
 
 _OP_COLUMNS = ("form", "sequence", "start_ns", "end_ns", "span_id", "link")
 _CONTEXT = ("operator", "annotation", "batch")

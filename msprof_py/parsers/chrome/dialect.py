@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from msprof_py import kernel_names
 from msprof_py.arrays import NULL, Frame
 from msprof_py.parsers.chrome.events import Form, whole
 from msprof_py.stages import ParseOptions
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary import kernel_names
 
 Columns = dict[str, Any]
 

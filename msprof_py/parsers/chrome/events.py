@@ -1,10 +1,9 @@
-"""Events as columns. What repeats from event to event is a form, which is kept, and later interpreted, once."""
+"""Events as columns. Events with the same name, place and arguments share one `Form`, which is interpreted once."""
 
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from decimal import Decimal
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import compress, count, islice
 from operator import attrgetter, itemgetter
@@ -14,40 +13,23 @@ import msgspec
 import numpy as np
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, Mask
-from msprof_py.parsers.chrome.reader import Locate
+from msprof_py.parsers.chrome.event_args import ArgsReader, array_of_objects
+from msprof_py.parsers.chrome.pieces import Piece
+from msprof_py.parsers.chrome.reader import UNDECODABLE, Locate, locator
+from msprof_py.parsers.chrome.times import FLOATS, LATEST_NS, LONGEST_NS, nanoseconds
 from msprof_py.parsers.text_stream import Tally
 
-FIGURES = {
-    "link": "correlation",
-    "connection": "connection_id",
-    "record_link": "wait_on_cuda_event_record_corr_id",
-    "handover": "correlation_id",
-    "sequence_number": "Sequence number",
-    "sequence": "Seq",
-    "task_id": "Task Id",
-    "context_id": "Subtask Id",
-    "change": "Bytes",
-    "address": "Addr",
-    "allocated": "Total Allocated",
-    "reserved": "Total Reserved",
-}
-"""Columns for the integer args that differ in every event."""
 LAYER_FIGURES = ("layer_sequence_index", "allocated_memory", "peak_memory")
 """go-pytorch writes these beside the name."""
 SCALAR_ARGS = ("Concrete Inputs", "Input Strides")
 """Kept only for the operators of `_COUNTS_FLOPS`. For the others they would multiply the forms and tell us nothing."""
 _COUNTS_FLOPS = re.compile(r"attention|attn|sdpa|fmha|flash|conv(?!er)|mm(?![a-z])|matmul|linear|einsum")
-LATEST_NS = 2**62
-LONGEST_NS = 2**50
-"""13 days. A longer dur is a difference from a time that was never set."""
 _FLOW_PHASES = frozenset("stf")
 _FRAME, _CALL, _NO_CATEGORY, _METADATA, _COUNTER, _ASYNC, _SCALARS = (1 << bit for bit in range(7))
 # Frames and calls are most of a file. A frame's args are ids that nesting makes redundant, and a call's repeat those
 # of its kernel, so neither are part of a form.
 _CATEGORY_TRAITS = {"python_function": _FRAME, "cuda_runtime": _CALL, "cuda_driver": _CALL, None: _NO_CATEGORY}
 _PHASE_TRAITS = {"M": _METADATA, "C": _COUNTER, "b": _ASYNC, "e": _ASYNC}
-_EXACT_FLOAT_US = 2**43
-"""Below this, a float64 of microseconds still tells nanoseconds apart."""
 
 
 class Form(NamedTuple):
@@ -103,23 +85,12 @@ class _Event(msgspec.Struct, gc=False):
 
 
 _HEAD = attrgetter("ph", "cat", "name", "pid", "tid", "shape")
+_LAYER_FIGURES = attrgetter(*LAYER_FIGURES)
 _PLACE = itemgetter(0, 1, 3, 4, 5)
 _EVENTS = msgspec.json.Decoder(list[_Event])
 _EVENT = msgspec.json.Decoder(_Event)
 _OBJECTS = msgspec.json.Decoder(list[dict[str, Any] | None])
-_FLOATS = msgspec.json.Decoder(list[float | None], strict=False)
-_DECIMALS = msgspec.json.Decoder(list[Decimal | None], strict=False)
 _ENCODER = msgspec.json.Encoder()
-
-
-def _args_decoder(keys: dict[str, str], kind: Any, default: object) -> msgspec.json.Decoder[Any]:
-    fields = [(name, kind, default) for name in keys]
-    struct = msgspec.defstruct("Args", fields, rename=keys, omit_defaults=True, gc=False)
-    return msgspec.json.Decoder(list[struct])  # type: ignore[valid-type]
-
-
-def _raw_args_decoder(keys: Sequence[str]) -> msgspec.json.Decoder[Any]:
-    return _args_decoder({f"key{index}": key for index, key in enumerate(keys)}, msgspec.Raw, msgspec.Raw(b"null"))
 
 
 class _Codes(defaultdict[Any, int]):
@@ -158,13 +129,24 @@ def _traits(heads: list[tuple[Any, ...]]) -> bytes:
     )
 
 
+class Decoded(NamedTuple):
+    """A piece's events, whose `form` is a position in `pairs`, and each pair one in `heads` and one in `args`."""
+
+    blocks: list[dict[str, Array]]
+    heads: list[tuple[Any, ...]]
+    args: list[bytes]
+    pairs: Ints
+    tallies: list[Tally]
+    extremes: tuple[int, int]
+    has_layer_figures: bool
+
+
 class EventDecoder:
     """Gives each event the columns form, start_ns and duration_ns, and those figures that its block has."""
 
     def __init__(self, form_args: Iterable[str]) -> None:
-        keys = sorted(set(form_args))
-        self._form_args = {0: _raw_args_decoder(keys), _SCALARS: _raw_args_decoder([*keys, *SCALAR_ARGS])}
-        self._figures = _args_decoder(FIGURES, Any, NULL)
+        keys = frozenset(form_args)
+        self._form_args, self._reader = {0: keys, _SCALARS: keys.union(SCALAR_ARGS)}, ArgsReader()
         self._heads, self._args, self._forms = _Codes(), _ArgsCodes(), _Codes()
         self._traits = bytearray()
         self.untimed, self.at_zero, self.no_duration = Tally(), Tally(), Tally()
@@ -176,8 +158,8 @@ class EventDecoder:
     def check(text: bytes) -> None:
         text.decode()
         event = _EVENT.decode(text)
-        _FLOATS.decode(_array_of([event.ts, event.dur]))
-        _OBJECTS.decode(_array_of([event.args]))
+        FLOATS.decode(b"[%b,%b]" % (event.ts, event.dur))
+        _OBJECTS.decode(b"[%b]" % event.args)
 
     def decode(self, block: bytes, locate: Locate) -> Frame:
         if not block.isascii():
@@ -191,6 +173,8 @@ class EventDecoder:
         self._traits += _traits(self._heads.since(len(self._traits)))
         traits = np.frombuffer(self._traits, np.uint8)[heads]
         self._read_figures(events, traits, columns)
+        if (traits & _NO_CATEGORY).any():
+            self._read_layer_figures(events, columns)
         pairs = heads << 32 | self._read_form_args(events, traits, columns)
         columns["form"] = self._forms.of(pairs.tolist())
 
@@ -207,32 +191,64 @@ class EventDecoder:
 
     def _read_figures(self, events: list[_Event], traits: Array, columns: Frame) -> None:
         rows, chosen = _select(events, traits & _FRAME == 0)
-        figures = _decode_args(self._figures, chosen)
-        present = _ENCODER.encode(figures)
-        found = {name: _integers(figures, name) for name, key in FIGURES.items() if b'"%b"' % key.encode() in present}
-        if (traits & _NO_CATEGORY).any():
-            layers = {name: _integers(chosen, name) for name in LAYER_FIGURES}
-            if any((values != NULL).any() for values in layers.values()):
-                self.has_layer_figures = True
-                found |= layers
+        figures, names = self._reader.figures([event.args for event in chosen])
+        found = {name: _integers(figures, name) for name in names}
         if (traits & _ASYNC).any():
             found["async_id"] = np.array([zlib.crc32(str(event.id).encode()) for event in chosen], np.int64)
         for name, values in found.items():
             columns[name] = np.full(len(events), NULL)
             columns[name][rows] = values
 
+    def _read_layer_figures(self, events: list[_Event], columns: Frame) -> None:
+        if [*map(_LAYER_FIGURES, events)].count((NULL, NULL, NULL)) < len(events):
+            self.has_layer_figures = True
+            columns.update({name: _integers(events, name) for name in LAYER_FIGURES})
+
     def _read_form_args(self, events: list[_Event], traits: Array, columns: Frame) -> Ints:
-        """A code for each event's args. Written out again without the figures, equal args are equal lines."""
+        """A code for each event's args."""
         codes = np.zeros(len(events), np.int64)
-        for trait, decoder in self._form_args.items():
+        for trait, keys in self._form_args.items():
             rows, chosen = _select(events, traits & (_FRAME | _CALL | _COUNTER | _SCALARS) == trait)
-            codes[rows] = self._args.of(_ENCODER.encode_lines(_decode_args(decoder, chosen)).split(b"\n")[:-1])
+            codes[rows] = self._args.of(self._reader.lines([event.args for event in chosen], keys))
         rows, counters = _select(events, traits & _COUNTER != 0)
         if counters:
-            values, described = zip(*map(_read_counter, _decode_args(_OBJECTS, counters)), strict=True)
+            values, described = zip(
+                *map(_read_counter, _OBJECTS.decode(array_of_objects([event.args for event in counters]))), strict=True
+            )
             columns["value"] = np.full(len(events), np.nan)
             columns["value"][rows], codes[rows] = values, self._args.of(described)
         return codes
+
+    @staticmethod
+    def decode_piece(form_args: Iterable[str], piece: Piece) -> "Decoded | None":
+        """What a worker does. None if the piece is not whole, valid events."""
+        own = EventDecoder(form_args)
+        try:
+            blocks = [dict(own.decode(block, locator(block, offset))) for offset, block in piece.blocks()]
+        except (RecursionError, *UNDECODABLE):
+            return None
+        pairs = np.fromiter(own._forms, np.int64, len(own._forms))
+        extremes = own.earliest_ns, own.latest_ns
+        return Decoded(
+            blocks, list(own._heads), list(own._args), pairs, own._tallies(), extremes, own.has_layer_figures
+        )
+
+    def take_over(self, decoded: "Decoded") -> Iterator[Frame]:
+        """A worker's blocks, as if they had been decoded here. Nothing happens until they are asked for."""
+        heads, args = self._heads.of(decoded.heads), self._args.of(decoded.args)
+        forms = self._forms.of((heads[decoded.pairs >> 32] << 32 | args[decoded.pairs & 0xFFFFFFFF]).tolist())
+        for tally, more in zip(self._tallies(), decoded.tallies, strict=True):
+            tally.add(more.offset, more.count)
+        self.earliest_ns, self.latest_ns = (
+            min(self.earliest_ns, decoded.extremes[0]),
+            max(self.latest_ns, decoded.extremes[1]),
+        )
+        self.has_layer_figures |= decoded.has_layer_figures
+        for block in decoded.blocks:
+            yield Frame(block, form=forms[block["form"]])
+
+    def _tallies(self) -> list[Tally]:
+        return [self.untimed, self.at_zero, self.no_duration]
 
     def forms(self) -> list[Form]:
         pairs = np.fromiter(self._forms, np.int64, len(self._forms))
@@ -265,21 +281,7 @@ class _Texts(dict[object, str]):
 
 
 def _select(events: list[_Event], is_chosen: Mask) -> tuple[Ints, list[_Event]]:
-    return np.flatnonzero(is_chosen), list(compress(events, is_chosen.tobytes()))
-
-
-def _decode_args(decoder: msgspec.json.Decoder[Any], events: list[_Event]) -> Any:
-    args = [event.args for event in events]
-    try:
-        return decoder.decode(_array_of(args).replace(b"\n", b" "))
-    except msgspec.ValidationError:  # Go writes null for no args
-        return decoder.decode(
-            _array_of([b"{}" if bytes(text) == b"null" else text for text in args]).replace(b"\n", b" ")
-        )
-
-
-def _array_of(values: Sequence[Any]) -> bytes:
-    return b"[%b]" % b",".join(values)
+    return np.flatnonzero(is_chosen), events if is_chosen.all() else list(compress(events, is_chosen.tobytes()))
 
 
 def _integers(structs: Sequence[Any], name: str) -> Ints:
@@ -287,21 +289,6 @@ def _integers(structs: Sequence[Any], name: str) -> Ints:
         return np.fromiter(map(attrgetter(name), structs), np.int64, len(structs))
     except (TypeError, ValueError, OverflowError):
         return np.array([whole(getattr(struct, name)) for struct in structs], np.int64)
-
-
-def nanoseconds(microseconds: Sequence[msgspec.Raw]) -> Ints:
-    """Exact, from numbers or decimal strings. What is no time, or out of range, becomes -LATEST_NS."""
-    text = _array_of(microseconds)
-    values = np.array(_FLOATS.decode(text), np.float64)
-    is_time = np.abs(values) < LATEST_NS // 1000
-    values[~is_time] = 0
-    if b"." in text and np.abs(values).max() >= _EXACT_FLOAT_US:
-        decimals = zip(_DECIMALS.decode(text), is_time.tolist(), strict=True)
-        result = np.array([round(value * 1000) if value and usable else 0 for value, usable in decimals], np.int64)
-    else:
-        fraction, units = np.modf(values)
-        result = units.astype(np.int64) * 1000 + np.rint(fraction * 1000).astype(np.int64)
-    return np.where(is_time, result, -LATEST_NS)
 
 
 def _read_counter(args: dict[str, Any] | None) -> tuple[float, bytes]:

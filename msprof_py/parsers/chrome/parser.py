@@ -9,12 +9,14 @@ import pickle
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints
+from msprof_py.parsers.chrome.captured_graphs import write_captured_graphs
 from msprof_py.parsers.chrome.device_work import write_device_work
 from msprof_py.parsers.chrome.devices import write_devices, write_groups
 from msprof_py.parsers.chrome.dialect import (
@@ -30,18 +32,22 @@ from msprof_py.parsers.chrome.dialect import (
 )
 from msprof_py.parsers.chrome.dialects import DIALECTS
 from msprof_py.parsers.chrome.dialects.unknown import Unknown
-from msprof_py.parsers.chrome.events import FIGURES, LATEST_NS, LAYER_FIGURES, LONGEST_NS, EventDecoder, whole
+from msprof_py.parsers.chrome.event_args import FIGURES
+from msprof_py.parsers.chrome.events import LAYER_FIGURES, EventDecoder, whole
 from msprof_py.parsers.chrome.meanings import Meanings
 from msprof_py.parsers.chrome.pairs import EDGE_PHASES, pair_up
 from msprof_py.parsers.chrome.reader import TraceReader
 from msprof_py.parsers.chrome.resources import Resources
 from msprof_py.parsers.chrome.spans import HostSpans
+from msprof_py.parsers.chrome.times import LATEST_NS, LONGEST_NS
 from msprof_py.parsers.chrome.unset_times import UnsetTimes
 from msprof_py.parsers.text_stream import EPOCH_LIKE_NS, TextStream, open_text
 from msprof_py.stages import ParseOptions, Parser
-from msprof_py.store.schema import analysed, common, resources, traces
+from msprof_py.stages.workers import Workers
+from msprof_py.store.schema import analysed, common, resources, serving, traces
 from msprof_py.store.writer import Writer
 
+_FORM_ARGS = ("name", "labels", *(key for dialect in DIALECTS for key in dialect.args))
 _EVENTS_PER_WRITE = 50_000
 _DEVICE_COLUMNS = ("form", "start_ns", "end_ns", "link", "record_link", "task_id", "context_id", "sequence")
 _ABSENT = dict.fromkeys((*FIGURES, *LAYER_FIGURES, "async_id"), np.int64(NULL)) | {"value": np.float64(np.nan)}
@@ -76,7 +82,7 @@ class TraceParser(Parser):
         *(common.span_kinds, common.span_records, common.span_details, common.span_causes),
         *(common.operators, common.task_records, traces.device_syncs, traces.device_properties),
         *(common.communication_ops, common.communication_tasks, common.primitives, traces.op_peers),
-        *(traces.group_members, traces.thread_ranks),
+        *(traces.group_members, traces.thread_ranks, serving.captured_launches),
         *(resources.memory, resources.allocations, resources.counter_kinds, resources.counter_samples),
     )
 
@@ -87,6 +93,7 @@ class TraceParser(Parser):
         header: dict[str, Any] | None = None,
         *,
         further: Sequence[Path] = (),
+        graph_captures: Sequence[Path] = (),
         dialect: Callable[[Trace], Dialect] | None = None,
     ) -> None:
         """`header` holds top-level keys that are known from elsewhere, and take the place of the file's.
@@ -94,6 +101,7 @@ class TraceParser(Parser):
         `further` files are more parts of the same capture. `dialect` is used in place of the recognised one.
         """
         self._further, self._dialect = further, dialect or _recognised
+        self._graph_captures = list(graph_captures)
         self._path, self._options, self._header = path, options, header or {}
 
     @property
@@ -102,10 +110,10 @@ class TraceParser(Parser):
 
     @_without_collections()
     def parse(self, out: Writer) -> None:
-        decoder = EventDecoder(["name", "labels", *(key for dialect in DIALECTS for key in dialect.args)])
+        decoder = EventDecoder(_FORM_ARGS)
         paths = [self._path, *self._further]
         with tempfile.TemporaryFile() as spool:
-            parts = [_spool(path, decoder, spool, out) for path in paths]
+            parts = [_spool(path, decoder, spool, self.workers, out) for path in paths]
             header = parts[0][0].header() | self._header
             trace = Trace(decoder.forms(), header, self._options, decoder.has_layer_figures, paths)
             dialect = self._dialect(trace)
@@ -133,6 +141,9 @@ class TraceParser(Parser):
         meanings.write_threads(out)
         write_devices(meanings, out)
         write_groups(meanings, out)
+        if self._graph_captures:
+            names = (form.name for form in meanings.forms)
+            write_captured_graphs(self._graph_captures, names, partial(TraceParser, options=self._options), out)
 
     def _range(self, decoder: EventDecoder, spool: IO[bytes], out: Writer) -> tuple[int, int]:
         """The first and last start above 0. One wild ts would stretch the run to years, and be taken for the clock."""
@@ -229,10 +240,14 @@ def _recognised(trace: Trace) -> Dialect:
     return next(dialect for dialect in DIALECTS if dialect.recognises(trace))(trace)
 
 
-def _spool(path: Path, decoder: EventDecoder, spool: IO[bytes], out: Writer) -> tuple[TraceReader, TextStream]:
-    with open_text(path) as stream:
+def _spool(
+    path: Path, decoder: EventDecoder, spool: IO[bytes], workers: int, out: Writer
+) -> tuple[TraceReader, TextStream]:
+    with open_text(path) as stream, Workers(workers, partial(EventDecoder.decode_piece, _FORM_ARGS)) as pool:
         reader = TraceReader(stream)
-        for events in reader.batches(decoder.decode, decoder.check):
+        answers = pool.in_order(reader.pieces, str(path))
+        decoded = ((piece, answer and decoder.take_over(answer)) for piece, answer in answers)
+        for events in reader.batches(decoder.decode, decoder.check, decoded):
             pickle.dump(dict(events), spool, protocol=5)
         stream.report(out)
     return reader, stream
@@ -241,7 +256,7 @@ def _spool(path: Path, decoder: EventDecoder, spool: IO[bytes], out: Writer) -> 
 def _report_damage(reader: TraceReader, stream: TextStream, dialect: Dialect, out: Writer) -> bool:
     """Return whether the file is cut short."""
     path, size, fault = stream.path, stream.position, reader.header_fault()
-    message = "These events are not valid JSON. They were mended and kept; a value that is no value was dropped."
+    message = "These events are not valid JSON. They were repaired and kept; a value that is no value was dropped."
     reader.repaired.warn(out, "repaired_event", path, message)
     message = "These stretches of the file cannot be read, so the events in them are missing from every figure."
     reader.unreadable.warn(out, "unreadable_event", path, message)

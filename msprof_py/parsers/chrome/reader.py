@@ -1,31 +1,32 @@
-"""Streams the events of a trace, a block at a time. Only a block that fails to decode is read event by event."""
+"""Streams the events of a trace, in pieces. Only a block that fails to decode is read event by event."""
 
 import codecs
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
 
-from msprof_py.errors import ProfileError, ProjectChangedError
 from msprof_py.parsers.chrome.json_text import EVENT_KEY, mend, value_end
 from msprof_py.parsers.chrome.opening import MOST_BYTES, find_opening
+from msprof_py.parsers.chrome.pieces import BETWEEN_EVENTS, BLOCK_BYTES, LAST_EVENTS_BYTES, SEPARATORS, Piece, Pieces
 from msprof_py.parsers.text_stream import Tally, TextStream
+from msprof_py.vocabulary.errors import ProfileError, ProjectChangedError
 
 Batch = TypeVar("Batch")
 Locate = Callable[[int], int]
 """The byte offset of a block's n-th event."""
 UNDECODABLE = (ValueError, msgspec.DecodeError)
-BLOCK_BYTES = 2**19
-_LAST_EVENTS_BYTES = 2**13
 _HEADER_KEYS = rb'"(baseTimeNanoseconds|distributedInfo|deviceProperties|computeProperties|host_name|msprof_py)"\s*:\s*'
-_SEPARATORS = re.compile(rb"[\s,]*")
-# A guess: it may also match inside an event, and then the block before it fails to decode.
-_BETWEEN_EVENTS = re.compile(rb"\}(?=\s*,\s*\{\s*%b)" % EVENT_KEY)
 _NEXT_EVENT = re.compile(rb"[,\[\0]\s{0,200}(?=\{\s*%b)" % EVENT_KEY)
 _PHASE = re.compile(rb'"ph"\s*:\s*"')
 _ARRAY_END = re.compile(rb'\]\s*(?:,\s*(?:"|$)|\}|$)')
+
+
+def locator(block: bytes, offset: int) -> Locate:
+    return lambda index: offset + block.find(msgspec.json.decode(block, type=list[msgspec.Raw])[index])
 
 
 class TraceReader:
@@ -33,9 +34,11 @@ class TraceReader:
         opening = find_opening(stream)
         if opening is None:
             raise ProjectChangedError(f"{stream.path}: is no longer a trace.")
-        self._stream, self._text, self._at = stream, opening.text, opening.events_at
+        self._stream, self._text, self._at = stream, b"", 0
+        self._text_end = stream.position - len(opening.text) + opening.events_at
+        self.pieces = Pieces(stream, opening.text[opening.events_at :])
         self._head, self._tail = opening.text[: opening.events_at].removeprefix(codecs.BOM_UTF8), b""
-        self._is_done = False
+        self._is_done = self._is_all_read = False
         self.is_bare = opening.is_bare
         self.is_closed = False
         """Whether the array of events has its `]`."""
@@ -45,15 +48,45 @@ class TraceReader:
 
     @property
     def _offset(self) -> int:
-        return self._stream.position - len(self._text) + self._at
+        return self._text_end - len(self._text) + self._at
 
-    def batches(self, decode: Callable[[bytes, Locate], Batch], check: Callable[[bytes], object]) -> Iterator[Batch]:
-        """`decode` takes an array of events. It must accept all events for which `check` raises no error."""
+    def batches(
+        self,
+        decode: Callable[[bytes, Locate], Batch],
+        check: Callable[[bytes], object],
+        decoded: Iterable[tuple[Piece, Iterable[Batch] | None]] | None = None,
+    ) -> Iterator[Batch]:
+        """The events of the whole file.
+
+        Args:
+            decode: Takes an array of events. It must accept all events for which `check` raises no error.
+            decoded: Each of `pieces`, with its batches if it could be decoded as it stands. They are not looked at if
+                the text before it turns out not to end at its start.
+        """
+        for piece, batches in ((piece, None) for piece in self.pieces) if decoded is None else decoded:
+            if self._is_done:
+                return
+            if batches is not None and piece.offset <= self._offset <= piece.offset + piece.after_separators(0):
+                self._pass_over(piece.end)
+                yield from batches
+            else:
+                yield from self._read_until(piece.end, decode, check)
+        yield from self._read_until(math.inf, decode, check)
+
+    def _pass_over(self, end: int) -> None:
+        self.pieces.pass_over(end)
+        self._at += end - self._offset
+        if end >= self._text_end:
+            self._text, self._at, self._text_end = b"", 0, end
+
+    def _read_until(
+        self, until: float, decode: Callable[[bytes, Locate], Batch], check: Callable[[bytes], object]
+    ) -> Iterator[Batch]:
         try:
-            while self._find_more():
-                offset = self._offset
-                goal = max(self._at, min(self._at + BLOCK_BYTES, len(self._text) - _LAST_EVENTS_BYTES))
-                boundary = _BETWEEN_EVENTS.search(self._text, goal, goal + BLOCK_BYTES)
+            while self._find_more() and (offset := self._offset) < until:
+                room = int(min(until - offset - 1, BLOCK_BYTES))
+                goal = max(self._at, min(self._at + room, len(self._text) - LAST_EVENTS_BYTES))
+                boundary = BETWEEN_EVENTS.search(self._text, goal, goal + BLOCK_BYTES)
                 end = boundary.end() if boundary else self._at + BLOCK_BYTES
                 if boundary and (batch := self._whole_block(decode, end)) is not None:
                     yield batch
@@ -66,13 +99,9 @@ class TraceReader:
             ) from None
 
     def _whole_block(self, decode: Callable[[bytes, Locate], Batch], end: int) -> Batch | None:
-        block, offset = b"[%b]" % self._text[self._at : end], self._offset - 1
-
-        def locate(index: int) -> int:
-            return offset + block.find(msgspec.json.decode(block, type=list[msgspec.Raw])[index])
-
+        block = b"[%b]" % self._text[self._at : end]
         try:
-            batch = decode(block, locate)
+            batch = decode(block, locator(block, self._offset - 1))
         except UNDECODABLE:
             return None
         self._at = end
@@ -89,9 +118,9 @@ class TraceReader:
     def _find_more(self) -> bool:
         """Move to the next event, or whatever stands in its place."""
         while not self._is_done:
-            if len(self._text) - self._at < 2 * BLOCK_BYTES:
-                self._read(4 * BLOCK_BYTES)
-            gap = _SEPARATORS.match(self._text, self._at)
+            if len(self._text) - self._at < 2 * BLOCK_BYTES and not self._is_all_read:
+                self._is_all_read = not self._read(2 * BLOCK_BYTES)
+            gap = SEPARATORS.match(self._text, self._at)
             if gap and gap.end() > self._at:
                 self._at = gap.end()
             elif self._at == len(self._text):
@@ -110,9 +139,13 @@ class TraceReader:
         return not (self.unreadable.count + self.repaired.count and _PHASE.search(self._text, self._at))
 
     def _read(self, size: int) -> bool:
-        if more := self._stream.read(size):
-            self._text, self._at = self._text[self._at :] + more, 0
-        return bool(more)
+        """At least so much more, unless the file ends."""
+        parts, wanted_end = [self._text[self._at :]], self._text_end + size
+        while self._text_end < wanted_end and (more := self.pieces.read()):
+            parts.append(more)
+            self._text_end += len(more)
+        self._text, self._at = b"".join(parts), 0
+        return len(parts) > 1
 
     def _intact(self, check: Callable[[bytes], object]) -> bytes | None:
         while self._text.startswith(b"{", self._at):

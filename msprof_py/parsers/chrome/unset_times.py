@@ -4,8 +4,8 @@ import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Mask
 from msprof_py.parsers.chrome.dialect import Span, Task
-from msprof_py.parsers.chrome.events import LATEST_NS
 from msprof_py.parsers.chrome.meanings import Meanings
+from msprof_py.parsers.chrome.times import LATEST_NS
 
 
 class UnsetTimes:

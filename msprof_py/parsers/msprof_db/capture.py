@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from msprof_py.errors import NotAProfileError, ProfileError
 from msprof_py.parsers.ascend.chips import CHIPS
 from msprof_py.parsers.ascend_output.settings import write_metadata
 from msprof_py.parsers.msprof_db import pytorch, resources, tasks
@@ -19,6 +18,7 @@ from msprof_py.parsers.torch_npu_folder import (
 )
 from msprof_py.store.schema import common, reported
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.errors import NotAProfileError, ProfileError
 
 _PLATFORMS = {chip.name: platform for platform, chip in CHIPS.items()}
 UNFINISHED_SESSION_NS = 30 * 60 * 10**9

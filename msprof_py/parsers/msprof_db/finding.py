@@ -8,12 +8,12 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from msprof_py.errors import ProfileError
-from msprof_py.files import temporary_folder
 from msprof_py.parsers.ascend_output.finding import outputs_at
 from msprof_py.parsers.text_stream import open_text
 from msprof_py.parsers.torch_npu_folder import MSPROF_OUTPUT, TORCH_NPU_OUTPUT, capture_folder, is_torch_npu_folder
 from msprof_py.store.database import driver, read_stamp, reading, writing
+from msprof_py.store.files import temporary_folder
+from msprof_py.vocabulary.errors import ProfileError
 
 EXPORT_APPLICATION_ID = 0x6D737078
 """Marks a database that `export --format msprof-db` wrote. The official tools set none."""

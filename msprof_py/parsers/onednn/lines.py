@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from msprof_py.errors import ProfileError
 from msprof_py.parsers.text_stream import Tally, TextStream
+from msprof_py.vocabulary.errors import ProfileError
 
 MOST_LINE_BYTES = 2**20
 _BLOCK_BYTES = 2**21

@@ -8,9 +8,9 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from msprof_py.errors import ProfileError
 from msprof_py.recorder import layout
 from msprof_py.recorder.layout import CHECK, COUNTS, HEAD, LINK, SPAN
+from msprof_py.vocabulary.errors import ProfileError
 
 LATEST_NS = 2**61
 Time = Annotated[int, msgspec.Meta(ge=0, lt=LATEST_NS)]

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from msprof_py.arrays import NULL
-from msprof_py.errors import ProfileError
 from msprof_py.parsers.recording.process_file import ProcessFile, read_file
 from msprof_py.stages import Parser
 from msprof_py.store.schema import common
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.errors import ProfileError
 
 _FIRST_MADE_UP_THREAD = 1_000_000_001
 

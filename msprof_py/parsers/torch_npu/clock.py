@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from msprof_py.arrays import NULL, Ints
-from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend.clock import Clock
 from msprof_py.parsers.ascend.dump import metadata_files, raw_folders
 from msprof_py.parsers.ascend.metadata import megahertz, read_metadata
 from msprof_py.parsers.text_files import read_json_object, whole_number
 from msprof_py.parsers.torch_npu_folder import profiler_info
+from msprof_py.vocabulary.errors import ProfileError
 
 
 def framework_clock(folder: Path) -> Clock:

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from pathlib import Path
 
 from msprof_py.arrays import Frame
-from msprof_py.errors import ProfileError
 from msprof_py.parsers.ascend.dump import raw_folders, side_folders
 from msprof_py.parsers.msprof_db.pytorch import DatabaseFramework
 from msprof_py.parsers.torch_npu import allocator, recorded, spans, timeline
@@ -14,6 +13,7 @@ from msprof_py.parsers.torch_npu_folder import profiler_info
 from msprof_py.stages import Parser
 from msprof_py.store.schema import common
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.errors import ProfileError
 
 _READ = ("op_range", "op_mark", "python_tracer_func", "python_tracer_hash", "gc_record", "memory_usage")
 

@@ -12,6 +12,8 @@ import msprof_py
 from msprof_py.synthetic.dump import Dump, Op
 from tests.support import contents, copy_of, diagnostics, rows
 
+pytestmark = pytest.mark.heavy
+
 FIGURES = (
     "SELECT name, op_type, category, start_ns, end_ns FROM tasks",
     "SELECT name, start_ns, end_ns, bytes, wait_ns, transit_ns FROM collectives",

@@ -10,10 +10,10 @@ import pytest
 import msprof_py
 from msprof_py.parsers.ascend import layouts
 from msprof_py.parsers.ascend.source import PARSERS
-from msprof_py.synthetic import scenes
 from msprof_py.synthetic.dump import Dump
 from msprof_py.synthetic.records import EPOCH_NS
-from msprof_py.synthetic.scenes import MS
+from tests.made_up import scenes
+from tests.made_up.scenes import MS
 from tests.planted_scenes import FIRST_STEP, US, in_first_step, parsed, warnings
 from tests.support import ROOT, rows
 
@@ -235,6 +235,7 @@ _CORE_FILES = ("_dic", "api_event", "task_track", "stars_soc", "node_basic_info"
 
 @pytest.mark.parametrize("family", range(len(FAMILIES)))
 @pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.heavy
 def test_damage_to_these_files_leaves_the_kernels(tmp_path, damage, family):
     generator = random.Random(f"{damage} {family}")
     dump = Dump(platform=generator.choice([5, 15]))

@@ -54,6 +54,7 @@ SAVED = {
     "byte order mark": (list, {"encoding": "utf-8-sig"}),
     "semicolons and decimal commas": (each_cell(decimal_comma), {"delimiter": ";"}),
     "tabs as separators": (list, {"delimiter": "\t"}),
+    "Unicode text": (list, {"delimiter": "\t", "encoding": "utf-16"}),
     "stripped tabs": (each_cell(str.strip), {"quoting": csv.QUOTE_ALL}),
     "empty rows and a title": (lambda table: [["my run"], [], *table[:3], [""] * 16, [], *table[3:]], {}),
     "sorted by duration, columns reversed": (lambda table: [row[::-1] for row in [table[0], *table[:0:-1]]], {}),

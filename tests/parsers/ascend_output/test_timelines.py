@@ -70,8 +70,8 @@ def test_the_iterations_of_a_910a_are_one_device_on_the_wall_clock(tmp_path):
 
     # Such files do not say which device they are of, so a second device must not be added to the first.
     write_json(side.with_name("device_7") / "timeline" / "msprof_7_2_1.json", lanes + events)
-    assert diagnostics(msprof_py.parse(side.parent, force=True).database)["unread_output"] == 1
-    assert rows(found, "SELECT device_id, compute_ns FROM run_breakdown") == [(6, 80_000)]
+    both = msprof_py.batch(side.parent, tmp_path / "both", workers=1).database
+    assert rows(both, "SELECT device_id, compute_ns FROM rank_breakdown ORDER BY 1") == [(6, 80_000), (7, 40_000)]
 
 
 def test_a_gap_in_a_910as_iterations_is_noticed(tmp_path):

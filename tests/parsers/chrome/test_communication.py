@@ -2,7 +2,7 @@
 
 import pytest
 
-from msprof_py.kernel_names import category_of, hides_communication
+from msprof_py.vocabulary.kernel_names import category_of, hides_communication
 from tests.parsers.chrome.traces import host, kernel, kineto, launch, parsed
 from tests.support import diagnostics, rows
 

@@ -17,6 +17,8 @@ from msprof_py.parsers.text_stream import open_text
 from tests.parsers.chrome.traces import T0_US, host, kernel, kineto, launch, parsed
 from tests.support import contents, diagnostics, rows
 
+pytestmark = pytest.mark.heavy
+
 EVENTS = [kernel("before", 0, 1), kernel("NAME", 10, 2, args={"grid": "VALUE", "block": [1]}), kernel("after", 20, 4)]
 TEXT = json.dumps(kineto(EVENTS) | {"traceName": "t"}).encode()
 OFFSET = TEXT.index(json.dumps(EVENTS[1]).encode())
@@ -25,7 +27,7 @@ OFFSET = TEXT.index(json.dumps(EVENTS[1]).encode())
 @pytest.fixture(params=[False, True], ids=["event by event", "in blocks"])
 def either_path(request, monkeypatch):
     if request.param:
-        monkeypatch.setattr(reader, "_LAST_EVENTS_BYTES", 250)
+        monkeypatch.setattr(reader, "LAST_EVENTS_BYTES", 250)
 
 
 def read(path):
@@ -118,7 +120,7 @@ def test_ways_of_saving_give_one_result(tmp_path):
 @pytest.mark.parametrize("block_bytes", [300, 1000, 5000])
 def test_blocks_may_end_anywhere(tmp_path, monkeypatch, block_bytes):
     monkeypatch.setattr(reader, "BLOCK_BYTES", block_bytes)
-    monkeypatch.setattr(reader, "_LAST_EVENTS_BYTES", 100)
+    monkeypatch.setattr(reader, "LAST_EVENTS_BYTES", 100)
     lookalike = {"list": [{"name": 1}, {"name": '},{"ph":'}] * 9}
     events = [kernel(f"k{index}", index, index, args=lookalike if index % 7 == 0 else {}) for index in range(700)]
     (tmp_path / "t").write_text(json.dumps(kineto(events) | {"deviceProperties": [{"id": 0}, {"id": 1}]}))

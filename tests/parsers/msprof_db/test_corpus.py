@@ -75,7 +75,7 @@ def test_memory_and_counters(rank):
     reads = "SELECT timestampNs, bandwidth FROM HBM JOIN STRING_IDS ON id = type WHERE hbmId = 2 AND value = 'read'"
     found = rows(ours, "SELECT time_ns, value FROM counters WHERE component = 'HBM' AND name = 'bandwidth read 2'")
     assert found == rows(theirs, reads) != []
-    [peak] = msprof_py.summary(ours, top=-1).memory
+    [peak] = msprof_py.summary(ours, top=-1).jobs[0].detail.memory
     allocated = "SELECT max(totalAllocated) FROM MEMORY_RECORD JOIN STRING_IDS ON id = component WHERE value = 'PTA'"
     assert [(peak.bytes,)] == rows(theirs, allocated)
     assert sum(holder.bytes for holder in peak.holders) + peak.untraced_bytes == peak.bytes

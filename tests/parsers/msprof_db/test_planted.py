@@ -121,6 +121,7 @@ def test_what_is_lost_is_named(change, code, tmp_path):
     assert list(diagnostics(ours)) == [code] and rows(ours, BREAKDOWN) == RIGHT
 
 
+@pytest.mark.heavy
 def test_odd_values_in_any_column_never_crash(tmp_path):
     source = plant(tmp_path / "source.db")
     columns = rows(source, "SELECT m.name, c.name FROM sqlite_master m, pragma_table_info(m.name) c WHERE NOT c.pk")
@@ -138,7 +139,7 @@ def test_odd_values_in_any_column_never_crash(tmp_path):
     for trial in range(25):
         changes = [f"UPDATE {t} SET {c} = {generator.choice(odd)};" for t, c in generator.sample(columns[3:], 12)]
         ours = msprof_py.parse(plant(tmp_path / f"{trial}.db", "".join(changes))).database
-        assert msprof_py.summary(ours).source == "msprof-db", changes
+        assert msprof_py.summary(ours).jobs[0].detail.capture.source == "msprof-db", changes
 
 
 def test_damaged_bytes_give_a_result_or_a_clear_error(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 
 import msprof_py
 from msprof_py.parsers.ascend.dump import read_side
-from msprof_py.synthetic.framework import FrameworkWriter
+from tests.made_up.framework import FrameworkWriter
 from tests.support import CORPUS, copy_of, diagnostics, needs_corpus, rows
 
 MAIN, QUEUE = 4000, 4001
@@ -132,6 +132,7 @@ def test_reading_goes_on_after_a_run_of_zeros(tmp_path):
     assert diagnostics(ours)["damaged_bytes"] == 5 * 79 - 3
 
 
+@pytest.mark.heavy
 def test_damage_in_any_file_leaves_the_rest(tmp_path):
     folder, generator = plant(tmp_path / "cpu_ascend_pt"), random.Random(3)
     for file in sorted((folder / "FRAMEWORK").iterdir()):
@@ -140,7 +141,7 @@ def test_damage_in_any_file_leaves_the_rest(tmp_path):
         for content in (None, b"", whole[:-1], bytes(len(whole)), *mutants):
             file.unlink(missing_ok=True) if content is None else file.write_bytes(content)
             ours = msprof_py.parse(folder, force=True).database
-            assert msprof_py.summary(ours).span_count >= 4
+            assert msprof_py.summary(ours).jobs[0].detail.capture.span_count >= 4
             assert content != whole[:-1] or "damaged_bytes" in diagnostics(ours)
         file.write_bytes(whole)
 
@@ -183,7 +184,7 @@ def test_files_planted_around_a_real_dump(with_dump):
 
     ours = msprof_py.parse(with_dump).database
     times = [launch[3] for launch in launches]
-    found = {time.name: time.self_ns for time in msprof_py.summary(ours, steps=1).framework_operators}
+    found = {time.name: time.self_ns for time in msprof_py.summary(ours, steps=1).jobs[0].detail.framework_operators}
     assert found == {"aten::div": sum(times[0:100:2]), "aten::true_divide": sum(times[1:100:2])}
     assert rows(ours, "SELECT index_id, compute_ns FROM step_breakdown") == [
         (1, sum(times[:100])),

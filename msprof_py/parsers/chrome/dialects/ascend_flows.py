@@ -8,8 +8,9 @@ import msgspec
 import numpy as np
 
 from msprof_py.arrays import Frame, match, pick
-from msprof_py.parsers.chrome.events import EventDecoder, nanoseconds, whole
+from msprof_py.parsers.chrome.events import EventDecoder, whole
 from msprof_py.parsers.chrome.reader import Locate, TraceReader
+from msprof_py.parsers.chrome.times import nanoseconds
 from msprof_py.parsers.text_stream import open_text
 
 

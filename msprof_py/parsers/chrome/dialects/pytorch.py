@@ -4,9 +4,9 @@ import math
 import re
 from typing import Any
 
-from msprof_py.kernel_names import op_type_in
 from msprof_py.parsers.chrome.dialect import Columns, Span, span
 from msprof_py.parsers.chrome.events import SCALAR_ARGS, Form, whole
+from msprof_py.vocabulary.kernel_names import op_type_in
 
 ARGS = ("Input Dims", "Input dims", "Input type")
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})")
