@@ -74,13 +74,13 @@ def test_a_planted_training_step(tmp_path):
         ("forward", 79, 79, 0),
     ]
     first_step = msprof_py.summary(ours, steps=1)
-    assert [(time.name, time.share) for time in first_step.framework_operators] == [
+    assert [(time.name, time.share) for time in first_step.jobs[0].detail.framework_operators] == [
         ("aten::addmm", 70 / 79),
         ("triton_fused", 9 / 79),
     ]
     assert rows(ours, "SELECT index_id, compute_ns FROM step_breakdown") == [(1, 79), (2, 30)]
     text = [line.split() for line in str(msprof_py.summary(ours)).splitlines()]
-    assert ["Linear_0", "2", "100", "ns", "16.3%", "-", "30", "ns", "100", "ns"] in text
+    assert ["Linear_0", "1", "2", "100", "ns", "16.3%", "-", "30", "ns", "100", "ns"] in text
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -121,7 +121,7 @@ def test_nothing_is_written_without_a_framework(tmp_path):
 
 def test_the_queries_in_the_manual(tmp_path):
     ours = planted_database(tmp_path / "planted.db", training)
-    queries = re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "torch-npu.md").read_text(), re.DOTALL)
+    queries = re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "ascend-output.md").read_text(), re.DOTALL)
     assert [rows(ours, query)[0] for query in queries] == [
         ("c10d::allreduce_", 1, 500, 500),
         ("Linear", 1, 100, 30),

@@ -160,12 +160,18 @@ def test_marks_are_not_replaced_by_a_search(tmp_path):
     assert "steps_already_marked" in diagnostics(parsed(tmp_path, kineto(served()), find_steps=True))
 
 
-def test_the_search_is_offered_only_where_it_would_help(tmp_path):
-    def codes(trace, **options):
-        return {finding.code for finding in msprof_py.summary(parsed(tmp_path, trace, **options)).findings}
-
-    assert "unmarked_steps" in codes(unmarked())
-    assert "unmarked_steps" not in codes(unmarked(), find_steps=True) | codes(unmarked(1))
+@pytest.mark.parametrize(
+    ("repeats", "find_steps", "steps"), [(4, None, 4), (4, False, 1), (2, None, 1), (2, True, 2), (1, None, 1)]
+)
+@pytest.mark.heavy
+def test_plain_repeats_are_steps_unless_the_user_says_otherwise(tmp_path, repeats, find_steps, steps):
+    database = parsed(tmp_path, unmarked(repeats), find_steps=find_steps)
+    for _ in range(2):
+        assert len(periods(database)) == steps
+        assert set(diagnostics(database)) & {"steps_found", "steps_not_found"} == (
+            {"steps_found"} if steps > 1 else set()
+        )
+        msprof_py.recalculate(database)
 
 
 def test_eager_decoding_is_pointed_out(tmp_path):

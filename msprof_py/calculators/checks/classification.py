@@ -6,12 +6,12 @@ from collections import Counter
 import numpy as np
 
 from msprof_py.arrays import Frame, find
-from msprof_py.kernel_names import function_name, hides_communication
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import analysed, checks, common
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
 from msprof_py.units import duration, listed, shortened
+from msprof_py.vocabulary.kernel_names import exchanges_tokens, function_name, hides_communication
 
 _CONTROL = re.compile(
     r"wait|record|notify|event|sync|barrier|profil|model_|stream_|label_|place_?holder|end_?graph|timeout|mainten|mstx",
@@ -35,7 +35,8 @@ class Classification(Calculator):
         described["name"] = np.where(described.op_type.astype(bool), described.op_type, described.name)
         hides = {name: hides_communication(name) for name in set(described.name[described.category == "compute"])}
         is_fused = (described.category == "compute") & np.array([hides.get(name) for name in described.name], bool)
-        out.write(checks.fused_communication, **times.take(is_fused))
+        exchanges = [exchanges_tokens(name) and name not in driven for name in described.name[is_fused]]
+        out.write(checks.fused_communication, **times.take(is_fused), exchanges_tokens=np.array(exchanges, np.int64))
         is_unknown = described.category == "other"
         others = zip(described.name[is_unknown], described.task_type[is_unknown], strict=True)
         is_unknown[is_unknown] = [not _CONTROL.search(f"{name} {task_type}") for name, task_type in others]

@@ -10,7 +10,9 @@ _COUNT = r"(\d{1,12})"
 _VLLM = re.compile(
     rf"execute_(?:\d+_)?context_{_COUNT}\((?:sq)?{_COUNT}\w*\)_generation_{_COUNT}\((?:sq)?{_COUNT}\w*\)"
 )
-_SGLANG = re.compile(r"step\[(EXTEND|SPLIT_PREFILL|DECODE|TARGET_VERIFY|MIXED)\b.*\]")
+_SGLANG = re.compile(r"step\[(EXTEND|SPLIT_PREFILL|DECODE|TARGET_VERIFY|VERIFY|DLLM_EXTEND|MIXED)\b.*\]")
+DRAFT = re.compile(r"step\[DRAFT(?P<follows>_EXTEND\w*)?\b.*\]")
+"""In speculative decoding, a step's draft comes before its own annotation. Extending the draft model follows it."""
 _ATOM = re.compile(r"(prefill|decode)\[bs=.*\]")
 _FIELD = re.compile(rf"(\w+)={_COUNT}")
 

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, Mask, match, median, pick
-from msprof_py.calculators.common.engine_marks import PREFIXES, Batch, batch_in
+from msprof_py.calculators.common.engine_marks import DRAFT, PREFIXES, Batch, batch_in
 from msprof_py.store.schema import common, traces
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
@@ -13,6 +13,7 @@ from msprof_py.units import shortened
 
 MARK_TABLES = (common.host_steps, common.span_records, common.span_kinds, common.devices, traces.thread_ranks)
 _MOST_NAMES_COMPARED = 5000
+_MUCH_CLOSER = 10
 
 
 class HostMarks:
@@ -38,7 +39,21 @@ class HostMarks:
 
     def of_engine(self, device_id: int) -> Frame:
         """With the id and kind_id of each annotation. Where a step bears two, the outer one counts."""
-        return _numbered(self._spans(np.array(list(self.batches), np.int64), device_id))
+        marks = _numbered(self._spans(np.array(list(self.batches), np.int64), device_id))
+        if not marks.length:
+            return marks
+        names = dict(zip(self._kinds.id.tolist(), self._kinds.name.tolist(), strict=True))
+        verifies = [kind_id for kind_id in self.batches if "VERIFY" in names[kind_id]]
+        marks = _paired(marks, np.isin(marks.kind_id, verifies))
+        drafts = {kind_id: found for kind_id, name in names.items() if (found := DRAFT.fullmatch(name))}
+        spans = self._spans(np.array(list(drafts), np.int64), device_id)
+        follows = np.isin(spans.kind_id, [kind_id for kind_id, found in drafts.items() if found["follows"]])
+        before = np.searchsorted(marks.start_ns, spans.start_ns, "right") - 1
+        step = before + (~follows & (spans.end_ns > pick(marks.end_ns, before)))
+        spans, step = spans.take((step >= 0) & (step < marks.length)), step[(step >= 0) & (step < marks.length)]
+        np.minimum.at(marks.start_ns, step, spans.start_ns)
+        np.maximum.at(marks.end_ns, step, spans.end_ns)
+        return marks
 
     def named(self, name: str, device_id: int, out: Writer) -> Frame:
         """A step lasts from one span of this name to the next. The last one is followed by as much as the others."""
@@ -78,3 +93,16 @@ def _numbered(spans: Frame) -> Frame:
     reach = np.maximum.accumulate(spans.end_ns)
     spans = spans.take(np.diff(reach, prepend=NULL) > 0)
     return Frame(spans, index_id=np.arange(1, spans.length + 1))
+
+
+def _paired(marks: Frame, is_verify: Mask) -> Frame:
+    """Some releases of SGLang name the draft a verify too. The two follow each other far closer than steps."""
+    gaps = marks.start_ns[1:] - marks.end_ns[:-1]
+    around = np.minimum(np.append(gaps[1:], gaps.max(initial=0)), np.append(gaps.max(initial=0), gaps[:-1]))[
+        : len(gaps)
+    ]
+    is_draft = np.append(is_verify[:-1] & is_verify[1:] & (_MUCH_CLOSER * gaps < around), False)
+    if 2 * is_draft.sum() < is_verify.sum() - 2 or is_draft.sum() < 2:
+        return marks
+    marks.start_ns[np.roll(is_draft, 1)] = marks.start_ns[is_draft]
+    return _numbered(marks.take(~is_draft))

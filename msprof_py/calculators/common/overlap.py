@@ -4,8 +4,8 @@ from typing import NamedTuple
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, distinct, find, pick
+from msprof_py.arrays.intervals import Intervals, covered, margins, merge, subtract
 from msprof_py.calculators.common.work import WORK_TABLES, DeviceWork, step_of, work_by_device
-from msprof_py.intervals import Intervals, covered, margins, merge, subtract
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import analysed, common
 from msprof_py.store.view_model import ViewModel, windows

@@ -22,13 +22,15 @@ _GRAPH_LAUNCH = re.compile(r"GraphLaunch|aclmdl\w*Execute")
 
 class StepWindows(Calculator):
     """Takes the first of these that a device has: the span that the user named, the framework's marks on the device, an
-    engine's annotations, graph iterations, marks on the host. Without any, the whole run is one step."""
+    engine's annotations, graph iterations, marks on the host, the repetition of its kernels. Without any, the whole run
+    is one step."""
 
     reads = (*WORK_TABLES, *MARK_TABLES, analysed.iterations, serving.step_search, reported.reported_steps)
     writes = (analysed.steps, serving.serving_steps, serving.repetitions)
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
-        marks, searches = HostMarks(view), view.column(serving.step_search, "span_name").tolist()
+        marks, options = HostMarks(view), view.columns(serving.step_search)
+        searches, is_off = options.span_name[options.is_off != 1].tolist(), bool((options.is_off == 1).any())
         # Marks on the device need none of its tasks, which are most of the memory.
         settled = set() if searches or marks.batches else set(view.column(analysed.iterations, "device_id").tolist())
         for work in work_by_device(
@@ -43,7 +45,7 @@ class StepWindows(Calculator):
                 out.inform(
                     "steps_already_marked", "--find-steps", 1, "The capture marks its steps, so those were used."
                 )
-            elif searches or not steps.length:
+            elif searches or not (steps.length or is_off):
                 steps = _searched(work, steps, bool(searches), view, out)
             if not steps.length:
                 steps = _whole_run(work)
@@ -68,22 +70,24 @@ def _marked(work: DeviceWork, marks: HostMarks, annotations: Frame, view: ViewMo
 
 
 def _searched(work: DeviceWork, marked: Frame, is_wanted: bool, view: ViewModel, out: Writer) -> Frame:
-    """Unless the user asked for them, the steps that are found are only noted, so that the advice can offer them."""
+    """Unless the user asked for the search, only a plain repetition counts, and finding none is no news."""
     found, device = repeating_windows(work, view), f"device {work.device_id}" if work.device_id >= 0 else "the host"
     if isinstance(found, NoSteps):
         message = f"No steps were found on {device}: {found.reason}. Name a span that begins each with --step-span."
         out.warn("steps_not_found", "--find-steps", is_wanted, message)
         return marked
     windows, on_host = found
-    steps = Frame(windows, model_id=np.full(windows.length, common.NO_MODEL))
-    if not is_wanted:
-        step_ns = int(median(np.diff(windows.end_ns)))
-        # One kernel that runs again and again is a benchmark of that kernel, which steps would not explain.
-        if windows.length >= _PLAIN_REPEATS and np.count_nonzero(work.is_of("compute")) >= 2 * windows.length:
-            out.write(serving.repetitions, device_id=work.device_id, count=windows.length, step_ns=step_ns)
+    # One kernel that runs again and again has nothing that a step would add to its own figures.
+    is_plain = windows.length >= _PLAIN_REPEATS and np.count_nonzero(work.is_of("compute")) >= 2 * windows.length
+    if not is_plain and not is_wanted:
         return marked
-    out.inform("steps_found", "--find-steps", steps.length, f"These steps of {device} were found from its kernels.")
-    return _from_host_marks(work, windows, out) if on_host else steps
+    step_ns = int(median(np.diff(windows.end_ns)))
+    out.write(serving.repetitions, device_id=work.device_id, count=windows.length, step_ns=step_ns)
+    message = f"The capture marks no steps. These of {device} were found from the repetition of its kernels."
+    out.inform("steps_found", "steps", windows.length, message)
+    if on_host:
+        return _from_host_marks(work, windows, out)
+    return Frame(windows, model_id=np.full(windows.length, common.NO_MODEL))
 
 
 def _from_host_marks(work: DeviceWork, marks: Frame, out: Writer) -> Frame:

@@ -1,7 +1,7 @@
 import numpy as np
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, distinct, find, group_by, order_by, pick, run_starts
-from msprof_py.intervals import Intervals, covered, merge, subtract
+from msprof_py.arrays.intervals import Intervals, covered, merge, subtract
 from msprof_py.stages.windowed import WindowedCalculator
 from msprof_py.store.schema import analysed, common
 from msprof_py.store.view_model import ViewModel

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, distinct, find, neighbours, pick, run_starts
-from msprof_py.intervals import Intervals
+from msprof_py.arrays.intervals import Intervals
 from msprof_py.store.schema import common
 from msprof_py.store.view_model import ViewModel
 

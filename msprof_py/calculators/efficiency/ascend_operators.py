@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +37,8 @@ def grouped_product(call: Call) -> Cost:
     a, out = pairs[0]
     has_every_row = (len(out.shape) > len(a.shape)) | (a.shape[0] == out.shape[0]) | (a.shape[-1] == out.shape[0])
     flops = np.where(has_every_row, sum(2 * a.size * out.shape[-1] for a, out in pairs), np.nan)
-    return every_tensor(call)._replace(flops=flops, certainty=formulas.AT_MOST)
+    unread = formulas.unread_weights(a.shape[0], call.inputs[1]) if len(a.shape) == len(out.shape) == 2 else 0
+    return Cost(flops, every_tensor(call).bytes - unread, certainty=formulas.AT_MOST)
 
 
 def attention(call: Call, is_backward: bool) -> Cost:
@@ -43,32 +46,46 @@ def attention(call: Call, is_backward: bool) -> Cost:
     moved = formulas.attention_bytes(query, key, value, is_backward)
     candidates = [tensor for tensor in (rest[1:] if is_backward else call.outputs) if tensor.data_type == "fp32"]
     statistics = next((t.shape for t in candidates if len(t.shape) == 4 and t.shape[3][0] == _STATISTICS_WIDTH), None)
-    if statistics is None:  # the TND layout, whose sequence lengths are an argument
-        return Cost(bytes=moved)
-    batch, heads, queries, _ = statistics
-    if len(key.shape) == 3:  # BSH or SBH
+    if statistics is None:  # the TND layout. The sequences' lengths are in tensors, so only a lone one is known
+        sequences = [tensor.size for tensor in rest if tensor.data_type == "int64" and len(tensor.shape) == 1]
+        if not sequences or len(query.shape) != 3:
+            return Cost(bytes=moved)
+        queries, keys = query.shape[0], np.where(np.max(sequences, axis=0) == 1, key.shape[0], np.nan)
+    elif len(key.shape) == 3:  # BSH or SBH
+        batch, _, queries, _ = statistics
         keys = key.shape[0] * key.shape[1] / batch
     else:
+        _, heads, queries, _ = statistics
         keys = np.where((query.shape[1] == heads) & (query.shape[2] == queries), key.shape[2], key.shape[1])
     is_masked = any(len(tensor.shape) > 1 and tensor.data_type in ("bool", "int8") for tensor in rest)
     certainty = is_masked * np.where(queries == keys, formulas.FULL_OR_CAUSAL, formulas.UNDER_A_MASK)
     return Cost(formulas.attention_flops(query, key, value, keys, is_backward), moved, certainty=certainty)
 
 
-def convolution(call: Call, weights: int, result: int) -> Cost:
+def convolution(call: Call, weights: int, result: int, taps: Callable[[Tensor, Tensor], Any]) -> Cost:
     """The positions, among inputs and outputs, of the filter and of the forward pass's output or its gradient."""
     tensors = (*call.inputs, *call.outputs)
     cost = every_tensor(call)._replace(data_type=tensors[result].data_type)
-    return cost._replace(flops=2 * tensors[result].size * _taps(tensors[weights], tensors[result]))
+    return cost._replace(flops=2 * tensors[result].size * taps(tensors[weights], tensors[result]))
 
 
-def _taps(weights: Tensor, result: Tensor) -> object:
-    """How many values of a filter go into one output value, with the padding of FRACTAL_Z."""
+def _taps(weights: Tensor, result: Tensor) -> Any:
+    """How many values of a filter go into one output value.
+
+    FRACTAL_Z pads the input channels to a whole tile, and does not show how many are real. It lays groups of fewer
+    than 16 channels along the diagonal of one tile. Those are taken as depthwise, which is the least that they can be.
+    """
     if "FRACTAL_Z" in weights.layout or "FRAC_Z" in weights.layout:
         # The filter of a grouped convolution stacks blocks of groups, each for as many channels as it has columns.
         blocks = np.ceil(_channels(result) / (weights.shape[1] * weights.shape[2]))
-        return weights.shape[0] * weights.shape[-1] / blocks
+        is_depthwise = (blocks > 1) & (weights.shape[1] == 1)
+        return weights.shape[0] * weights.shape[-1] / blocks / np.where(is_depthwise, weights.shape[2], 1)
     return math.prod(weights.shape[:-1] if weights.layout.rstrip("_").endswith("CN") else weights.shape[1:])
+
+
+def _depthwise_taps(weights: Tensor, result: Tensor) -> Any:
+    is_diagonal = "FRAC" in weights.layout or "CoC0" in weights.layout
+    return weights.size / _channels(result) / (weights.shape[-2] if is_diagonal else 1)
 
 
 def _channels(image: Tensor) -> Array:
@@ -97,11 +114,14 @@ OPERATORS = formulas.Table(
     Operator(r"All(to|Gather)\w*Mat[mM]ul\w*|(Grouped|Batch)?Mat[mM]ul\w*All\w+", "matmul_collective"),
     Operator(r"FlashAttentionScore", "attention", partial(attention, is_backward=False)),
     Operator(r"FlashAttentionScoreGrad", "attention", partial(attention, is_backward=True)),
-    Operator(r"Conv[23]D(V2)?", "convolution", partial(convolution, weights=1, result=-1)),
-    Operator(r"Conv[23]DBackpropInput(V2)?", "convolution", partial(convolution, weights=1, result=2)),
-    Operator(r"Conv[23]DBackpropFilter(V\d)?", "convolution", partial(convolution, weights=-1, result=-2)),
+    *(
+        Operator(rf"{name}{part}(V\d)?", "convolution", partial(convolution, weights=weights, result=result, taps=taps))
+        for name, taps in (("Conv[23]D", _taps), ("DepthwiseConv2D", _depthwise_taps))
+        for part, weights, result in (("", 1, -1), ("BackpropInput", 1, 2), ("BackpropFilter", -1, -2))
+    ),
+    Operator(r"DSA[A-Z]\w+|(Stateless)?(Random[A-Z]\w*|DropOutGenMask\w*)", "random", every_tensor),
     Operator(r"TransData|Cast|Transpose(D)?", "conversion", every_tensor),
-    Operator(r"TensorMove|Concat(V2)?D?|Pack|Split(V)?D?|Pad(V\d)?D?|BroadcastTo|Tile", "copy", every_tensor),
+    Operator(r"TensorMove|Concat(V2)?D?|Pack|Split(V)?D?|Pad(V\d)?D?|BroadcastTo|Expand|Tile", "copy", every_tensor),
     Operator(
         r"(Strided)?Slice(V\d|D)?|Gather(V\d|Elements|Nd)?|Index|AsStrided",
         "copy",

@@ -7,13 +7,13 @@ import numpy as np
 
 from msprof_py.arrays import NULL, Array, Frame, encode, group_by
 from msprof_py.calculators.ascend.pmu_metrics import divide
-from msprof_py.calculators.efficiency import counters, formulas, kernels, peaks
+from msprof_py.calculators.efficiency import counters, formulas, kernels, lengths, peaks, plausibility
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import common, efficiency, resources, traces
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
 
-_BASES = np.array([None, "shapes", "causal", "mark", "counter"], object)
+_BASES = np.array([None, "shapes", "causal", "mark", "counter", "lengths"], object)
 TF32_KERNEL = re.compile(r"tf32|xf32|tensorop_s1688(?:gemm|fprop|dgrad|wgrad)(?!_b?f16)")
 _IDLE_CUBE = 0.001
 _SLACK = 1.02
@@ -26,7 +26,7 @@ class Efficiency(Calculator):
     effort = 6
     reads = (
         *(*kernels.TABLES, common.devices, traces.device_properties),
-        *(resources.counter_kinds, resources.counter_samples, efficiency.given_peaks),
+        *(resources.counter_kinds, resources.counter_samples, efficiency.given_peaks, *lengths.TABLES),
     )
     writes = (
         *(efficiency.work_records, efficiency.work_classes, efficiency.step_work),
@@ -35,12 +35,15 @@ class Efficiency(Calculator):
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
         chips: dict[int, peaks.Limits] = {}
+        steps = lengths.StepLengths(view)
         for device_id, work in kernels.Kernels(view).work():
             is_first = device_id not in chips  # the first half a million tasks tell enough about the chip
             if is_first:
                 chips[device_id] = _limits(view, device_id, work)
+            steps.apply(work)
             _settle_fp32(work, chips[device_id])
             _settle_flops(work)
+            plausibility.check_rates(work, by_type(work.data_type, chips[device_id].tflops), chips[device_id], out)
             _write_work(device_id, work, chips[device_id], out)
             if is_first:
                 _write_limits(device_id, _as_given(view, chips[device_id], work), out)
@@ -92,12 +95,14 @@ def _settle_flops(work: Frame) -> None:
     """Where the shapes leave the count open, a mark settles it, or else the cube's counter, or else nothing."""
     is_cube_busy = work.mac_cycles > _IDLE_CUBE * work.cube_cycles
     # With no type on record the count is that of fp16. Its share of the peak is right whatever the type was.
-    work.data_type[(is_cube_busy | (work.marked > 0)) & ~work.data_type.astype(bool)] = "fp16"
+    is_untyped = ~work.data_type.astype(bool) & np.isnan(work.flops)
+    work.data_type[(is_cube_busy | (work.marked > 0)) & is_untyped] = "fp16"
     counter = np.where(is_cube_busy, work.mac_cycles, np.nan) * by_type(work.data_type, peaks.FLOPS_PER_CYCLE)
     flops, certainty, most = work.flops, work.certainty, counter * _SLACK
     is_settled = (certainty == formulas.EXACT) | (flops <= most) | ((certainty == formulas.AT_MOST) & np.isnan(counter))
     choices = {
         "mark": (work.marked > 0, work.marked),
+        "lengths": ((certainty == formulas.BY_LENGTHS) & (flops > 0), flops),
         "shapes": (is_settled & ~np.isnan(flops), flops),
         "causal": ((certainty == formulas.FULL_OR_CAUSAL) & (flops / 2 <= most), flops / 2),
         "counter": (counter > 0, counter),
@@ -138,15 +143,16 @@ def _write_work(device_id: int, work: Frame, limits: peaks.Limits, out: Writer) 
     out.write(
         efficiency.work_records,
         device_id=device_id,
-        **work.only("step_id", "operator_id", "kind_id", "count", "total_ns", "flops", "bytes"),
+        **work.only("step_id", "part_id", "operator_id", "kind_id", "count", "total_ns", "flops", "bytes"),
         class_id=class_ids[classes.of_row],
         busiest_permille=np.rint(busiest).astype(np.int64),
     )
-    steps = group_by(work.step_id, classes.of_row)
+    steps = group_by(work.step_id, classes.of_row, work.part_id)
     out.write(
         efficiency.step_work,
         device_id=device_id,
         step_id=work.step_id[steps.first],
+        part_id=work.part_id[steps.first],
         class_id=class_ids[classes.of_row[steps.first]],
         total_ns=steps.sum(work.total_ns),
         flops=steps.sum(work.flops),

@@ -27,11 +27,14 @@ _RATIO = re.compile(r"(?:ai[cv]_)?(mac|vec|scalar|mte[123]|fixpipe)(_exe|_fp16|_
 _PIPE_OF = {"mac": "cube", "vec": "vector"}
 _CYCLES = ("total_cycles", "aic_total_cycles", "aiv_total_cycles")
 _CORE_TIMES = ("aicore_time(us)", "aiv_time(us)")
+_UTILISATION = "cube_utilization(%)"
+"""A kernel's cycles, over those that all the AI Cores of the chip had in its time."""
 
 
 def add_up(view: ViewModel, task_ids: Ints, duration_ns: Ints, group: Ints, groups: int) -> Frame:
     """By group of tasks: each pipe's ratio, and `mac_cycles`, `cycles` and `core_ns` for each kind of core.
 
+    `all_cores_ns` is how long the group's cycles would take if they were spread over all the AI Cores.
     The ratio of a pipe that both kinds of core have is the higher of the two. Columns are NaN without counters.
     """
     totals = Frame({name: np.full(groups, np.nan) for name in (*PIPES, "mac_cycles")})
@@ -42,9 +45,11 @@ def add_up(view: ViewModel, task_ids: Ints, duration_ns: Ints, group: Ints, grou
         is_sound = (task != NULL) & (cycles > 0) & (cycles < _MOST_CYCLES_PER_NS * (duration_ns[task] + 10_000))
         where, cycles = np.where(is_sound, group[task], groups), np.where(is_sound, cycles, 0)
         for name, values in [*metrics, ("measured_ns", duration_ns[task]), ("measured", is_sound)]:
-            weights = np.nan_to_num(values * cycles if name.endswith("_ratio") else values)
+            weight = cycles if name.endswith("_ratio") else duration_ns[task] / 100 if name == _UTILISATION else 1
+            weights = np.nan_to_num(values * weight)
             key = "cycles" if name in _CYCLES else "core_us" if name in _CORE_TIMES else name
             sides[is_vector][key] = sides[is_vector].get(key, 0) + np.bincount(where, weights, groups + 1)[:groups]
+    totals["all_cores_ns"] = sides[0].get(_UTILISATION, np.zeros(groups))
     runs = np.bincount(group, minlength=groups)
     for core, sums in zip(("cube", "vector"), sides, strict=True):
         for name in ("cycles", "core_us", "measured_ns"):
@@ -86,7 +91,7 @@ def _metrics(view: ViewModel, task_ids: Ints) -> Iterator[tuple[int, Ints, list[
 
 
 def _matters(metric: str) -> bool:
-    return metric in _CYCLES or metric in _CORE_TIMES or _RATIO.fullmatch(metric) is not None
+    return metric in (*_CYCLES, *_CORE_TIMES, _UTILISATION) or _RATIO.fullmatch(metric) is not None
 
 
 def bounding_pipe(ratios: Frame) -> Ints:

@@ -12,8 +12,11 @@ from msprof_py.calculators.efficiency.tensors import Tensor
 from msprof_py.store.schema.efficiency import MATRIX_KINDS
 
 _LONGEST_LISTED = 200
-EXACT, AT_MOST, FULL_OR_CAUSAL, UNDER_A_MASK = range(4)
-"""How far the shapes settle a FLOP count. All but the first two need the cube's counter to give any count."""
+EXACT, AT_MOST, FULL_OR_CAUSAL, UNDER_A_MASK, BY_LENGTHS = range(5)
+"""How far the shapes settle a FLOP count. The third and fourth need the cube's counter to give any count.
+
+The last is paged attention, which needs the lengths of the step's requests: its `flops` are those of one score.
+"""
 
 
 class Call(NamedTuple):
@@ -33,6 +36,10 @@ class Cost(NamedTuple):
     bytes: Any = math.nan
     data_type: str | None = None
     certainty: Any = EXACT
+    query_bytes: Any = math.nan
+    """For paged attention: what one query moves, with its output."""
+    key_bytes: Any = math.nan
+    """And one key, with its value."""
 
 
 Formula = Callable[[Call], Cost]
@@ -48,6 +55,7 @@ class Operator(NamedTuple):
 KEYWORDS = {
     "elementwise": ("elementwise_kernel", "triton_poi_"),
     "reduction": ("reduce_kernel", "triton_red_", "triton_per_"),
+    "random": ("distribution_elementwise",),
     "other": ("fbgemm",),
     "attention": ("attention", "attn", "fmha", "mha_", "flash_fwd", "flash_bwd"),
     "convolution": ("convol", "conv1d", "conv2d", "conv3d", "fprop", "dgrad", "wgrad"),
@@ -55,6 +63,8 @@ KEYWORDS = {
     "norm": ("rms_norm", "rmsnorm", "layer_norm", "layernorm", "softmax"),
 }
 """The kind of a GPU kernel, or of an operator that no table lists, is the first with a word that is in its name."""
+
+_FIGURES = ("flops", "bytes", "query_bytes", "key_bytes")
 
 
 class Table:
@@ -96,7 +106,7 @@ Alike = Iterator[tuple[Operator, Ints, Call]]
 def costs_of(groups: Alike, count: int) -> Frame:
     """The cost of one call, for each of `count` descriptions."""
     costs = Frame({name: np.full(count, None, object) for name in ("kind", "data_type")})
-    costs.update(flops=np.full(count, np.nan), bytes=np.full(count, np.nan), certainty=np.full(count, EXACT))
+    costs.update({name: np.full(count, np.nan) for name in _FIGURES}, certainty=np.full(count, EXACT))
     for operator, rows, call in groups:
         _fill(costs, rows, operator, call)
     return costs
@@ -114,7 +124,7 @@ def _fill(costs: Frame, rows: Ints, operator: Operator, call: Call) -> None:
     except (IndexError, ValueError, ZeroDivisionError):  # too few tensors, dimensions or arguments
         return
     costs.certainty[rows] = cost.certainty
-    for name in ("flops", "bytes"):
+    for name in _FIGURES:
         value = np.asarray(getattr(cost, name), float)
         costs[name][rows] = np.where((value > 0) & (value < 2.0**62), value, np.nan)
     if cost.data_type:
@@ -127,6 +137,11 @@ def bytes_of(tensors: Iterable[Tensor]) -> Any:
 
 def every_tensor(call: Call) -> Cost:
     return Cost(bytes=bytes_of((*call.inputs, *call.outputs)))
+
+
+def unread_weights(rows: Any, weights: Tensor) -> Any:
+    """The bytes of the experts that a grouped matmul cannot have read, since each row goes to one expert."""
+    return weights.bytes * np.maximum(1 - rows / weights.shape[0], 0) if len(weights.shape) == 3 else 0
 
 
 def attention_flops(query: Tensor, key: Tensor, value: Tensor, keys_seen: Any, is_backward: bool) -> Any:

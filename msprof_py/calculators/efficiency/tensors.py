@@ -18,7 +18,8 @@ DATA_TYPES = {
     "fp16": (2, "half float16"),
     "bf16": (2, "bfloat16 bf16"),
     "fp8": (1, "hifloat8 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float8e8m0"),
-    "fp4": (1, "float4e2m1fnx2"),
+    "fp6": (0.75, "float6e3m2 float6e2m3"),
+    "fp4": (0.5, "float4e2m1 float4e1m2 float4e2m1fnx2"),
     "int64": (8, "int64 uint64 long longint longlong"),
     "int32": (4, "int32 uint32 int unsignedint"),
     "int16": (2, "int16 uint16 short shortint"),
@@ -41,6 +42,8 @@ class Tensor(NamedTuple):
     stored: tuple[Array, ...]
     data_type: str | None = None
     layout: str = ""
+    packing: int = 1
+    """How many values an element holds. PyTorch packs two of fp4 into one."""
 
     @property
     def shape(self) -> tuple[Array, ...]:
@@ -60,7 +63,7 @@ class Tensor(NamedTuple):
 
     @property
     def width(self) -> float:
-        return DATA_TYPES[self.data_type][0] if self.data_type else math.nan
+        return DATA_TYPES[self.data_type][0] * self.packing if self.data_type else math.nan
 
     @property
     def bytes(self) -> Any:
@@ -76,7 +79,7 @@ def data_type(name: str) -> str | None:
 def tensors_of(shapes: Sequence[tuple[Array, ...]], types: Sequence[str], layouts: Sequence[str] = ()) -> list[Tensor]:
     padding = [""] * len(shapes)
     named = zip(shapes, [*types, *padding], [*layouts, *padding], strict=False)
-    return [Tensor(shape, data_type(name), layout) for shape, name, layout in named]
+    return [Tensor(shape, data_type(name), layout, 2 if name.endswith("_x2") else 1) for shape, name, layout in named]
 
 
 class Shapes:

@@ -4,6 +4,7 @@ import math
 import re
 from contextlib import suppress
 from functools import cache, partial, reduce
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,11 +20,10 @@ def product(call: Call, first: int = 0) -> Cost:
     """`first` is 1 where a bias comes before the matrices. Either of them may be a vector, or be broadcast."""
     a, b = call.inputs[first : first + 2]
     depth, columns = a.shape[-1], b.shape[-1] if len(b.shape) > 1 else 1
-    depth = depth * (2 if a.data_type == "fp4" else 1)  # PyTorch packs two to an element
     results = np.maximum(a.batch, b.batch) * (a.shape[-2] if len(a.shape) > 1 else 1) * columns
     bias = call.inputs[:first]
     moved = bytes_of((*bias, a, b)) + results * max(a.width, 2)  # 8-bit products give wider results
-    return Cost(2 * results * depth + results * len(bias), moved, a.data_type)
+    return Cost(2 * results * depth * a.packing + results * len(bias), moved, a.data_type)
 
 
 def linear(call: Call) -> Cost:
@@ -37,7 +37,9 @@ def grouped_product(call: Call) -> Cost:
     """Each element of A meets the columns of one group of B."""
     a, b = call.inputs[:2]
     columns = b.shape[-1] / (a.shape[0] if len(a.shape) > len(b.shape) else 1)
-    return Cost(2 * a.size * columns, bytes_of((a, b)) + a.size / a.shape[-1] * columns * max(a.width, 2))
+    rows = a.size / a.shape[-1]
+    moved = bytes_of((a, b)) - formulas.unread_weights(rows, b) + rows * columns * max(a.width, 2)
+    return Cost(2 * a.size * a.packing * columns, moved)
 
 
 class Attention(NamedTuple):
@@ -53,14 +55,24 @@ class Attention(NamedTuple):
     lengths: tuple[int, ...] = ()
     """Tensors that give each sequence a length of its own."""
     is_backward: bool = False
+    packed: int | None = None
+    """The first of four arguments for packed sequences: where the queries and the keys begin, and the most of each."""
 
     def cost(self, call: Call) -> Cost:
         query, key, value = call.inputs[self.is_backward :][:3]  # backward takes the gradient first
         moved = formulas.attention_bytes(query, key, value, self.is_backward)
-        has_lengths = any(tensor.stored for at in self.lengths for tensor in call.inputs[at : at + 1])
-        if has_lengths or len(query.shape) != 4 or len(key.shape) != 4:
+        if any(tensor.stored for at in self.lengths for tensor in call.inputs[at : at + 1]):
             return Cost(bytes=moved)
-        queries, keys = query.shape[self.sequence_axis], key.shape[self.sequence_axis]
+        if self.packed is not None and call.inputs[self.packed :] and call.inputs[self.packed].stored:
+            sequences = call.inputs[self.packed].size - 1
+            queries, keys = (
+                _common_length(tensor, sequences, "".join(call.arguments[at : at + 1]))
+                for tensor, at in ((query, self.packed + 2), (key, self.packed + 3))
+            )
+        elif len(query.shape) == len(key.shape) == 4:
+            queries, keys = query.shape[self.sequence_axis], key.shape[self.sequence_axis]
+        else:
+            return Cost(bytes=moved)
         causal = _numbers(call.arguments[self.causal])[0]
         given = [_numbers("".join(call.arguments[at : at + 1])) for at in self.window]
         left, right = (width[0] if width and width[0] >= 0 else queries + keys for width in [*given, [], []][:2])
@@ -68,6 +80,27 @@ class Attention(NamedTuple):
         scores = _scores_left_of(diagonal + (0 if causal else right), queries, keys)
         scores -= _scores_left_of(diagonal - left - 1, queries, keys)
         return Cost(formulas.attention_flops(query, key, value, scores / queries, self.is_backward), moved)
+
+
+def _common_length(packed: Tensor, sequences: Any, longest: str) -> Any:
+    """The lengths of packed sequences are in a tensor. They are known only if there is one, or if all are equal."""
+    mean = packed.size / math.prod(packed.shape[-2:]) / sequences
+    return np.where((sequences == 1) | np.isin(mean, _numbers(longest)), mean, np.nan)
+
+
+def paged_attention(call: Call, first: int = 0) -> Cost:
+    """The query, the key and the value are the inputs from `first` on. Each ends in its heads and their size."""
+    query, key, value = call.inputs[first : first + 3]
+    if min(len(query.shape), len(key.shape), len(value.shape)) < 3:
+        return Cost()
+    widths = query.shape[-1] + value.shape[-1]
+    return Cost(
+        flops=2 * query.shape[-2] * widths,
+        data_type=query.data_type,
+        certainty=formulas.BY_LENGTHS,
+        query_bytes=query.shape[-2] * widths * query.width,
+        key_bytes=sum(math.prod(tensor.shape[-2:]) * tensor.width for tensor in (key, value)),
+    )
 
 
 def _scores_left_of(diagonal: Any, queries: Any, keys: Any) -> Any:
@@ -131,20 +164,26 @@ _ATTENTION = {
     f"{_SDPA}efficient_attention_backward": Attention(2, 11, is_backward=True),
     f"{_SDPA}cudnn_attention": Attention(2, 6),
     f"{_SDPA}cudnn_attention_backward": Attention(2, 14, is_backward=True),
-    "aten::_flash_attention_forward": Attention(1, 8, is_flash=True, window=(11, 12), lengths=(13,)),
-    "aten::_flash_attention_backward": Attention(1, 11, is_flash=True, window=(15, 16), is_backward=True),
-    "aten::_efficient_attention_forward": Attention(1, 9, window=(13,), lengths=(4, 12)),
-    "aten::_efficient_attention_backward": Attention(1, 14, window=(18,), lengths=(6,), is_backward=True),
+    "aten::_flash_attention_forward": Attention(1, 8, is_flash=True, window=(11, 12), lengths=(13,), packed=3),
+    "aten::_flash_attention_backward": Attention(1, 11, is_flash=True, window=(15, 16), is_backward=True, packed=6),
+    "aten::_efficient_attention_forward": Attention(1, 9, window=(13,), lengths=(12,), packed=4),
+    "aten::_efficient_attention_backward": Attention(1, 14, window=(18,), is_backward=True, packed=6),
     "flash_attn::_flash_attn_forward": Attention(1, 5, is_flash=True, window=(6, 7)),
     "flash_attn::_flash_attn_backward": Attention(1, 11, is_flash=True, window=(12, 13), is_backward=True),
+    "flash_attn::_flash_attn_varlen_forward": Attention(1, 9, is_flash=True, window=(10, 11), lengths=(15,), packed=3),
+    "flash_attn::_flash_attn_varlen_backward": Attention(
+        1, 15, is_flash=True, window=(16, 17), is_backward=True, packed=9
+    ),
 }
 WHOLE_OPERATORS = (
-    Operator(r"aten::(mm|bmm|mv|dot|_int_mm|_scaled_mm)", "matmul", product),
+    Operator(r"aten::(mm|bmm|mv|dot|_int_mm|_scaled_mm(_v2)?)", "matmul", product),
     Operator(r"aten::(addmm|baddbmm|addmv|_addmm_activation)_?", "matmul", partial(product, first=1)),
-    Operator(r"aten::_(scaled_)?grouped_mm", "matmul", grouped_product),
+    Operator(r"aten::_(scaled_)?grouped_mm(_v2)?", "matmul", grouped_product),
     Operator(r"aten::_?convolution", "convolution", convolution),
     Operator(r"aten::convolution_backward", "convolution", convolution_backward),
     *(Operator(name, "attention", interface.cost) for name, interface in _ATTENTION.items()),
+    Operator(r"vllm::unified_attention(_with_output)?|aiter::mha_batch_prefill", "attention", paged_attention),
+    Operator(r"\w+::\w*paged_attention_ragged\w*", "attention", partial(paged_attention, first=2)),
 )
 """Every kernel inside the outermost of these counts towards it, so nested operators are counted once."""
 _ELEMENTWISE = (
@@ -169,6 +208,7 @@ OPERATORS = formulas.Table(
     Operator(r"aten::\w*((layer|batch|group|rms)_norm|softmax)(_backward)?(_data)?", "norm", like_first),
     Operator(r"aten::(cat|index\w*|gather|embedding\w*|scatter\w*)", "copy"),
     Operator(r"aten::(_foreach_\w+|_fused_(adamw?|sgd)_|eq|ne|[lg][te])", "elementwise"),
+    Operator(r"aten::(normal|uniform|random|bernoulli|exponential)_?", "random", every_tensor),
     Operator(r"\w+::\w+_mm", "matmul"),
 )
 
@@ -192,6 +232,6 @@ def calls_of(kinds: Frame) -> formulas.Alike:
     attributes = [*map(cache(_attributes), kinds.attributes.tolist())]
     for (entry, known, _), rows in alike(OPERATORS.look_up(kinds.name).tolist(), attributes, shapes.outlines):
         types = known.types.split(";") if isinstance(known.types, str) else known.types
-        # A list of tensors has one type for several shapes, which would shift the types of the other arguments.
-        inputs = tensors_of(shapes.columns(rows), () if "TensorList" in types else types)
+        # A list of tensors has one type for several shapes, which would shift the types of the arguments after it.
+        inputs = tensors_of(shapes.columns(rows), [*takewhile(lambda name: name != "TensorList", types)])
         yield OPERATORS.entries[entry], rows, Call(inputs, arguments=known.arguments)

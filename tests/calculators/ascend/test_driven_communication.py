@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 import msprof_py
 from msprof_py.calculators.common.transfers import _after_earlier_runs
 from msprof_py.parsers.ascend import enums, layouts
-from msprof_py.synthetic import communication, scenes
 from msprof_py.synthetic.dump import Op, Primitive
 from msprof_py.synthetic.records import TASK_IDS
-from msprof_py.synthetic.scenes import GROUP, MEGABYTE, STEPS
+from tests.made_up import communication, scenes
+from tests.made_up.scenes import GROUP, MEGABYTE, STEPS
 from tests.planted_scenes import US, in_first_step, parsed, warnings
 from tests.support import contents, rows
 

@@ -97,6 +97,7 @@ def wrapping_dump(**options):
 
 
 @pytest.mark.parametrize("case", ["whole", "device flips lost", "old driver"])
+@pytest.mark.heavy
 def test_a_task_id_that_is_used_again_joins_its_own_launch(tmp_path, case):
     folder = wrapping_dump(info={"drvVersion": 0} if case == "old driver" else {}).write(tmp_path / "PROF")
     if case == "device flips lost":

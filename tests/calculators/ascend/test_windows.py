@@ -8,9 +8,9 @@ import pytest
 import msprof_py
 from msprof_py.arrays import Frame
 from msprof_py.calculators.ascend.batches import _starts
-from msprof_py.synthetic import scenes
 from msprof_py.synthetic.dump import Dump
 from msprof_py.synthetic.training import TrainingJob
+from tests.made_up import scenes
 from tests.support import contents, rows
 from tests.windows import small_windows
 
@@ -42,6 +42,7 @@ def assert_windows_change_nothing(folder, window_rows):
         *((scene, {}) for scene in (scenes.fused_communication, scenes.memory, scenes.captured_graph)),
     ],
 )
+@pytest.mark.heavy
 def test_each_kind_of_work(tmp_path, scene, settings):
     dump = Dump(**settings)
     scene(dump)
@@ -63,9 +64,9 @@ def test_shapes_that_never_repeat(tmp_path):
     [rank] = TrainingJob(ranks=1, steps=3, kernels_per_step=20, dynamic_shapes=True).write(tmp_path)
     database = assert_windows_change_nothing(rank.folder, 23)
     found = rows(database, "SELECT input_shapes, output_shapes FROM tasks WHERE op_type = 'RmsNorm'")
-    extras = [int(inputs.split(",")[0]) - 8 for inputs, _ in found]
-    assert found == [(f"{8 + n},512,1024;{1024 + n}", f"{8 + n},512,1024;{8 + n},512,1") for n in extras]
-    assert len(set(extras)) == 3
+    extras = [int(inputs.split(",")[0]) - 4096 for inputs, _ in found]
+    assert found == [(f"{4096 + n},1024;{1024 + n}", f"{4096 + n},1024;{4096 + n},1") for n in extras]
+    assert len(set(extras)) == len(found) >= 3
     by_name = (
         "SELECT name, count(*), sum(duration_ns), max(duration_ns) FROM tasks WHERE category = 'compute' GROUP BY 1"
     )

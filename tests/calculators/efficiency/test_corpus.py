@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 import msprof_py
-from msprof_py.answers.efficiency import efficiency
+from msprof_py.analyses.efficiency import efficiency
 from tests.support import CORPUS, MEASURED, needs_corpus, rows
 
 FLOPS = CORPUS / "flops"

@@ -129,6 +129,8 @@ def test_packed_sequences_give_no_count():
         ("Add", "8,16;16", "8,16", "elementwise", 272),
         ("AddRmsNorm", "8,16;8,16;16", "8,16", "norm", 400),
         ("Slice", "1000,16;2;2", "8,16", "copy", 256),
+        ("Expand", "2,1,16", "2,6,16", "copy", 224),
+        ("DSARandomNormal", "", "8,16", "random", 128),
         ("ZerosLike", "8,16", "8,16", "copy", 128),
         ("TransData", "8,16", "8,16", "conversion", 256),
         ("MyKernel", "8,16", "8", "other", 136),
@@ -169,7 +171,7 @@ def test_causal_attention_counts_the_scores_under_its_mask(queries, keys):
     assert flops("aten::_scaled_dot_product_flash_attention", heads_first[1], 0.0, True) == flash
     efficient = ("aten::_efficient_attention_forward", lambda length: [1, length, 2, 64], "")
     assert [flops(*efficient, "", "", "", "", 0.0, mask) for mask in (1, 2)] == [flops(*heads_first, True), flash]
-    assert math.isnan(flops(*efficient, [9], [9], 50, 50, 0.0, 0))  # packed sequences
+    assert math.isnan(flops(*efficient, [9], [9], 90, 90, 0.0, 0))  # packed sequences of several lengths
     assert math.isnan(flops(*heads_first[:2]))  # an old trace does not say whether it is causal
 
 
@@ -181,6 +183,33 @@ def test_a_sliding_window_counts_the_scores_inside_it(queries, keys, causal, lef
     tensors = [[1, length, 2, 64] for length in (queries, keys, keys)]
     cost = torch("flash_attn::_flash_attn_forward", *tensors, 0.0, 0.1, causal, left, right)
     assert cost.flops == pytest.approx(4 * 2 * 64 * is_seen.sum(), rel=0.01)
+
+
+def test_packed_sequences_are_counted_where_their_lengths_follow():
+    def varlen(sequences, longest):
+        starts = [sequences + 1]
+        return torch("flash_attn::_flash_attn_varlen_forward", *[[900, 8, 64]] * 3, starts, starts, longest, longest,
+                     0.0, 0.1, False).flops  # fmt: skip
+
+    assert varlen(3, 300) == 3 * 4 * 8 * 64 * 300**2 and varlen(1, 2048) == 4 * 8 * 64 * 900**2
+    assert math.isnan(varlen(3, 500))
+    lone, several = (
+        ascend("FlashAttentionScore", "900,8,64;" * 3 + lengths, "900,8,8", "FLOAT16;" * 3 + "INT64;INT64")
+        for lengths in ("1;1", "3;3")
+    )
+    assert lone.flops == varlen(1, 900) and math.isnan(several.flops)
+
+
+def test_a_depthwise_filter_counts_without_its_padding():
+    image, flops = "8,16,56,56,16", 2 * 8 * 256 * 56 * 56 * 3 * 3
+    for op_type in ("Conv2D", "DepthwiseConv2D"):
+        assert ascend(op_type, f"{image};144,1,16,16", image, formats="NC1HWC0;FRACTAL_Z").flops == flops
+
+
+def test_a_grouped_matmul_reads_no_more_experts_than_it_has_rows():
+    expected = 2 * (8 * 64 + 8 * 64 * 16 + 8 * 16)
+    assert ascend("GroupedMatmul", "8,64;128,64,16", "8,16").bytes == expected
+    assert torch("aten::_scaled_grouped_mm_v2", [8, 64], [128, 64, 16]).bytes == expected
 
 
 def test_grouped_filters_and_packed_elements():

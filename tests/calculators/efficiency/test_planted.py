@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import msprof_py
-from msprof_py.answers.efficiency import efficiency
-from msprof_py.errors import UsageError
+from msprof_py.analyses.efficiency import efficiency
 from msprof_py.store.schema import common
+from msprof_py.vocabulary.errors import UsageError
 from tests.parsers.chrome.traces import host, kernel, kineto, launch, parsed
 from tests.planted_kernels import CYCLES_PER_NS, PEAK_TFLOPS, cube, matmul, planted, vector
 from tests.support import plant_tasks, planted_database, rows, run

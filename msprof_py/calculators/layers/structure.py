@@ -1,0 +1,207 @@
+"""The layers and blocks of a sequence of kernels whose passes are known. Attention kernels anchor the layers."""
+
+import re
+from collections import Counter
+from itertools import compress, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from msprof_py.arrays import Array
+from msprof_py.calculators.layers import blocks
+from msprof_py.calculators.layers.blocks import Projections
+from msprof_py.vocabulary.model_parts import NO_LAYER, Block, Pass
+
+_ATTENTION = re.compile(rb"a(?:[^mgv]*a)?")
+_WRITTEN_OUT = {
+    False: re.compile(rb"m[xf]{0,16}s[xf]{0,12}m"),
+    True: re.compile(rb"m[xf]{0,3}m[xf]{0,16}s[xf]{0,16}m[xf]{0,3}m"),
+}
+"""Attention as a softmax between matmuls, by whether it is the backward pass."""
+_EXPERTS = re.compile(rb"[rg](?:[^m]*[rg])?")
+
+
+class Structure(NamedTuple):
+    layer: Array
+    block: Array
+    layers: int
+    micro_batches: int
+    networks: int
+
+
+class _Chunk(NamedTuple):
+    """One run through the layers. `layer` counts from 0 within it."""
+
+    rows: Array
+    layer: Array
+    block: Array
+    layers: int
+    has_cross_attention: bool = False
+
+    @property
+    def kind(self) -> tuple[int, bool]:
+        """An encoder and its decoder often have equally many layers."""
+        return self.layers, self.has_cross_attention
+
+
+def structure_of(letters: bytes, passes: Array, *, is_whole: bool, is_interleaved: bool) -> Structure:
+    """`is_whole` is false where the sequence may begin and end in the middle of the model.
+
+    With `is_interleaved`, a pass that another interrupts goes on where it stopped.
+    """
+    codes, in_bytes = np.frombuffer(letters.lower(), np.uint8), passes.astype(np.uint8).tobytes()
+    is_training = Pass.BACKWARD in in_bytes
+    forward_runs, backward_runs = (_runs(in_bytes, each, is_interleaved) for each in (Pass.FORWARD, Pass.BACKWARD))
+    usual = _usual_projections([codes[rows].tobytes() for rows in forward_runs])
+    twice = usual and Projections(*(2 * count for count in usual))
+    forward = [chunk for rows in forward_runs for chunk in _chunks(codes, rows, usual, is_training, False)]
+    backward = [chunk for rows in backward_runs for chunk in _chunks(codes, rows[::-1], twice, True, True)[::-1]]
+    layer, block = np.full(len(codes), NO_LAYER), np.zeros(len(codes), np.int8)
+    for chunk in (*forward, *backward):
+        block[chunk.rows] = chunk.block
+    forward, backward = ([chunk for chunk in chunks if chunk.layers] for chunks in (forward, backward))
+    layers, *counts = _number(layer, forward, backward, is_whole)
+    if not layers or Pass.RECOMPUTE not in in_bytes:
+        return Structure(layer, block, layers, *counts)
+    following = np.flatnonzero((passes == Pass.BACKWARD) & (layer != NO_LAYER) & np.isin(codes, list(b"amg")))
+    for rows in _runs(in_bytes, Pass.RECOMPUTE, False) if len(following) else ():
+        mirror = following[min(np.searchsorted(following, rows[-1]), len(following) - 1)]
+        [chunk, *_] = _chunks(codes, rows, usual, False, False, splits=False)
+        layer[rows] = np.maximum(layer[mirror] - (chunk.layers - 1 - chunk.layer.clip(0)) * (chunk.layer >= 0), 0)
+        block[rows] = chunk.block if chunk.layers else block[mirror]
+    return Structure(layer, block, layers, *counts)
+
+
+def _runs(passes: bytes, wanted: Pass, is_interleaved: bool) -> list[Array]:
+    """The rows of each stretch of a pass. Recomputation, and work of no pass, do not end one."""
+    within = b"%c%c%c" % (wanted, Pass.OTHER, Pass.RECOMPUTE)
+    stretches = re.finditer(b"%c.*" % wanted if is_interleaved else b"%c[%b]*" % (wanted, within), passes, re.DOTALL)
+    return [found.start() + np.flatnonzero(np.frombuffer(found[0], np.uint8) == int(wanted)) for found in stretches]
+
+
+def _anchors(letters: bytes, is_backward: bool) -> list[tuple[int, int]]:
+    pattern = _ATTENTION if b"a" in letters else _WRITTEN_OUT[is_backward]
+    return [found.span() for found in pattern.finditer(letters)]
+
+
+def _usual_projections(runs: list[bytes]) -> Projections | None:
+    gaps = Counter(run[end:start] for run in runs for (_, end), (start, _) in pairwise(_anchors(run, False)))
+    for gap, _ in gaps.most_common(3):
+        found = blocks.layer_end(gap, None, False)
+        if found.feed_end > found.feed_start:
+            edges = (0, found.feed_start, found.feed_end, len(gap))
+            return Projections(*(len(blocks.matmuls(gap, *pair)) for pair in pairwise(edges)))
+    return None
+
+
+def _chunks(
+    codes: Array, rows: Array, usual: Projections | None, is_training: bool, is_backward: bool, splits: bool = True
+) -> list[_Chunk]:
+    letters = codes[rows].tobytes()
+    anchors = _anchors(letters, is_backward)
+    if not anchors or not re.search(rb"[mg]", letters):
+        return [_without_attention(letters, rows)]
+    gaps = [letters[end:start] for (_, end), (start, _) in pairwise([*anchors, (len(letters), 0)])]
+    ends = [blocks.layer_end(gap, usual, at == len(gaps) - 1) for at, gap in enumerate(gaps)]
+    rests = [gap[end.feed_end :] for gap, end in zip(gaps, ends, strict=True)]
+    is_boundary = [*(_boundaries(rests[:-1]) if splits else [False] * (len(gaps) - 1)), True]
+    inputs = Counter(blocks.matmul_count(rest) for rest, ends_it in zip(rests, is_boundary, strict=True) if not ends_it)
+    usual_inputs = inputs.most_common(1)[0][0] if inputs else usual and usual.inputs
+    has_feed = any(end.feed_end > end.feed_start for end in ends)
+    painted, changes = bytearray(), dict[int, int]()  # each kernel's block, and the layer from each position on
+    chunks, begun, number = [], 0, 0
+    for at, ((start, stop), end) in enumerate(zip(anchors, ends, strict=True)):
+        is_first, lead_from = at == 0 or is_boundary[at - 1], len(painted)
+        lead = letters[lead_from:start]
+        norm, first = blocks.layer_start(lead, usual_inputs if is_first else blocks.matmul_count(lead))
+        if is_first:
+            cut = _model_start(lead[:norm]) if at else 0
+            painted += blocks.model_end(lead[:cut], is_training) + blocks.model_start(lead[cut:norm])
+            if at:
+                chunks.append((begun, lead_from + cut, number + 1))
+            begun, number, changes[lead_from] = lead_from + cut, 0, NO_LAYER
+        else:
+            number += ends[at - 1].feed_end > ends[at - 1].feed_start  # cross-attention is in the same layer
+        changes[lead_from + norm] = number
+        painted += blocks.of_a_layer(first - norm if is_first else first, stop - lead_from - first, end)
+    changes[len(painted)] = NO_LAYER
+    layer = np.repeat(list(changes.values()), np.diff([*changes, len(rows)]))
+    block = np.frombuffer(painted + blocks.model_end(letters[len(painted) :], is_training), np.int8)
+    if not has_feed:  # attention alone, as in a benchmark, is no model
+        return [_Chunk(rows, np.full(len(rows), NO_LAYER), np.where(block == Block.ATTENTION, block, Block.OTHER), 0)]
+    chunks.append((begun, len(rows), number + 1))
+    attentions = np.diff(np.searchsorted([start for start, _ in anchors], [0, *(high for _, high, _ in chunks)]))
+    return [
+        _Chunk(rows[low:high], layer[low:high], block[low:high], count, has_cross_attention=own >= max(2 * count, 3))
+        for (low, high, count), own in zip(chunks, attentions.tolist(), strict=True)
+    ]
+
+
+def _boundaries(rests: list[bytes]) -> list[bool]:
+    """Which layers end the model: an embedding, a loss, a hand-over or a head follows, where few layers have one."""
+    counts = Counter(rests)
+    distinct = {rest: (rest[: rest.rfind(b"m") + 1], len(blocks.stretches(rest))) for rest in counts}
+    fewest = min((count for _, count in distinct.values()), default=0)
+    signs_of = {
+        rest: [*(letter in head for letter in b"elzp"), count > fewest] for rest, (head, count) in distinct.items()
+    }
+    is_rare = [2 * sum(counts[rest] for rest in counts if signs_of[rest][at]) <= len(rests) for at in range(5)]
+    ends_it = {rest: any(compress(signs, is_rare)) for rest, signs in signs_of.items()}
+    return [ends_it[rest] for rest in rests]
+
+
+def _model_start(between: bytes) -> int:
+    """Where one run through the model ends, and the next begins."""
+    after_head = max(between.rfind(b"l"), between.rfind(b"z"), between.find(b"m"), 0)
+    starts = [at for letter in (b"e", b"p") if (at := between.find(letter, after_head)) >= 0]
+    return min(starts, default=len(between))
+
+
+def _without_attention(letters: bytes, rows: Array) -> _Chunk:
+    """Only groups of experts, and a loss, can be told."""
+    layer, block = np.full(len(rows), NO_LAYER), np.zeros(len(rows), np.int8)
+    block[np.frombuffer(letters, np.uint8) == ord("l")] = Block.LOSS
+    experts = [found.span() for found in _EXPERTS.finditer(letters) if b"g" in found[0]]
+    for number, (start, end) in enumerate(experts):
+        layer[start:end], block[start:end] = number if len(experts) > 1 else NO_LAYER, Block.MOE
+    return _Chunk(rows, layer, block, len(experts) if len(experts) > 1 else 0)
+
+
+def _number(layer: Array, forward: list[_Chunk], backward: list[_Chunk], is_whole: bool) -> tuple[int, int, int]:
+    """Fill in `layer`, and return the numbers of layers, of micro-batches and of networks."""
+    known = forward or backward
+    if not known:
+        return 0, 0, 0
+    whole = known if is_whole else known[1:-1] or [max(known, key=lambda chunk: chunk.layers)]
+    shortest = min(chunk.layers for chunk in whole)
+    # A pipeline's warm-up runs several micro-batches with nothing in between.
+    kinds = list(dict.fromkeys(chunk.kind for chunk in whole))
+    has_cross = whole[0].has_cross_attention
+    if backward and shortest > 1 and all(count % shortest == 0 and cross == has_cross for count, cross in kinds):
+        kinds = [(shortest, has_cross)]
+    # Several kinds are several models in a row, as an encoder and a decoder.
+    *offsets, size = np.cumsum([0, *(count for count, _ in kinds)]).tolist()
+    sizes = dict(zip(kinds, offsets, strict=True))
+    turn, stages = _virtual_stages(forward) if len(sizes) == 1 and backward else (1, 1)
+    for chunks in (forward, backward):
+        for at, chunk in enumerate(chunks):
+            stage = at // turn % stages
+            is_cut_short = not is_whole and chunk.layers < size and at == (0 if chunks is forward else len(chunks) - 1)
+            offset = sizes.get(chunk.kind, size - chunk.layers if is_cut_short and len(chunks) > 1 else 0)
+            offset += size * (stage if chunks is forward else stages - 1 - stage)
+            layer[chunk.rows] = np.where(chunk.layer == NO_LAYER, NO_LAYER, chunk.layer % size + offset)
+    return size * stages, max(round(sum(chunk.layers for chunk in known) / (size * stages)), 1), len(kinds)
+
+
+def _virtual_stages(forward: list[_Chunk]) -> tuple[int, int]:
+    """An interleaved pipeline runs some micro-batches through one group of its layers, then through the next.
+
+    Returns how many at a time, and how many groups. That shows only where one group has the embedding or the head.
+    """
+    for block, is_last in ((Block.EMBEDDING, False), (Block.HEAD, True)):
+        has_it = np.array([block in chunk.block for chunk in forward])
+        if has_it.any() and not has_it.all() and len(has_it) % has_it.sum() == 0:
+            stages, turn = len(has_it) // int(has_it.sum()), int(np.append(has_it[has_it.argmax() :], False).argmin())
+            if (has_it == (np.arange(len(has_it)) // turn % stages == (stages - 1 if is_last else 0))).all():
+                return turn, stages
+    return 1, 1

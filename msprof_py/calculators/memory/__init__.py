@@ -1,0 +1,1 @@
+"""What each block of memory holds, and what the device held before the capture began."""

@@ -1,0 +1,90 @@
+"""Planted models, from the names of their kernels alone, and real ones that the rules were not made on."""
+
+import random
+
+import pytest
+
+import msprof_py
+from msprof_py.calculators.layers.passes import passes_of
+from msprof_py.calculators.layers.structure import structure_of
+from tests.parsers.chrome.traces import kernel, kineto, parsed
+from tests.support import CAPTURES, copy_of, rows
+
+FUSED = ["gemm", "flash_fwd", "gemm"], ["gemm"] * 2 + ["flash_bwd"] + ["gemm"] * 2
+WRITTEN_OUT = (
+    ["gemm", "gemm", "mul", "softmax", "gemm", "gemm"],
+    ["gemm"] * 3 + ["transpose", "gemm", "softmax_backward", "gemm", "transpose"] + ["gemm"] * 3,
+)
+MLP = ["gemm", "gelu", "gemm"], ["gemm"] * 2 + ["gelu_backward"] + ["gemm"] * 2
+
+
+def stack(layers, *blocks, embedding="embedding"):
+    """The kernels of the forward and of the backward pass, each with its layer and block."""
+    forward, backward = [(embedding, None, "embedding")], [(f"{embedding}_backward", None, "embedding")]
+    for layer in layers:
+        for block in blocks:
+            name = "mlp" if block is MLP else "attention"
+            forward += [("layer_norm", layer, "norm"), *((each, layer, name) for each in block[0])]
+            backward[:0] = [*((each, layer, name) for each in block[1]), ("layer_norm_backward", layer, "norm")]
+    return [*forward, ("layer_norm", None, "norm")], [("layer_norm_backward", None, "norm"), *backward]
+
+
+def micro_batch(*stacks):
+    forward = [*(each for own, _ in stacks for each in own), ("gemm", None, "head"), ("nll_loss", None, "loss")]
+    backward = [("nll_loss_backward", None, "loss"), *[("gemm", None, "head")] * 2]
+    backward += [each for _, own in reversed(stacks) for each in own]
+    return [(*each, "forward") for each in forward] + [(*each, "backward") for each in backward]
+
+
+MODELS = {
+    "decoder": (micro_batch(stack(range(5), FUSED, MLP)), 5, 1),
+    "accumulation": (micro_batch(stack(range(4), FUSED, MLP)) * 3, 4, 3),
+    "written-out attention": (micro_batch(stack(range(4), WRITTEN_OUT, MLP)), 4, 1),
+    "patches": (micro_batch(stack(range(4), FUSED, MLP, embedding="conv2d")), 4, 1),
+    "encoder and decoder": (micro_batch(stack(range(4), FUSED, MLP), stack(range(4, 8), FUSED, FUSED, MLP)), 8, 1),
+}
+
+
+@pytest.mark.parametrize(("step", "layers", "micro_batches"), MODELS.values(), ids=MODELS)
+def test_a_planted_model(tmp_path, step, layers, micro_batches):
+    planted = [*step, ("adam", None, "other", "optimizer")] * 5
+    database = parsed(tmp_path, kineto([kernel(name, 10 * at, 9, at + 1) for at, (name, *_) in enumerate(planted)]))
+    assert rows(database, "SELECT layers, micro_batches FROM model_structure") == [(layers, micro_batches)]
+    found = rows(database, "SELECT name, layer, block, model_pass FROM kernels ORDER BY start_ns")
+    middle = slice(2 * (len(step) + 1), 3 * (len(step) + 1))
+    assert [each for each in found[middle] if each[2] in ("attention", "mlp")] == [
+        each for each in planted[middle] if each[2] in ("attention", "mlp")
+    ]
+    assert found[middle][0] == planted[0]
+
+
+@pytest.mark.parametrize("name", ["gpt2", "vit", "t5-recomputed"])
+def test_each_pass_of_a_real_model_mirrors_its_forward_pass(tmp_path, name):
+    database = msprof_py.parse(copy_of(CAPTURES / f"cpu-models/{name}.json.gz", tmp_path)).database
+    assert rows(database, "SELECT layers, micro_batches FROM model_structure") == [(4, 1)]
+    found = rows(
+        database, "SELECT DISTINCT model_pass, layer, block FROM layer_breakdown WHERE block IN ('attention', 'mlp')"
+    )
+    assert ("4 layers in 2 networks" in str(msprof_py.layers(database))) == ("t5" in name)
+    passes = ["forward", "backward", *(["recompute"] if "recomputed" in name else [])]
+    assert set(found) == {
+        (each, layer, block) for each in passes for layer in range(4) for block in ("attention", "mlp")
+    }
+    [(unlabelled,)] = rows(
+        database,
+        """SELECT total(total_ns * (block = 'other')) / sum(total_ns) FROM layer_breakdown
+           WHERE model_pass != 'optimizer'""",
+    )
+    assert unlabelled < 0.03
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_sequence_gets_one_label_for_each_kernel(seed):
+    chance = random.Random(seed)
+    for _ in range(400):
+        alphabet = chance.choice(["mmmanxxv", "mmmaAnNxxxvVsSelLgrcfpzo", "mmxsSnf", "magrnx"])
+        letters = "".join(chance.choices(alphabet, k=chance.randint(1, 40)) * chance.randint(1, 3)).encode()
+        flags = {"is_whole": chance.random() < 0.5, "is_interleaved": chance.random() < 0.2}
+        found = structure_of(letters, passes_of(letters), **flags)
+        assert len(found.layer) == len(found.block) == len(letters)
+        assert found.layer.min() >= -1 and found.layer.max() < max(found.layers, 1), letters
