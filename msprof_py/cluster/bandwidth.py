@@ -5,9 +5,9 @@ import numpy as np
 from msprof_py.arrays import NULL, Frame, find, group_by, pick
 from msprof_py.cluster import working
 from msprof_py.cluster.stage import JobStage, JobView
-from msprof_py.op_types import bus_factor, whole_size_factor
 from msprof_py.store.schema import cluster
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.op_types import bus_factor, whole_size_factor
 
 _SUMS = ("count", "unsized", "bytes", "transfer_ns")
 
@@ -20,6 +20,9 @@ class Bandwidth(JobStage):
         *(working.matched_lanes, working.last_arrivals),
     )
     writes = (cluster.collective_times,)
+
+    def __init__(self, *, is_hccl: bool) -> None:
+        self._is_hccl = is_hccl
 
     def calculate(self, view: JobView, out: Writer) -> None:
         lanes, groups = view.columns(working.lanes), view.columns(working.groups, "group_id")
@@ -45,7 +48,7 @@ class Bandwidth(JobStage):
         rows = []
         for row in sums.rows():
             size, op_type = int(sizes[row.group]), op_types[row.kind]
-            factor = None if row.unsized else whole_size_factor(op_type, size)
+            factor = None if row.unsized else whole_size_factor(op_type, size, is_hccl=self._is_hccl)
             whole = None if factor is None else row.bytes * factor
             speed = whole / row.transfer_ns if whole and row.transfer_ns else None
             bus = bus_factor(op_type, size)

@@ -11,9 +11,9 @@ from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, group_by, match, or
 from msprof_py.cluster import working
 from msprof_py.cluster.columns import split_by
 from msprof_py.cluster.stage import JobStage, JobView
-from msprof_py.ranks import RankList
 from msprof_py.store.schema import cluster
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.ranks import RankList
 
 _NOISE = 0.015
 """A chain of waits shorter than this share of a step explains nothing."""

@@ -10,30 +10,32 @@ from msprof_py.cluster.entries import Entry
 from msprof_py.cluster.job_tables import write_job
 from msprof_py.cluster.jobs import Job, find_jobs, job_folder
 from msprof_py.cluster.paths import decoded, rank_database
-from msprof_py.errors import ProfileError
-from msprof_py.files import replacing
-from msprof_py.ranks import RankList
-from msprof_py.store.database import create_all, driver, reading, reading_result, writing
+from msprof_py.store.database import create_all, driver, read_uri, reading, reading_result, writing
+from msprof_py.store.replacement import replacing_database
 from msprof_py.store.schema import cluster
 from msprof_py.store.schema.cluster import CLUSTER, add_indexes
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.store.writer import storable
+from msprof_py.vocabulary.errors import ProfileError
+from msprof_py.vocabulary.ranks import RankList
 
 
 @contextmanager
-def writing_cluster(database: Path, jobs: Sequence[Job], kept: Mapping[int, int]) -> Iterator[Connection]:
+def writing_cluster(
+    database: Path, jobs: Sequence[Job], kept: Mapping[int, int], workers: int = 1
+) -> Iterator[Connection]:
     """Write the jobs, numbered from 1, and yield the draft for the rows that belong to no job.
 
     `kept` gives, for the jobs that can be copied, their numbers in the database that is being replaced.
     """
-    with replacing(database) as draft, writing(draft) as connection:
+    with replacing_database(database, CLUSTER) as draft, writing(draft) as connection:
         create_all(connection, CLUSTER)
         if kept:
-            connection.exec_driver_sql("ATTACH ? AS old", (f"{database.absolute().as_uri()}?mode=ro&immutable=1",))
+            connection.exec_driver_sql("ATTACH ? AS old", (read_uri(database),))
         add_indexes(connection)
         for job_id, job in enumerate(jobs, 1):
             if job_id not in kept:
-                write_job(connection, job_id, job, database.parent)
+                write_job(connection, job_id, job, database.parent, workers=workers)
         if kept:
             _copy_jobs(connection, [(old_id, job_id, jobs[job_id - 1].name) for job_id, old_id in kept.items()])
         yield connection

@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
-from msprof_py.errors import ProfileError, ProjectChangedError
 from msprof_py.pipeline.project import upgraded
 from msprof_py.store.database import driver, reading
+from msprof_py.vocabulary.errors import ProfileError, ProjectChangedError
+from msprof_py.vocabulary.op_types import Pattern, family_of, pattern_of
 
 Status = Literal["ok", "failed", "deferred", "conflict", "ignored"]
 
@@ -41,6 +42,16 @@ class ProjectWarning(msgspec.Struct):
     message: str
 
 
+class Collectives(msgspec.Struct, array_like=True):
+    """What a project's communication looks like, to tell whether another project can be of the same job."""
+
+    count: int = 0
+    span_ns: int = 0
+    """From the end of the first to the end of the last. All members of a collective end at once."""
+    kinds: list[str] = []
+    """The most frequent types, each with its size where that is the same on all ranks."""
+
+
 class Identity(msgspec.Struct, array_like=True):
     source: str
     producer: str | None
@@ -49,6 +60,7 @@ class Identity(msgspec.Struct, array_like=True):
     devices: list[Device]
     """Busiest first, and the host after the accelerators."""
     warnings: list[ProjectWarning]
+    collectives: Collectives = msgspec.field(default_factory=Collectives)
 
     def warns_of(self, code: str) -> bool:
         return any(warning.code == code for warning in self.warnings)
@@ -101,6 +113,9 @@ _DEVICES = """
        WHERE NOT EXISTS (SELECT * FROM run_breakdown WHERE device_id >= 0) GROUP BY device_id) b
     LEFT JOIN ParallelStrategy s ON s.device_id = b.device_id
     ORDER BY b.device_id >= 0 AND busy_ns > 0 DESC, busy_ns DESC, b.device_id"""
+_COLLECTIVES = """SELECT op_type, element_count, count(*), min(end_ns), max(end_ns) FROM communication_ops
+                  GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2"""
+_KINDS_KEPT = 16
 _WARNINGS = "SELECT code, source, count, message FROM diagnostics WHERE severity = 'warning'"
 
 
@@ -108,11 +123,23 @@ def _read_identity(database: Path) -> Identity:
     with reading(upgraded(database)) as connection:
         execute = driver(connection).execute
         project, devices, warnings = (execute(sql).fetchall() for sql in (_PROJECT, _DEVICES, _WARNINGS))
+        collectives = _collectives(execute(_COLLECTIVES).fetchall())
     if not project:
         raise ProfileError(f"{database}: cannot read the database: its table `provenance` is empty")
     rows = [[*row, max(size or 0, len(re.findall(r"\d+", stages or "")))] for *row, size, stages in devices]
     notes = [dict(zip(ProjectWarning.__struct_fields__, row, strict=True)) for row in warnings]
     try:
-        return msgspec.convert([*project[0], rows, notes], Identity, strict=False)
+        return msgspec.convert([*project[0], rows, notes, collectives], Identity, strict=False)
     except msgspec.ValidationError as error:
         raise ProfileError(f"{database}: cannot read the database: {error}") from error
+
+
+def _collectives(rows: list[Any]) -> Collectives:
+    if not rows:
+        return Collectives()
+    types, sizes, counts, first_ends, last_ends = zip(*rows, strict=True)
+    kinds = dict.fromkeys(
+        f"{family_of(op_type) or ''} {size if size and pattern_of(op_type) == Pattern.EVEN else ''}".strip()
+        for op_type, size in zip(types, sizes, strict=True)
+    )
+    return Collectives(sum(counts), max(last_ends) - min(first_ends), [*kinds][:_KINDS_KEPT])

@@ -30,26 +30,34 @@ from msprof_py.cluster.reading import ReadRanks
 from msprof_py.cluster.stage import JobView, run_job_stages
 from msprof_py.cluster.stragglers import find_stragglers
 from msprof_py.cluster.topology import Topology
-from msprof_py.op_types import Pattern
-from msprof_py.ranks import RankList
 from msprof_py.store.columns import insert
 from msprof_py.store.schema import cluster
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.store.writer import Diagnostic, Writer, storable
 from msprof_py.units import listed
+from msprof_py.vocabulary.op_types import ASCEND_PRODUCER, Pattern
+from msprof_py.vocabulary.ranks import RankList
 
-JOB_CALCULATORS = (Matching, Pairing, SaveMatches, Topology, Lateness, Links, Blame, Bandwidth)
+JOB_CALCULATORS = (Matching, Pairing, SaveMatches, Topology, Lateness, Links, Blame)
 
 
-def write_job(connection: Connection, job_id: int, job: Job, folder: Path, with_operators: bool = True) -> None:
+def write_job(
+    connection: Connection, job_id: int, job: Job, folder: Path, with_operators: bool = True, workers: int = 1
+) -> None:
     """`folder` is where the database will lie."""
 
     def save(table: Table, columns: Mapping[str, Array], count: int) -> None:
         insert(connection, table, {**columns, "job_id": np.array(job_id)}, count)
 
     usable = [rank for rank in job.ranks if rank.status == "ok"]
-    stages = [ReadRanks(usable, with_operators), Groups(job.ranks), Hangs(usable), *(new() for new in JOB_CALCULATORS)]
-    view, notes = run_job_stages(stages, save)
+    stages = [
+        ReadRanks(usable, with_operators, workers),
+        Groups(job.ranks),
+        Hangs(usable),
+        *(new() for new in JOB_CALCULATORS),
+    ]
+    is_hccl = any(re.search(ASCEND_PRODUCER, rank.identity.producer or "") for rank in usable)
+    view, notes = run_job_stages([*stages, Bandwidth(is_hccl=is_hccl)], save)
     read = [rank for rank in usable if rank.status == "ok"]
     connection.execute(cluster.ranks.insert(), _rank_rows(job_id, job, read, view, folder))  # device -1 is not NULL
 
@@ -101,7 +109,7 @@ def _note_ranks(job: Job, read: list[Rank], out: Writer) -> None:
     for rank in job.ranks:
         out.warn("rank_conflict", rank.entry.project, rank.status == "conflict", rank.message or "")
         out.inform("not_a_rank", rank.entry.project, rank.status == "ignored", rank.message or "")
-        message = "Its other devices have no rank of their own, so only the busiest is in the cluster tables."
+        message = "It works on a further device or, with Gloo, on the host. Only the busiest is in the cluster tables."
         out.warn("devices_without_rank", rank.entry.project, rank.spare_devices, message)
 
     def ranks_that(chosen: list[Rank]) -> tuple[str, int]:
@@ -121,7 +129,7 @@ def _note_ranks(job: Job, read: list[Rank], out: Writer) -> None:
     out.inform("replicas_renumbered", *ranks_that([rank for rank in job.ranks if rank.offset]), message)
     message = "These ranks have step totals but no kernels. They count in the breakdowns, but in no table of operators."
     out.inform("ranks_without_kernels", *ranks_that([rank for rank in read if not rank.device.has_kernels]), message)
-    message = "These folders hold different ranks from the same time, so they are taken as one job."
+    message = "These folders hold different ranks that ran together, so they are taken as one job."
     out.inform("folders_joined", listed(job.parts), len(job.parts), message)
     message = "None of the job's projects could be used, so it has no figures."
     is_lost = not read and any(rank.status in ("failed", "conflict") for rank in job.ranks)

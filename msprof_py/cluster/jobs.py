@@ -4,8 +4,9 @@ import hashlib
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from os.path import commonpath
 from pathlib import Path
 
@@ -20,8 +21,9 @@ from msprof_py.cluster.numbering import (
     separate_replicas,
     settle_claims,
 )
-from msprof_py.ranks import RankList
+from msprof_py.cluster.together import Sighting, cut_at_repeats, runs, share_collectives
 from msprof_py.store.writer import storable
+from msprof_py.vocabulary.ranks import RankList
 
 _PHASE_IN_NAME = re.compile(r"(?<![A-Za-z])(EXTEND|PREFILL|DECODE)(?![A-Za-z])")
 
@@ -57,16 +59,13 @@ class _Piece:
         self.folder, self.ranks, self.parts = folder, ranks, parts
         self.path = tuple(folder.split("/")) if folder != "." else ()
         counted = [rank for rank in ranks if rank.status != "ignored" and rank.rank_id is not None]
-        timed = [rank for rank in counted if rank.device.end_ns]
         self.numbers = {rank.rank_id for rank in counted}
-        self.start_ns = min((rank.device.start_ns for rank in timed), default=0)
-        self.end_ns = max((rank.device.end_ns for rank in timed), default=0)
-        self.world_size = max((rank.world_size for rank in counted), default=0)
+        self.hosts = {rank.entry.identity.hostname for rank in counted if rank.entry.identity} - {None}
+        self.seen = Sighting.of(counted)
+        self.start_ns, self.end_ns, self.world_size = self.seen.start_ns, self.seen.end_ns, self.seen.world_size
         self.phase = _phase(counted[0]) if counted else ()
         self.is_read = any(rank.status == "ok" for rank in ranks)
-        is_numbered = bool(counted) and all(rank.rank_source != "default" for rank in counted)
-        # A folder of several ranks is a job, even if it lacks some. A folder of one may be only that rank's wrapper.
-        self.may_join = is_numbered and len(self.numbers) != self.world_size and (len(self.numbers) == 1 or bool(parts))
+        self.may_join = self.seen.is_numbered and len(self.numbers) != self.world_size
 
 
 def job_folder(project: Path, depth: int | None = None) -> str:
@@ -74,13 +73,13 @@ def job_folder(project: Path, depth: int | None = None) -> str:
 
 
 def find_jobs(entries: Iterable[Entry], wanted: RankList | None = None, *, across_folders: bool = False) -> list[Job]:
-    """The jobs, by folder and then by time. With `across_folders`, folders that hold one rank each are joined."""
+    """The jobs, by folder and then by time. With `across_folders`, folders that hold parts of a job are joined."""
     members = defaultdict(list)
     for entry in entries:
         members[entry.folder].append(entry)
     pieces = [_Piece(folder, ranks) for folder, own in members.items() for ranks in _captures(own)]
     if across_folders:
-        pieces = _join_folders(pieces)
+        pieces = _join_folders(_join_folders(pieces, _parts_of_jobs), _parts_with_other_clocks)
     folders = defaultdict(list)
     for piece in pieces:
         if ranks := sorted((rank for rank in piece.ranks if _is_wanted(rank, wanted)), key=_listing_order):
@@ -93,13 +92,13 @@ def find_jobs(entries: Iterable[Entry], wanted: RankList | None = None, *, acros
     return jobs
 
 
-def _join_folders(pieces: list[_Piece]) -> list[_Piece]:
+def _join_folders(pieces: list[_Piece], parts_of_jobs: Callable[[list[_Piece]], list[list[_Piece]]]) -> list[_Piece]:
     """The nearest folders first, so that `a/rank0` goes with `a/rank1` although `b/rank1` would fit too."""
     for depth in reversed(range(max((len(piece.path) for piece in pieces), default=0))):
         below = defaultdict(list)
         for piece in (piece for piece in pieces if piece.may_join and len(piece.path) >= depth):
             below[piece.path[:depth]].append(piece)
-        groups = [group for near in below.values() for group in _parts_of_jobs(near)]
+        groups = [group for near in below.values() for group in parts_of_jobs(near)]
         used = {piece for group in groups for piece in group}
         pieces = [*(piece for piece in pieces if piece not in used), *map(_joined, groups)]
     return pieces
@@ -118,7 +117,28 @@ def _parts_of_jobs(pieces: Sequence[_Piece]) -> list[list[_Piece]]:
         sizes = {piece.world_size for piece in everything} - {0}
         if len(sizes) <= 1 and sum(piece.is_read for piece in everything) > 1 and _are_disjoint(everything):
             return [everything]
-    return [group for group in groups if len(group) > 1 and _are_disjoint(group)]
+    return [group for group in groups if _are_one_job(group)]
+
+
+def _parts_with_other_clocks(pieces: Sequence[_Piece]) -> list[list[_Piece]]:
+    """Parts that communicate alike, on different machines whose clocks may differ."""
+    alike = defaultdict(list)
+    for piece in sorted(pieces, key=lambda piece: piece.start_ns):
+        if piece.seen.has_clock and piece.seen.collectives.count:
+            alike[piece.world_size, piece.phase].append(piece)
+    return [
+        group
+        for same in alike.values()
+        for captures in cut_at_repeats(same, lambda piece: piece.start_ns, lambda piece: [*piece.numbers])
+        for group in runs(captures, lambda piece: piece.seen)
+        if _are_one_job(group) and not any(a.hosts & b.hosts for a, b in pairwise(group))
+    ]
+
+
+def _are_one_job(group: Sequence[_Piece]) -> bool:
+    return (
+        len(group) > 1 and _are_disjoint(group) and all(share_collectives(a.seen, b.seen) for a, b in pairwise(group))
+    )
 
 
 def _at_one_time(pieces: Sequence[_Piece]) -> Iterator[list[_Piece]]:
@@ -180,21 +200,13 @@ def _captures(entries: Sequence[Entry]) -> list[list[Rank]]:
 
 
 def _split_by_time(ranks: list[Rank]) -> list[list[Rank]]:
-    """Where a rank comes again at another time, cut at the longest pause between the two."""
-    found: list[list[Rank]] = []
-    current: list[Rank] = []
-    position: dict[int | None, int] = {}
-    for rank in sorted(ranks, key=lambda rank: (rank.device.start_ns, rank.entry.project)):
-        earlier = position.get(rank.rank_id)
-        position[rank.rank_id] = len(current)
-        current.append(rank)
-        if earlier is not None and not rank.overlaps(current[earlier]):
-            pauses = {
-                at: current[at].device.start_ns - current[at - 1].device.start_ns
-                for at in range(earlier + 1, len(current))
-            }
-            cut = max(pauses, key=pauses.__getitem__)
-            found.append(current[:cut])
-            current = current[cut:]
-            position = {member.rank_id: at for at, member in enumerate(current)}
-    return [*found, current]
+    """A capture ends where a rank comes again at another time, or where the next cannot have run with it."""
+    ranks = sorted(ranks, key=lambda rank: (rank.device.start_ns, rank.entry.project))
+    latest: dict[int | None, Rank] = {}
+    claims: dict[Rank, list[object]] = {}
+    for rank in ranks:  # two that claim one rank at one time are a conflict within a capture
+        earlier = latest.get(rank.rank_id)
+        claims[rank] = [] if earlier and rank.overlaps(earlier) else [rank.rank_id]
+        latest[rank.rank_id] = rank
+    captures = cut_at_repeats(ranks, lambda rank: rank.device.start_ns, claims.__getitem__)
+    return [run for capture in captures for run in runs(capture, lambda rank: Sighting.of([rank]))]

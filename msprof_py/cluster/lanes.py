@@ -4,8 +4,8 @@ import numpy as np
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, encode, group_by, match, order_by, rank_in_run, run_starts
 from msprof_py.cluster import working
-from msprof_py.op_types import Pattern, direction_of, pattern_of, plain_type
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.op_types import Pattern, direction_of, pattern_of, plain_type
 
 _PIPELINE_NEIGHBOURS = 2
 _LONGEST_SEQUENCE = 2**31

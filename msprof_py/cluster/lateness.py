@@ -40,7 +40,10 @@ class Lateness(JobStage):
             rows, lane = block.start + np.flatnonzero(is_matched), lane[is_matched]
             ops = _timed(view, rows, forgiven, "period", "exposed_ns")
             transit_ns, is_last = shortest_ns[matches[rows]], last_op[matches[rows]] == rows
-            ops.update(member=lanes.member[lane], wait_ns=ops.duration_ns - transit_ns, late_ns=late_ns[rows])
+            # Forgiving a late start may shift the blame, but nobody waited longer than its op really lasted.
+            real_ns = view.rows(working.ops, rows, "duration_ns").duration_ns
+            wait_ns = np.maximum(np.minimum(ops.duration_ns, real_ns) - transit_ns, 0)
+            ops.update(member=lanes.member[lane], wait_ns=wait_ns, late_ns=late_ns[rows])
             sums = group_by(lane)
             out.write(
                 cluster.group_waits,

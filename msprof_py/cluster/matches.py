@@ -48,6 +48,13 @@ def _blocks(op_ids: Ints, matches: Ints) -> Iterator[dict[str, object]]:
         yield {"first_op_id": int(ops.min()), "match_ids": msgspec.json.encode(block.tolist()).decode()}
 
 
+def first_matches(view: DatabaseView, job_id: int, rank_id: int) -> Frame:
+    """As `read_matches`, of a rank's first few thousand ops."""
+    sql = "SELECT ifnull(min(first_op_id), 0) AS first FROM match_blocks WHERE job_id = :job AND rank_id = :rank"
+    first_op = view.query(sql, job=job_id, rank=rank_id)[0]["first"]
+    return read_matches(view, job_id, rank_id, first_op, first_op + _OPS_PER_BLOCK - 1)
+
+
 def read_matches(view: DatabaseView, job_id: int, rank_id: int, first_op: int = 0, last_op: int = 2**62) -> Frame:
     """`op_id` and `match_id` of a rank's matched ops from `first_op` to `last_op`, by `op_id`."""
     blocks = view.query(

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from msprof_py.cluster.entries import Device, Entry, Identity, Status
-from msprof_py.errors import ProfileError
 from msprof_py.pipeline.rank_claims import place_in_name, rank_in_name
+from msprof_py.vocabulary.errors import ProfileError
 
 _UNREAD = Device(None, None, 0, 0, 0, False, None, None, 0, 0, 0)
 

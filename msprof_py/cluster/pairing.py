@@ -6,8 +6,8 @@ from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, find, group_by, mat
 from msprof_py.cluster import working
 from msprof_py.cluster.columns import components
 from msprof_py.cluster.stage import JobStage, JobView
-from msprof_py.op_types import Pattern
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.op_types import Pattern
 
 
 class Pairing(JobStage):

@@ -6,18 +6,19 @@ import numpy as np
 from sqlalchemy import Table
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, encode, group_by, match, neighbours, order_by, pick
+from msprof_py.arrays.intervals import Intervals, covered, merge
 from msprof_py.cluster import working
 from msprof_py.cluster.columns import end_to_end
 from msprof_py.cluster.lanes import Lanes
 from msprof_py.cluster.numbering import Rank
-from msprof_py.cluster.rank_rows import RankRows
+from msprof_py.cluster.rank_rows import IN_A_KERNEL, RankReader, RankRows, Unreadable
 from msprof_py.cluster.stage import ROWS_AT_ONCE, JobStage, JobView
-from msprof_py.errors import ProfileError
-from msprof_py.intervals import Intervals, covered, merge
-from msprof_py.op_types import Pattern
+from msprof_py.stages.workers import Workers
 from msprof_py.store.schema import cluster
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.op_types import Pattern
 
+_RANKS_WORTH_WORKERS = 32
 _CELLS_AT_ONCE = 8 * ROWS_AT_ONCE
 _BREAKDOWNS = (cluster.rank_breakdown, cluster.step_breakdown, cluster.period_breakdown)
 
@@ -32,23 +33,24 @@ class ReadRanks(JobStage):
         *(working.periods, working.traffic, *Lanes.writes),
     )
 
-    def __init__(self, ranks: Sequence[Rank], with_operators: bool) -> None:
-        self._ranks, self._rows, self._lanes = ranks, RankRows(with_operators), Lanes()
+    def __init__(self, ranks: Sequence[Rank], with_operators: bool, workers: int) -> None:
+        self._ranks, self._rows, self._lanes = ranks, RankRows(), Lanes()
+        self._pool = Workers(workers if len(ranks) >= _RANKS_WORTH_WORKERS else 1, RankReader(ranks, with_operators))
         self._members: list[Rank] = []
         self._groups: dict[tuple[str, str | None, int | None], int] = {}
         self._operators: dict[tuple[str, str], int] = {}
         self._period_count = 0
 
     def calculate(self, view: JobView, out: Writer) -> None:
-        for rank in self._ranks:
-            try:
-                self._rows.read(rank, len(self._members))
-            except ProfileError as error:
-                rank.fail(error)
-                continue
-            self._members.append(rank)
-            if self._rows.cell_count >= _CELLS_AT_ONCE:
-                self._write_block(self._rows.take(), out)
+        with self._pool:
+            for position, own in self._pool.in_order(range(len(self._ranks)), "a rank's database"):
+                if isinstance(own, Unreadable):
+                    self._ranks[position].fail(own.error)
+                    continue
+                self._rows.add(self._ranks[position], len(self._members), own)
+                self._members.append(self._ranks[position])
+                if self._rows.cell_count >= _CELLS_AT_ONCE:
+                    self._write_block(self._rows.take(), out)
         if self._rows.cell_count:
             self._write_block(self._rows.take(), out)
         self._lanes.finish(out)
@@ -88,7 +90,10 @@ class ReadRanks(JobStage):
         for table, windows in zip(_BREAKDOWNS, (run, steps, rows["periods"]), strict=True):
             stalled = covered(stalls, windows.start_ns + shift[windows.member], windows.end_ns + shift[windows.member])
             write(table, windows, bubble_ns=np.minimum(stalled, windows.exposed_communication_ns))
-        write(cluster.step_communication, _step_communication(ops.take(ops.step != NULL), steps))
+        write(
+            cluster.step_communication,
+            _step_communication(ops.take((ops.step != NULL) & (ops.op_id != IN_A_KERNEL)), steps),
+        )
         write(cluster.damaged_steps, rows["damaged"])
         by_step = self._number_operators(rows["operators"])
         sums = group_by(by_step.member, by_step.operator_id)

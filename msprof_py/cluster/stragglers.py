@@ -7,11 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from msprof_py.ranks import RankList
-from msprof_py.selection import StepRange, condition
 from msprof_py.store.view_model import DatabaseView
-from msprof_py.units import duration, percent, rate
+from msprof_py.units import duration, percent, rate, shortened
+from msprof_py.vocabulary.ranks import RankList
+from msprof_py.vocabulary.selection import StepRange, condition
 
+_WORTH_NAMING = 0.02
+"""Of the largest excess."""
 THRESHOLD = 0.03
 """The share of the run that a rank must cost its peers."""
 _THRESHOLD_WITH_NO_CAUSE = 0.2
@@ -103,7 +105,9 @@ def slow_operators(view: DatabaseView, job_id: int, steps: StepRange | None) -> 
         usual_ns = typical["total_ns"] if len(runs) > 1 else 0
         for run in runs:
             if run["total_ns"] > usual_ns and len(peers[peer_set]) > 1:
-                found[run["rank_id"]].append(SlowOperator(_short(name), run["total_ns"] - usual_ns, usual_ns))
+                found[run["rank_id"]].append(
+                    SlowOperator(shortened(name, _LONGEST_NAME), run["total_ns"] - usual_ns, usual_ns)
+                )
     return {rank_id: sorted(slow, key=lambda operator: -operator.extra_ns) for rank_id, slow in found.items()}
 
 
@@ -142,29 +146,33 @@ class _Evidence:
         elif 10 * parts[cause] < rank["delay_ns"]:
             cause, reason = "unknown", "It arrives late, yet its kernels, idle time and transfers are like its peers'."
         elif cause == "kernels":
-            reason = f"Slower kernels: it computes {excess} longer than its peers{self._worst_operators(rank_id)}."
+            reason = (
+                f"Slower kernels: over the run, it computes {excess} longer than its "
+                f"peers{self._worst_operators(rank_id)}."
+            )
         elif cause == "idle":
-            reason = f"More idle time: its device stands still {excess} longer than its peers'{self._host(rank_id)}."
+            reason = (
+                f"More idle time: over the run, its device stands still {excess} longer than its "
+                f"peers'{self._host(rank_id, parts[cause])}."
+            )
         else:
-            reason = f"Slower transfers: once all have arrived, its collectives take {excess} longer than its peers'."
+            reason = f"Slower transfers: once all have arrived, its collectives take {excess} longer in all."
         return {"cause": cause, "reason": reason, "held_up": str(RankList.of(self._held_up[rank_id])) or None}
 
-    def _host(self, rank_id: int) -> str:
+    def _host(self, rank_id: int, excess_ns: int) -> str:
         sql = (
             "SELECT sum(launch_wait_ns) AS ns FROM step_breakdown WHERE job_id = :job AND rank_id = :rank AND {chosen}"
         )
         [row] = self._query(sql, rank=rank_id)
-        return f"; within steps it waits {duration(row['ns'])} for the host to launch work" if row["ns"] else ""
+        if (row["ns"] or 0) <= _WORTH_NAMING * excess_ns:
+            return ""
+        return f"; within steps it waits {duration(row['ns'])} for the host to launch work"
 
     def _worst_operators(self, rank_id: int) -> str:
+        slow = self._operators.get(rank_id, [])[:_OPERATORS_NAMED]
         worst = [
             f"{name} ({duration(extra)} more, {f'+{percent(extra, usual)}' if usual else 'its peers do not run it'})"
-            for name, extra, usual in self._operators.get(rank_id, [])[:_OPERATORS_NAMED]
+            for name, extra, usual in slow
+            if extra > _WORTH_NAMING * slow[0].extra_ns
         ]
         return f", most of all in {', '.join(worst)}" if worst else ""
-
-
-def _short(name: str) -> str:
-    """A GPU kernel's name, with its templates and arguments, can fill a screen."""
-    name = name.removeprefix("void ")
-    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."

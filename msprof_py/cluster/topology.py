@@ -8,8 +8,8 @@ from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, occurrence, orde
 from msprof_py.cluster import working
 from msprof_py.cluster.columns import components, split_by
 from msprof_py.cluster.stage import JobStage, JobView
-from msprof_py.op_types import Pattern
 from msprof_py.store.writer import Writer
+from msprof_py.vocabulary.op_types import Pattern
 
 _LARGEST_PIPELINE = 128
 _PIPELINE_GROUP = re.compile(r"(mesh_)?pp|pipeline(_model)?_parallel(_group)?", re.IGNORECASE)

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from msprof_py.history.changes import Cause, Changes, FindingChange, TimeChange, WorkChange
 from msprof_py.history.record import Record
-from msprof_py.units import duration, shortened
+from msprof_py.units import duration, listed, shortened
 
 _NOTABLE = 0.2
 """The share of the step's change that a cause must explain."""
 _GROWTH = 1.25
 """A finding of both runs has changed if its share of the step has, by this factor. A longer step alone is no change."""
+_MOST_FUSED_KINDS = 3
 _SLOWING_CODES = ("straggler", "slow_link")
 """Findings that make a step longer, even where their gain was not worked out."""
 
@@ -41,11 +42,30 @@ def finding_changes(a: Record, b: Record, least_ns: float) -> list[FindingChange
 
 
 def causes(changes: Changes) -> list[Cause]:
-    return [] if changes.verdict == "unchanged" else [*_findings(changes), *_work(changes)]
+    if changes.verdict == "unchanged":
+        return list(_fusion(changes))
+    return [*_findings(changes), *_fusion(changes), *_work(changes)]
+
+
+def _fusion(changes: Changes) -> Iterator[Cause]:
+    """A few new kernels in the place of more that went. After a port, all kernels are new."""
+    new = [row for row in changes.operators if not row.a_count]
+    fewer = [row for row in changes.operators if row.a_count - row.b_count >= 0.9]
+    gone, came = sum(row.a_count - row.b_count for row in fewer), sum(row.b_count for row in new)
+    saved_ns = -sum(row.change_ns for row in (*new, *fewer))
+    if 0 < len(new) <= _MOST_FUSED_KINDS and came >= 0.9 and gone >= 1.9 * came and saved_ns > changes.step.a_ns / 200:
+        before, after = (listed([shortened(row.name, 40) for row in rows], 5) for rows in (fewer, new))
+        text = f"{calls(gone)} kernels a step ({before}) became {calls(came)} ({after}). That fusion saves "
+        yield Cause(
+            "fusion",
+            new[0].name,
+            -saved_ns,
+            f"{text}{duration(saved_ns)} of kernel time, and {calls(gone - came)} launches.",
+        )
 
 
 def _explains(changes: Changes, change_ns: int, share: float = _NOTABLE) -> bool:
-    return change_ns / changes.step.change_ns >= share
+    return change_ns / changes.judged.change_ns >= share
 
 
 def _findings(changes: Changes) -> Iterator[Cause]:
@@ -70,13 +90,29 @@ def _work(changes: Changes) -> Iterator[Cause]:
         is_copying = part.name == "free" and parts["memory"].change_ns / part.change_ns > 0.5
         copies = [row for row in changes.operators if "memcpy" in row.name.lower() or "memset" in row.name.lower()]
         if part.name == "compute":
-            yield _behind(changes, part, "Compute", "operator", [r for r in changes.operators if r not in copies])
+            yield from _behind_compute(changes, part, [row for row in changes.operators if row not in copies])
         elif is_copying:
             yield _behind(changes, parts["memory"], "Copying", "operator", copies)
         elif part.name == "free":
             yield _behind(changes, part, "Idle time", "host_call", changes.host_calls)
         else:
             yield _behind(changes, part, "Exposed communication", "collective", changes.collectives)
+
+
+def _behind_compute(changes: Changes, part: TimeChange, operators: Sequence[WorkChange]) -> Iterator[Cause]:
+    """Where the runs' kernels have other names, as after a port, a kernel that is new or gone explains nothing."""
+    whole_ns = sum(row.a_ns + row.b_ns for row in operators)
+    if 2 * sum(row.a_ns + row.b_ns for row in operators if row.a_count and row.b_count) >= whole_ns:
+        yield _behind(changes, part, "Compute", "operator", operators)
+    elif changes.blocks or changes.framework_operators:
+        rows = (
+            changes.blocks
+            if len(changes.blocks) > 1 or not changes.framework_operators
+            else changes.framework_operators
+        )
+        yield _behind(changes, part, "Compute", "block" if rows is changes.blocks else "operator", rows)
+    else:
+        yield _behind(changes, part, "Compute", "operator", operators)
 
 
 def _behind(changes: Changes, part: TimeChange, label: str, kind: str, rows: Sequence[WorkChange]) -> Cause:
@@ -86,7 +122,8 @@ def _behind(changes: Changes, part: TimeChange, label: str, kind: str, rows: Seq
     if row is None:
         return Cause("part", part.name, part.change_ns, f"{text}.")
     noun = "On the host, the span" if kind == "host_call" else f"The {kind}"
-    text += f". {noun} that changed most is {shortened(row.name)} ({signed(row.change_ns)}{_how(changes, row)})."
+    how = "" if kind == "block" else _how(changes, row)
+    text += f". {noun} that changed most is {shortened(row.name)} ({signed(row.change_ns)}{how})."
     return Cause(kind, row.name, row.change_ns, text)  # type: ignore[arg-type]
 
 

@@ -4,8 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from msprof_py.findings import Finding
-from msprof_py.shown import Shown
+from msprof_py.vocabulary.findings import Finding
 
 
 class TimeChange(msgspec.Struct):
@@ -55,7 +54,7 @@ class FindingChange(msgspec.Struct):
 
 
 class Cause(msgspec.Struct):
-    kind: Literal["finding", "operator", "collective", "host_call", "part"]
+    kind: Literal["finding", "block", "fusion", "operator", "collective", "host_call", "part"]
     name: str
     """The code of the finding, or the name of the row."""
     change_ns: int | None
@@ -67,14 +66,16 @@ class FigureChange(msgspec.Struct):
     b: float
 
 
-class Changes(Shown, kw_only=True):
+class Changes(msgspec.Struct, kw_only=True):
     """Each list is sorted by the size of the change, and leaves out what did not change."""
 
     verdict: Literal["slower", "faster", "unchanged"]
     causes: list[Cause]
-    """What explains the change of the step, the best explanation first. Empty if the step is unchanged."""
+    """What explains the change of the step, the best explanation first. If it is unchanged, only a fusion."""
     step: TimeChange
     """The median step by a stopwatch."""
+    judged: TimeChange
+    """What the verdict is on: the `step`; with no steps, the `work` from first to last; in a benchmark, its `calls`."""
     noise_ns: int | None
     """How large a change of the step chance alone may give; null if both runs have a single step."""
     findings: list[FindingChange]
@@ -84,6 +85,8 @@ class Changes(Shown, kw_only=True):
     """The part of a step that lies between the last task of the step before and its own first task."""
     mfu: FigureChange | None
     memory_peak_bytes: FigureChange | None
+    blocks: list[WorkChange]
+    """Compute by pass and block, which compares even runs whose kernels share no name."""
     operators: list[WorkChange]
     shapes: list[WorkChange]
     framework_operators: list[WorkChange]
@@ -93,3 +96,5 @@ class Changes(Shown, kw_only=True):
     rank_compute: list[TimeChange]
     caveats: list[Finding]
     """What limits the comparison."""
+    rows_left_out: dict[str, int] = {}
+    """By the name of a list, how many changes beyond the noise `top` has cut from it."""

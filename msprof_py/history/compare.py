@@ -2,15 +2,24 @@
 
 from collections.abc import Iterator
 
-from msprof_py.findings import Finding
 from msprof_py.history.causes import causes, finding_changes
 from msprof_py.history.changes import Changes, FigureChange, TimeChange
 from msprof_py.history.noise import SMALLEST_CHANGE, between_samples, by_order
 from msprof_py.history.record import PARTS, Record, step_of
 from msprof_py.history.work_changes import work_changes
 from msprof_py.units import duration
+from msprof_py.vocabulary.findings import Finding
 
-_CUT_TO_TOP = ("operators", "shapes", "framework_operators", "modules", "collectives", "host_calls", "rank_compute")
+_CUT_TO_TOP = (
+    "blocks",
+    "operators",
+    "shapes",
+    "framework_operators",
+    "modules",
+    "collectives",
+    "host_calls",
+    "rank_compute",
+)
 
 
 def compare(
@@ -25,33 +34,40 @@ def compare(
         noise_ns: The noise of the step, where the caller knows it better than the two records do.
         least_share: A smaller change of the step than this counts as none.
     """
+    step, whole_runs = TimeChange.of("step", a.step_ns, b.step_ns), (a, b)
+    a, b = a.without_set_up(), b.without_set_up()
+    judged = step if (a, b) == whole_runs else TimeChange.of("work", a.step_ns, b.step_ns)
     if noise_ns is None:
         noise_ns = between_samples((a.spread_ns, a.steps), (b.spread_ns, b.steps), by_order(a.periods, b.periods))
-    step, least_ns = TimeChange.of("step", a.step_ns, b.step_ns), max(noise_ns or 0, least_share * a.step_ns)
-    is_change = abs(step.change_ns) > least_ns + by_load(a, b)
+    least_ns = max(noise_ns or 0, least_share * a.step_ns)
+    is_change = abs(judged.change_ns) > least_ns + by_load(a, b)
     ranks = (
         TimeChange.of(f"Rank {rank}", time_ns, b.compute_by_rank[rank])
         for rank, time_ns in a.compute_by_rank.items()
         if b.compute_by_rank.get(rank, time_ns) != time_ns
     )
     changes = Changes(
-        verdict="unchanged" if not is_change else "slower" if step.change_ns > 0 else "faster",
+        verdict="unchanged" if not is_change else "slower" if judged.change_ns > 0 else "faster",
         causes=[],
         step=step,
+        judged=judged,
         noise_ns=None if noise_ns is None else round(noise_ns),
         findings=finding_changes(a, b, max(least_ns, SMALLEST_CHANGE * max(a.step_ns, b.step_ns))),
-        breakdown=[TimeChange.of(part, a.parts[part], b.parts[part]) for part in PARTS],
+        breakdown=[TimeChange.of(part, *(run.parts[part] for run in whole_runs)) for part in PARTS],
         between_steps=None
         if a.gap_ns is None or b.gap_ns is None
         else TimeChange.of("between_steps", a.gap_ns, b.gap_ns),
         mfu=_figure(a.mfu, b.mfu),
         memory_peak_bytes=_figure(a.memory_peak_bytes, b.memory_peak_bytes),
         rank_compute=sorted(ranks, key=lambda rank: -abs(rank.change_ns)),
+        rows_left_out={},
         caveats=list(_caveats(a, b, least_ns)),
         **work_changes(a, b, least_ns),
     )
     changes.causes = causes(changes)
     for name in _CUT_TO_TOP if top >= 0 else ():
+        if count := sum(getattr(row, "beyond_noise", True) for row in getattr(changes, name)[top:]):
+            changes.rows_left_out[name] = count
         del getattr(changes, name)[top:]
     return changes
 
@@ -89,7 +105,7 @@ def _caveats(a: Record, b: Record, least_ns: float) -> Iterator[Finding]:
         text = f"{'B' if a.marked else 'A'} has no step marks, so its whole run is set against one step."
         yield Finding("no_steps", text, mark_steps, severity="problem")
     elif not a.marked:
-        text = "Neither run has step marks, so the whole runs are compared, from the first kernel to the last."
+        text = "Neither run has step marks, so each is judged from its first kernel to its last."
         yield Finding("no_steps", text, mark_steps)
     elif a.steps == b.steps == 1:
         noun = step_of(a.phase if a.phase == b.phase else None)
@@ -109,7 +125,7 @@ def _caveats(a: Record, b: Record, least_ns: float) -> Iterator[Finding]:
     names = [{cost.name for cost in record.work if cost.kind in ("operator", "kernel")} for record in (a, b)]
     if any(names) and not names[0] & names[1]:
         text = "The runs have no device operator in common, so each is listed as new or gone."
-        yield Finding("different_operators", text, "Check that both runs are of the same workload.")
+        yield Finding("different_operators", text, "Compare them by block, or by framework operator.")
     for side, record in (("A", a), ("B", b)):
         if record.ranks_read < record.rank_count:
             text = f"The tables of work come from {record.ranks_read:,} of the {record.rank_count:,} ranks of {side}."

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from msprof_py.history.noise import SMALLEST_CHANGE, robust_spread
+from msprof_py.arrays import robust_spread
+from msprof_py.history.noise import SMALLEST_CHANGE
 
 LEAST_JOBS = 5
 """A shorter series is not judged."""

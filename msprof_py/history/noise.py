@@ -4,20 +4,15 @@ from collections.abc import Sequence
 from math import floor, hypot, inf, sqrt
 from statistics import median
 
+import numpy as np
+
 SMALLEST_CHANGE = 0.01
 """A share of the step. Two runs differ by this much even where their steps do not."""
-_MAD_TO_DEVIATION = 1.4826
 _MEDIAN_ERROR = 1.2533
 """The standard error of a median, in those of a mean."""
 
 Sample = tuple[float | None, float]
 """A standard deviation, if it is known, and the number of values behind it."""
-
-
-def robust_spread(values: Sequence[float]) -> float:
-    """A standard deviation that outliers do not move."""
-    middle = median(values)
-    return _MAD_TO_DEVIATION * median(abs(value - middle) for value in values)
 
 
 def between_samples(a: Sample, b: Sample, at_most: float = inf) -> float | None:
@@ -44,4 +39,4 @@ def by_order(a: Sequence[int], b: Sequence[int]) -> float:
     if not pairs or doubtful < 0:
         return inf
     low, high = sorted((a, b), key=median)
-    return median(high) - median(low) - sorted(y - x for x in low for y in high)[doubtful]
+    return median(high) - median(low) - float(np.partition(np.subtract.outer(high, low).ravel(), doubtful)[doubtful])

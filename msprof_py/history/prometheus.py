@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from msprof_py.errors import UsageError
-from msprof_py.files import replacing
 from msprof_py.history.verdicts import Series, SlowHost
+from msprof_py.store.files import replacing
+from msprof_py.vocabulary.errors import UsageError
 
 _GAUGES: dict[str, tuple[str, Callable[[Series], float | None], float]] = {
     "step_seconds": ("The median step of the latest job.", lambda one: one.jobs[-1].step_ns, 1e9),
@@ -28,13 +28,15 @@ _GAUGES: dict[str, tuple[str, Callable[[Series], float | None], float]] = {
 """Each gauge's help text, its value, and what to divide that by."""
 
 
-def write_metrics(path: Path, series: Sequence[Series], hosts: Sequence[SlowHost]) -> None:
+def write_metrics(path: Path, series: Sequence[Series], hosts: Sequence[SlowHost], not_judged: int) -> None:
     if path.suffix != ".prom":
         raise UsageError(f"{path}: a node exporter reads only files whose names end in .prom.")
     try:
         from prometheus_client import CollectorRegistry, Gauge, generate_latest
     except ImportError as error:
-        raise UsageError("--prometheus needs its client library. Run: pip install 'msprof-py[prometheus]'") from error
+        raise UsageError(
+            "--prometheus needs its client library. In a clone, run: pip install '.[prometheus]'"
+        ) from error
     registry = CollectorRegistry()
     for name, (meaning, read, scale) in _GAUGES.items():
         gauge = Gauge(f"msprof_{name}", meaning, ["series"], registry=registry)
@@ -44,5 +46,6 @@ def write_metrics(path: Path, series: Sequence[Series], hosts: Sequence[SlowHost
     gauge = Gauge("msprof_straggler_jobs", "In how many jobs the host was a straggler.", ["host"], registry=registry)
     for host in hosts:
         gauge.labels(host.hostname).set(host.jobs)
+    Gauge("msprof_runs_not_judged", "The newest runs that have no record.", registry=registry).set(not_judged)
     with replacing(path) as draft:
         draft.write_bytes(generate_latest(registry))

@@ -6,9 +6,9 @@ from statistics import median
 
 import msgspec
 
-from msprof_py.findings import Finding
-from msprof_py.history.noise import robust_spread
+from msprof_py.arrays import robust_spread
 from msprof_py.results.per_step import Cost
+from msprof_py.vocabulary.findings import Finding
 
 PARTS = ("compute", "exposed_communication", "free", "communication", "overlap", "launch_wait", "memory")
 """The first three add up to the step."""
@@ -21,7 +21,7 @@ class SlowRank(msgspec.Struct):
     share: float
     cause: str
     cost_ns: int
-    """The most that it can have added to the mean step."""
+    """What it added to a step by the replay or, without one, the most that it can have added."""
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -37,10 +37,14 @@ class Record(msgspec.Struct, kw_only=True):
     """An inference engine's job has a record for each phase of its steps."""
     tokens: float | None = None
     """How many its median step serves."""
+    shapes: str | None = None
+    """Differs between two batch sizes of one model. None if shapes are not known, or change from step to step."""
     marked: bool
-    """False if the capture has no steps, so that the run from its first work to its last stands for one."""
+    """False if the capture has no steps, so that the whole run stands for one."""
     steps: int
     step_ns: int
+    set_up_ns: int | None = 0
+    """In a run with no steps, the time before its first work and after its last. That is not judged."""
     spread_ns: int
     periods: list[int] = []
     """The length of each step, or of an even sample of them."""
@@ -61,6 +65,15 @@ class Record(msgspec.Struct, kw_only=True):
     stragglers: list[SlowRank] = []
     findings: list[Finding] = []
     """One for each code."""
+
+    def without_set_up(self) -> "Record":
+        if not (less_ns := self.set_up_ns):
+            return self
+        times = {
+            name: max(getattr(self, name) - less_ns, 0) for name in ("step_ns", "mean_step_ns", "undisturbed_step_ns")
+        }
+        parts = self.parts | {"free": max(self.parts["free"] - less_ns, 0)}
+        return msgspec.structs.replace(self, **times, set_up_ns=0, periods=[], parts=parts)
 
     def costs(self, kind: str) -> list[Cost]:
         return [cost for cost in self.work if cost.kind == kind]

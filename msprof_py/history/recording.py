@@ -1,110 +1,102 @@
-"""Measuring new jobs for the history, and telling which old records they replace."""
+"""Measuring new jobs for the history."""
 
 import logging
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from sqlalchemy import Connection, RowMapping
-
-from msprof_py.cluster.paths import decoded
-from msprof_py.errors import explain
 from msprof_py.history import database
-from msprof_py.history.database import Origin
+from msprof_py.history.database import Origin, Unrecorded
+from msprof_py.history.matching import Measured, keep
 from msprof_py.history.measure import measure
-from msprof_py.history.record import Record
 from msprof_py.results import Job, Result
-from msprof_py.selection import Selection
+from msprof_py.results.identity import Capture, captures, written_ns
+from msprof_py.scheduling.staleness import stored_request
 from msprof_py.store.schema import history as tables
-from msprof_py.store.view_model import DatabaseView
+from msprof_py.vocabulary.errors import explain
+from msprof_py.vocabulary.ranks import RankList
+from msprof_py.vocabulary.selection import Selection
 
 log = logging.getLogger("msprof_py")
 _MOST_RANKS_READ = 4
 _JOBS_ADVISED, _MOST_RANKS_ADVISED = 4, 64
 """The replay is too slow for a backlog or for a huge job, so only the newest jobs of a run get every finding."""
-_YEAR_2000_NS = 946_684_800 * 10**9
 
 
 def record_jobs(cluster_database: Path, history: Path, job_ids: Collection[int]) -> None:
-    with Result(cluster_database, Selection()) as result, database.changing(history) as connection:
-        present = {job.row["digest"] for job in result.jobs}
-        new = (job for job in result.jobs if job.job_id in job_ids)
-        jobs = database.in_order(new, _by_the_clock, then=lambda job: database.by_numbers(job.name))
-        stale = {job.row["digest"] for job in jobs}
-        [run] = result.view.query("SELECT encoded_root FROM provenance")
-        root = cluster_database.parent / decoded(run["encoded_root"])
-        unrecorded = tables.unrecorded
-        connection.execute(unrecorded.delete().where(unrecorded.c.digest.not_in(present - stale)))
-        for place, job in enumerate(jobs, -len(jobs)):
+    """All is measured first, so that the history is locked only for a moment."""
+    request, now_ns = stored_request(cluster_database), time.time_ns()
+    root = request.root if request else cluster_database.parent
+    measured, lacking = [], list[Unrecorded]()
+    with Result(cluster_database, Selection()) as result:
+        present = {job.digest or "" for job in result.jobs}
+        new = [(job, captures(job, root)) for job in result.jobs if job.job_id in job_ids]
+        new = database.in_order(
+            new, lambda job: _by_the_clock(job[1]), then=lambda job: database.by_numbers(job[0].name)
+        )
+        for place, (job, own) in enumerate(new, -len(new)):
             in_full = place >= -_JOBS_ADVISED and len(job.ranks) <= _MOST_RANKS_ADVISED
-            if isinstance(found := _measure(job, root, in_full), str):
-                connection.execute(
-                    unrecorded.insert(), {"name": job.name, "digest": job.row["digest"], "reason": found}
-                )
-            else:
-                _keep(connection, job, *found, others=present - {job.row["digest"]})
+            found = _measure(job, own, root, in_full, now_ns)
+            measured += [] if isinstance(found, str) else [found]
+            lacking += _unrecorded(job, root, now_ns, found if isinstance(found, str) else None)
+    unchanged = present - {job.digest for job, _ in new}
+    with database.changing(history) as connection:
+        before = database.read_unrecorded(connection)
+        first_seen = {(row.folder, row.written_ns): row.recorded_ns for row in before}
+        lacking = [row._replace(recorded_ns=first_seen.get((row.folder, row.written_ns), now_ns)) for row in lacking]
+        connection.execute(tables.unrecorded.delete().where(tables.unrecorded.c.digest.not_in(unchanged)))
+        connection.execute(tables.aliases.delete().where(tables.aliases.c.digest.not_in(unchanged)))
+        for row in lacking:
+            connection.execute(tables.unrecorded.insert(), row._asdict())
+        for job_found in measured:
+            keep(connection, job_found, others=present - {job_found.origin.digest})
 
 
-def _measure(job: Job, root: Path, in_full: bool) -> tuple[list[Record], Origin] | str:
+def _measure(job: Job, own: list[Capture], root: Path, in_full: bool, now_ns: int) -> Measured | str:
     """The records, or why there are none."""
     try:
         if records := measure(job, most_ranks=_MOST_RANKS_READ, in_full=in_full):
-            return records, _origin(job, root)
+            timed = [capture for capture in own if capture.has_clock] or own
+            origin = Origin(
+                folder=job.folder,
+                start_ns=min(capture.start_ns for capture in timed),
+                end_ns=max(capture.end_ns for capture in timed),
+                digest=job.digest or "",
+                first_project=own[0].project,
+                written_ns=written_ns(job, root, own[0].project),
+                recorded_ns=now_ns,
+                first_folder=job.folder,
+            )
+            return Measured(records, origin, own)
     except Exception as error:  # one odd job must not cost the others their records
         reason = str(explain(job.name, error))
         log.warning("Job %s is not in the history. %s", job.name, reason)
         return reason
-    return "It holds no device task and no host span." if job.ranks else "None of its ranks could be read."
+    if job.ranks:
+        return "It holds no device task and no host span."
+    return " ".join(["None of its ranks could be read.", *(project.message or "" for project in job.left_out[:1])])
 
 
-def _span(job: Job) -> tuple[int, int]:
-    [row] = job.query("SELECT min(start_ns) AS start_ns, max(end_ns) AS end_ns FROM rank_breakdown WHERE job_id = :job")
-    return row["start_ns"] or 0, row["end_ns"] or 0
-
-
-def _by_the_clock(job: Job) -> tuple[int, int]:
-    """Times that count from the start of each capture say nothing of the order of jobs."""
-    return span if (span := _span(job))[0] >= _YEAR_2000_NS else (0, 0)
-
-
-def _origin(job: Job, root: Path) -> Origin:
-    start_ns, end_ns = _span(job)
-    has_clock = start_ns >= _YEAR_2000_NS
-    paths = [root / decoded(rank.row["encoded_project"]) for rank in job.ranks[: 1 if has_clock else None]]
-    written = list(filter(None, map(_written_ns, paths)))
-    if written and not has_clock:
-        start_ns, end_ns = min(written), max(written)
-    first = job.ranks[0].row["project"]
-    return Origin(job.folder, start_ns, end_ns, job.row["digest"], first, written[0] if written else None)
-
-
-def _written_ns(project: Path) -> int | None:
-    """A folder's own time moves when its database is written, so its oldest entry stands for it."""
-    if project.is_dir():
-        return min((entry.lstat().st_mtime_ns for entry in project.iterdir()), default=None)
-    # A project inside an archive has only the archive's time.
-    return next((path.stat().st_mtime_ns for path in (project, *project.parents) if path.is_file()), None)
-
-
-def _keep(connection: Connection, job: Job, records: list[Record], origin: Origin, others: Collection[str]) -> None:
-    """`others` are the digests of the other jobs under the root, whose records this one never replaces."""
-    at_that_time = DatabaseView(connection).query(
-        "SELECT * FROM jobs WHERE start_ns <= :end_ns AND end_ns >= :start_ns OR digest = :digest ORDER BY id",
-        start_ns=origin.start_ns,
-        end_ns=origin.end_ns,
-        digest=origin.digest,
-    )
-    projects = {rank.row["project"] for rank in job.ranks}
-    same = [old for old in at_that_time if old["digest"] not in others and _is_same(old, records, origin, projects)]
-    if fuller := [old["id"] for old in same if old["rank_count"] > records[0].rank_count]:
-        # Its dumps are being deleted, or only some ranks were asked for.
-        connection.execute(tables.jobs.update().where(tables.jobs.c.id.in_(fuller)), {"digest": origin.digest})
+def _unrecorded(job: Job, root: Path, now_ns: int, reason: str | None) -> Iterator[Unrecorded]:
+    """A project that was not read has no time, and lies with the last job of its folder. It may be a later night."""
+    projects = [rank.project for rank in job.ranks] + [lost.project for lost in job.left_out]
+    if reason:
+        written = max(
+            filter(None, (written_ns(job, root, project) for project in projects[:_MOST_RANKS_READ])), default=None
+        )
+        yield Unrecorded(job.name, job.digest or "", reason, job.folder, now_ns, written)
         return
-    database.forget(connection, [old["id"] for old in same if all(old["phase"] != one.phase for one in records)])
-    for record in records:
-        database.replace(connection, [old["id"] for old in same if old["phase"] == record.phase], record, origin)
+    read = RankList.of(rank.rank_id for rank in job.ranks)
+    is_whole = len(read) >= (job.world_size or 0)
+    for lost in job.left_out:
+        if lost.status in ("failed", "deferred") and (lost.rank_id in read or (lost.rank_id is None and is_whole)):
+            written = written_ns(job, root, lost.project)
+            yield Unrecorded(lost.project, job.digest or "", lost.message or "", job.folder, now_ns, written)
 
 
-def _is_same(old: RowMapping, records: Sequence[Record], origin: Origin, projects: Collection[str]) -> bool:
-    """Whether a record from the same time is of this job. Numbers and names change, so they do not count."""
-    was_moved = old["written_ns"] == origin.written_ns and any(old["step_ns"] == one.step_ns for one in records)
-    return old["folder"] == origin.folder or old["first_project"] in projects or was_moved
+def _by_the_clock(own: list[Capture]) -> tuple[int, int]:
+    """Times that count from the start of each capture say nothing of the order of jobs."""
+    timed = [capture for capture in own if capture.has_clock]
+    return min((capture.start_ns for capture in timed), default=0), max(
+        (capture.end_ns for capture in timed), default=0
+    )

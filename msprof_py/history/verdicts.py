@@ -2,25 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timezone
 from itertools import groupby, pairwise
 from statistics import median
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
-from msprof_py.findings import Finding
 from msprof_py.history.changes import Cause, Changes
 from msprof_py.history.compare import by_load, compare, load_caveats
 from msprof_py.history.database import Entry
+from msprof_py.history.gate import newest_out_of_order
 from msprof_py.history.levels import LASTING, LEAST_JOBS, judge
 from msprof_py.history.noise import SMALLEST_CHANGE
 from msprof_py.history.record import Record, SlowRank, step_of, typical
-from msprof_py.ranks import RankList
-from msprof_py.shown import Rows
-from msprof_py.units import counted, duration, percent
+from msprof_py.units import counted, date, duration, listed, percent, size
+from msprof_py.vocabulary.findings import Finding
+from msprof_py.vocabulary.ranks import RankList
+from msprof_py.vocabulary.rows import Rows
 
-_DORMANT_NS = 14 * 86_400 * 10**9
 _JOBS_COMPARED = 10
 _LEAST_SHIFT = 0.02
 _BAD_NIGHTS = 5
@@ -69,6 +68,8 @@ class Series(msgspec.Struct, kw_only=True):
     noise_ns: int | None = None
     slowdown_percent: float | None = None
     """The latest job against the baseline, without what a passing straggler may account for."""
+    memory_growth_percent: float | None = None
+    """The latest job's memory peak against the baseline's."""
     findings: list[Finding] = []
     lasting_changes: list[LastingChange] = []
     changes: Changes | None = None
@@ -89,17 +90,33 @@ class SlowHost(msgspec.Struct):
     last_start_ns: int
 
 
-def date(time_ns: int) -> str:
-    return f"{datetime.fromtimestamp(time_ns // 10**9, timezone.utc):%Y-%m-%d %H:%M}"
+class Limits(NamedTuple):
+    """Percentages by which the step and the memory peak may grow. None is no limit."""
+
+    step: float | None = None
+    memory: float | None = None
 
 
-def judge_series(name: str, entries: Sequence[Entry], now_ns: int, fail_over: float | None, top: int) -> Series:
-    """`now_ns` is when the newest job of any series began."""
-    records = [entry.record for entry in entries]
+def judge_series(name: str, entries: Sequence[Entry], limits: Limits, top: int, *, dormant: bool = False) -> Series:
+    """The verdict on the last of the entries, or on a job that came after it and fails the gate."""
+    series = _judge_last(name, entries, limits, top, dormant)
+    for jobs in () if series.regression else newest_out_of_order(entries):
+        if (other := _judge_last(name, jobs, limits, top, dormant)).regression:
+            text = (
+                f"{other.jobs[-1].name} came with the last run of `batch`, but its clock says "
+                f"{date(other.jobs[-1].start_ns)} UTC. It may be the newest, so it is judged too."
+            )
+            other.findings.append(Finding("out_of_order", text, "Check the clock of its machines."))
+            return other
+    return series
+
+
+def _judge_last(name: str, entries: Sequence[Entry], limits: Limits, top: int, dormant: bool) -> Series:
+    fail_over = limits.step
+    records = [entry.record.without_set_up() for entry in entries]
     latest, last = records[-1], len(records) - 1
     series = Series(name=name, phase=latest.phase, verdict="too_short", jobs=Rows(map(_point, entries)))
-    pauses = [b.start_ns - a.start_ns for a, b in pairwise(series.jobs)] or [0]
-    series.dormant = now_ns - series.jobs[-1].start_ns > max(_DORMANT_NS, 3 * median(pauses))
+    series.dormant = dormant
     if len(entries) < LEAST_JOBS:
         text = f"This series has {counted(len(entries), 'job')}, too few to judge, so it passes. It needs {LEAST_JOBS}."
         series.findings = [Finding("too_short", text, "")]
@@ -136,7 +153,33 @@ def judge_series(name: str, entries: Sequence[Entry], now_ns: int, fail_over: fl
     levels = [[places[at] for at in level] for level in found.levels]
     series.lasting_changes = Rows(_lasting_changes(entries, levels, held_up))
     series.findings = Rows([*_findings(series, latest, judged_ns, fail_over), *load_caveats(baseline, latest)])
+    series.findings += workload_changes(baseline, latest)
+    _judge_memory(series, baseline, latest, limits.memory)
     return series
+
+
+def _judge_memory(series: Series, baseline: Record, latest: Record, limit: float | None) -> None:
+    before, now = baseline.memory_peak_bytes, latest.memory_peak_bytes
+    if before and now:
+        series.memory_growth_percent = growth = round(100 * (now / before - 1), 6)
+        text = f"The memory peak of {latest.name} is {size(now)} against {size(before)}, {growth:.1f}% more."
+        fails = growth > _limit(limit)
+    else:
+        text = f"{latest.name} has no memory peak on record, though the jobs before it have, so it cannot pass."
+        fails = bool(before) and limit is not None
+    if fails and not series.dormant:
+        series.regression = True
+        remedy = "Run `msprof-py diff` on it and an earlier job to see what grew."
+        series.findings.append(Finding("memory_regression", text, remedy, severity="problem"))
+
+
+def workload_changes(baseline: Record, latest: Record) -> list[Finding]:
+    facts = {"number of ranks": "world_size", "chip": "chip", "kind of step": "marked", "set of shapes": "shapes"}
+    pairs = {label: (getattr(baseline, name), getattr(latest, name)) for label, name in facts.items()}
+    changed = [label for label, (old, new) in pairs.items() if None not in (old, new) and old != new]
+    text = f"{latest.name} took this series' place in its folder, with another {listed(changed)}."
+    remedy = "If that is meant, accept it by giving its date to --since."
+    return [Finding("workload_changed", text, remedy)] if changed else []
 
 
 def _limit(fail_over: float | None) -> float:
@@ -171,7 +214,7 @@ def _held_up(records: Sequence[Record]) -> set[int]:
 
 
 def _lasting_changes(entries: Sequence[Entry], levels: list[list[int]], held_up: set[int]) -> Iterator[LastingChange]:
-    records = [entry.record for entry in entries]
+    records = [entry.record.without_set_up() for entry in entries]
     for before, after in pairwise(levels):
         old = [records[place] for place in before]
         new = [records[place] for place in after if place not in held_up]
@@ -203,8 +246,8 @@ def _findings(series: Series, latest: Record, judged_ns: int, fail_over: float |
         worst = max(latest.stragglers, key=lambda rank: rank.cost_ns)
         text = (
             f"{latest.name} is {percent(latest.step_ns - baseline_ns, baseline_ns)} slower: {against}. "
-            f"Rank {worst.rank_id}{f' on {worst.hostname}' * bool(worst.hostname)} held it up by as much as "
-            f"{duration(latest.step_ns - latest.undisturbed_step_ns)}, which may account for that."
+            f"Rank {worst.rank_id}{f' on {worst.hostname}' * bool(worst.hostname)} held it up by about "
+            f"{duration(worst.cost_ns)} a step, which may account for that."
         )
         remedy = f"Check that machine. If that rank or host is slow in {LASTING} jobs in a row, it is a regression."
         yield Finding("passing_straggler", text, remedy, ranks=[rank.rank_id for rank in latest.stragglers])

@@ -9,8 +9,8 @@ import msgspec
 from msprof_py.history.changes import TimeChange, WorkChange
 from msprof_py.history.noise import SMALLEST_CHANGE, between_samples
 from msprof_py.history.record import Record
-from msprof_py.op_types import plain_type
 from msprof_py.results.per_step import Cost
+from msprof_py.vocabulary.op_types import plain_type
 
 Key = tuple[str, str]
 
@@ -31,6 +31,7 @@ def work_changes(a: Record, b: Record, step_noise_ns: float) -> dict[str, list[W
     if not by_name and _has_types(a) and _has_types(b):
         _name_the_mover(operators, a, b)
     return {
+        "blocks": of("block", needs_both=True),
         "operators": operators,
         "shapes": of("shape", _with_shape, needs_both=True) or of("framework_shape", _with_shape, needs_both=True),
         "framework_operators": of("framework_operator", needs_both=True),

@@ -7,7 +7,9 @@ import msgspec
 
 from msprof_py.cluster.entries import Identity
 from msprof_py.cluster.jobs import digest
-from msprof_py.files import replacing, sweep
+from msprof_py.pipeline.known_folders import KnownFolder
+from msprof_py.stages import ParseOptions
+from msprof_py.store.files import replacing, sweep
 from msprof_py.store.schema.cluster import CLUSTER
 
 _NAME = ".msprof-py-batch.json"
@@ -20,15 +22,21 @@ class Ledger(msgspec.Struct):
     """A digest of all that the cluster database's rows follow from."""
     identities: dict[str, Identity] = {}
     """What the rank databases that were up to date say about themselves, by their stamps."""
+    own_options: dict[str, ParseOptions] = {}
+    """Those that differ from the batch's, by the project's encoded path."""
+    folders: dict[str, KnownFolder] = {}
 
     @staticmethod
     def load(cluster_database: Path) -> "Ledger":
-        sweep(cluster_database.with_name(_NAME))
         with suppress(OSError, ValueError, msgspec.DecodeError):
             ledger = msgspec.json.decode(cluster_database.with_name(_NAME).read_bytes(), type=Ledger)
             is_whole = ledger.cluster == _cluster_stamp(cluster_database)
-            return ledger if is_whole else Ledger(identities=ledger.identities)
+            return ledger if is_whole else msgspec.structs.replace(ledger, cluster="", state="")
         return Ledger()
+
+    @staticmethod
+    def sweep(cluster_database: Path) -> None:
+        sweep(cluster_database.with_name(_NAME))
 
     def save(self, cluster_database: Path) -> None:
         self.cluster = _cluster_stamp(cluster_database)

@@ -59,6 +59,8 @@ class BatchResult(msgspec.Struct):
     projects: list[ProjectRecord]
     jobs: list[JobRecord]
     diagnostics: list[Note]
+    history_error: str | None = None
+    """Why history.db could not be brought up to date."""
 
     def __fspath__(self) -> str:
         return self.database
@@ -68,8 +70,9 @@ class BatchResult(msgspec.Struct):
 
     @property
     def is_complete(self) -> bool:
-        """False if a project failed, or if a job has no rank that could be used."""
-        return not self.failed and all(note.code != "no_usable_rank" for note in self.diagnostics)
+        """False if a project failed, a job has no rank that could be used, or the history could not be written."""
+        has_lost_job = any(note.code == "no_usable_rank" for note in self.diagnostics)
+        return not (self.failed or has_lost_job or self.history_error)
 
     def complaints(self) -> list[str]:
         """The warnings of the jobs and of their projects, and then the projects that were not read, a line each."""

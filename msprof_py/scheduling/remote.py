@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import msprof_py
-from msprof_py.errors import ProfileError, UsageError, WorkerKilledError
-from msprof_py.pipeline.workers import attempt
 from msprof_py.scheduling.schedule import Answer, Task, perform
+from msprof_py.stages.workers import attempt
+from msprof_py.vocabulary.errors import ProfileError, UsageError, WorkerKilledError
 
 _CONNECT_SECONDS = 10
 _log = logging.getLogger("msprof_py")

@@ -9,15 +9,14 @@ from typing import NamedTuple
 
 import psutil
 
-from msprof_py.errors import ProfileError, ProjectChangedError
 from msprof_py.pipeline.discovery import identify
 from msprof_py.pipeline.project import parse_project
-from msprof_py.pipeline.workers import Workers, usable_cores
 from msprof_py.stages import ParseOptions
+from msprof_py.stages.workers import Workers, usable_cores
+from msprof_py.vocabulary.errors import ProfileError, ProjectChangedError
 
 _WORKER_BYTES = 100 * 2**20
 _MEMORY_PER_INPUT_BYTE = 3
-_GZIP_EXPANSION = 15
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
@@ -35,10 +34,6 @@ class Task(NamedTuple):
 
 Answer = float | ProfileError
 """The seconds that a task took, or why it failed."""
-
-
-def decoded_size(files: dict[Path, tuple[int, int]]) -> int:
-    return sum(size * (_GZIP_EXPANSION if file.suffix == ".gz" else 1) for file, (size, _) in files.items())
 
 
 def perform(task: Task) -> float:

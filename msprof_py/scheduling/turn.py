@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from msprof_py.cluster.paths import decoded, encoded
-from msprof_py.errors import ProfileError
-from msprof_py.files import locked, sweep
+from msprof_py.store.files import locked, sweep
+from msprof_py.vocabulary.errors import ProfileError
 
 _LOCK_NAME, _PENDING_NAME = ".msprof-py-batch.lock", ".msprof-py-batch.pending"
 _log = logging.getLogger("msprof_py")

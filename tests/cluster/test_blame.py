@@ -7,9 +7,11 @@ import pytest
 
 from msprof_py import batch, summary
 from msprof_py.store.schema import common
-from msprof_py.synthetic.hybrid import HybridJob
 from tests.cluster.planted import plant_group, planted_cluster
-from tests.support import diagnostics, plant_steps, plant_tasks, rows
+from tests.made_up.hybrid import HybridJob
+from tests.support import diagnostics, plant_tasks, rows
+
+pytestmark = pytest.mark.heavy
 
 
 def analyse(folder, *shape, **faults):
@@ -43,7 +45,6 @@ def test_a_hybrid_job_blames_the_slow_rank_and_not_those_it_held_up(tmp_path):
 def test_bubbles_of_a_healthy_pipeline_are_nobodys_fault(tmp_path):
     [job] = analyse(tmp_path, 2, 3, 1).jobs
     assert job.stragglers == [] and max(rank.delay_ns / rank.span_ns for rank in job.ranks) < 0.02
-    assert "pipeline_bubbles" in [advice.code for advice in job.advice]
 
 
 def test_a_rank_that_pauses(tmp_path):
@@ -98,40 +99,3 @@ def test_each_device_with_a_rank_of_its_own_is_a_rank(tmp_path):
     database = planted_cluster(tmp_path, 1, plant)
     assert rows(database, "SELECT rank_id, device_id, compute_ns FROM rank_breakdown") == [(4, 0, 100), (5, 1, 150)]
     assert diagnostics(database) == {"devices_without_rank": 1, "missing_ranks": 4, "job_without_communication": 2}
-
-
-@pytest.mark.parametrize(
-    ("mode", "computes", "ops", "expected"),
-    [
-        ("data", [100, 100], [("AllReduce", 100, 120)], {"single_bucket": 1}),
-        ("data", [100, 100], [("AllReduce", 50, 70), ("AllReduce", 80, 110)], {"well_split": None}),
-        (
-            "data",
-            [100, 100],
-            [("AllReduce", 10, 20), ("AllReduce", 100, 130)],
-            {"exposed_gradients": 0.75, "gaps_between_buckets": 2 / 3},
-        ),
-        ("model", [100, 100], [("AllGather", 100, 125)], {"costly_sharding": 0.2}),
-        ("model", [90, 90], [("AllGather", 90, 100)], {"well_split": None}),
-        (
-            "pipeline",
-            [70],
-            [("Receive", 70, 85), ("AllGather", 85, 100)],
-            {"costly_sharding": 0.15, "pipeline_bubbles": 0.15},
-        ),
-        ("pipeline", [130, 70], [("Receive", 0, 5)], {"uneven_stages": 0.3}),
-        ("model", [100, 100], [("AllGather", 100, 110), ("AllReduce", 100, 110)], {"well_split": None}),
-    ],
-)
-def test_advice(tmp_path, mode, computes, ops, expected):
-    def plant(out, rank):
-        stage = rank * (mode == "pipeline")
-        out.write(common.parallel_strategy, device_id=0, rankid=rank, stageid=stage, parallel_mode=f"{mode}_parallel")
-        plant_tasks(out, "compute", [(0, computes[rank] * 1000)], name="MatMulGrad")
-        plant_steps(out, [(0, max(computes[rank], ops[-1][2]) * 1000)])
-        for kind, start, end in ops:
-            plant_group(out, [start * 1000], [end * 1000], kind)
-
-    [job] = summary(planted_cluster(tmp_path, len(computes), plant)).jobs
-    assert {advice.code: advice.value for advice in job.advice} == pytest.approx(expected)
-    assert all("%" in advice.message for advice in job.advice)

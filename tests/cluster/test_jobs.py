@@ -8,15 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import msprof_py
 from msprof_py import ProfileError, UsageError, advise, batch, query, summary
 from msprof_py.cluster.database import recalculate_cluster
 from msprof_py.cluster.entries import Device, Entry, Identity
 from msprof_py.cluster.jobs import find_jobs, job_folder
 from msprof_py.pipeline.rank_claims import rank_in_name
-from msprof_py.ranks import RankList
+from msprof_py.vocabulary.ranks import RankList
 from tests.cluster.traces import EPOCH_US, sorted_contents, statuses, stragglers, write_job, write_merged, write_trace
+from tests.made_up.hybrid import HybridJob
 from tests.made_up_output import kernel_rows, timeline_events, write_csv, write_json
-from tests.support import diagnostics, rows
+from tests.support import contents, diagnostics, rows
 
 
 @given(st.sets(st.integers(0, 40), min_size=1), st.sets(st.integers(0, 40), min_size=1), st.integers(0, 40))
@@ -166,8 +168,8 @@ def test_a_folder_for_each_node(tmp_path):
     for job in ("first", "second"):
         for rank in range(4):
             write_trace(tmp_path / job / f"node{rank // 2}" / f"{rank}.json", rank, slow_rank=2)
-    assert [job.missing_ranks for job in batch(tmp_path, workers=1).jobs] == ["2-3", "0-1"] * 2
-    jobs = batch(tmp_path, workers=1, job_depth=1).jobs
+    assert [job.missing_ranks for job in batch(tmp_path, workers=1, job_depth=2).jobs] == ["2-3", "0-1"] * 2
+    jobs = batch(tmp_path, workers=1).jobs
     assert [(job.name, job.missing_ranks, job.stragglers) for job in jobs] == [
         ("first", None, [2]),
         ("second", None, [2]),
@@ -233,3 +235,31 @@ def test_phases_of_a_server_are_jobs_even_if_they_overlap(tmp_path):
     for phase in ("EXTEND", "DECODE"):
         write_job(tmp_path, 2, f"1770.5-TP-{{}}-{phase}.trace.json", stated=False)
     assert [(job.rank_count, job.missing_ranks) for job in batch(tmp_path, workers=1).jobs] == [(2, None)] * 2
+
+
+@pytest.mark.parametrize(("skew_s", "jobs"), [(300, 1), (8 * 3600 + 90, 1), (5.5 * 3600, 1), (86_400, 2)])
+def test_the_clocks_of_two_nodes_may_differ_by_minutes_or_a_time_zone(tmp_path, skew_s, jobs):
+    for rank in range(4):
+        node = rank // 2
+        write_trace(tmp_path / f"node{node}" / f"{rank}.json", rank, start_s=int(node * skew_s), host=f"node{node}")
+    assert len(batch(tmp_path, workers=1).jobs) == jobs
+
+
+def test_parts_with_other_collectives_are_other_jobs(tmp_path):
+    write_trace(tmp_path / "a" / "0.json", 0, 2)
+    other = write_trace(tmp_path / "b" / "1.json", 1, 2)
+    other.write_text(other.read_text().replace('nelems": 64', 'nelems": 4096'))
+    assert len(batch(tmp_path, workers=1).jobs) == 2
+
+
+def test_nights_on_other_devices_are_no_ranks():
+    nights = [entry(f"night-{n}", source="ascend-csv", start_s=86_400 * n, device=n) for n in range(6)]
+    assert [len(ranks) for ranks in jobs_of(*nights).values()] == [1] * 6
+
+
+@pytest.mark.heavy
+def test_ranks_that_workers_read_give_the_same_tables(tmp_path, monkeypatch):
+    monkeypatch.setattr("msprof_py.cluster.reading._RANKS_WORTH_WORKERS", 2)
+    HybridJob(tensor=2, pipeline=2, data=2, steps=2, layers=1, slow_ranks=[5]).write(tmp_path / "job")
+    one, three = (contents(msprof_py.batch(tmp_path / "job", tmp_path / f"{n}", workers=n).database) for n in (1, 3))
+    assert one == three and len(one["group_members"]) > 8

@@ -7,8 +7,8 @@ from msprof_py import summary
 from msprof_py.arrays import NULL, Frame
 from msprof_py.cluster import lateness, reading, stage
 from msprof_py.cluster.alignment import align
-from msprof_py.op_types import Pattern, pattern_of
 from msprof_py.store.schema import analysed
+from msprof_py.vocabulary.op_types import Pattern, pattern_of
 from tests.cluster.planted import plant_group, planted_cluster
 from tests.cluster.traces import stragglers
 from tests.support import diagnostics, plant_steps, plant_tasks, rows

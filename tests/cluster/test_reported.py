@@ -141,4 +141,6 @@ def test_ops_that_are_not_matched_promise_no_gain(analysed, name):
 def test_a_long_first_collective_is_not_taken_for_a_typical_one(tmp_path):
     """The all-reduce takes 41.5 ms in the first step, and 9.3 ms and 9.2 ms in the others."""
     findings = advise(batch(CORPUS / "ascend-exports/910a-2023.tar.gz", tmp_path, workers=1)).findings
-    assert sum(each.saving_ns for each in findings if each.section == "collectives") == pytest.approx(9.3 * MS, rel=0.1)
+    assert sum(each.saving_ns or 0 for each in findings if each.section == "collectives") == pytest.approx(
+        9.3 * MS, rel=0.1
+    )

@@ -1,8 +1,6 @@
 """Small PyTorch traces of a data-parallel job, and ways to look at a batch's result."""
 
 import json
-import os
-import time
 
 from tests.support import contents, rows
 
@@ -42,11 +40,6 @@ def write_merged(path, parts, shift_us=0):
         for event in (host, *json.loads(part.read_text())["traceEvents"])
     ]
     path.write_text(json.dumps({"schemaVersion": 1, "traceEvents": events}))
-
-
-def age(folder, seconds):
-    for path in folder.rglob("*.json"):
-        os.utime(path, (time.time() - seconds,) * 2)
 
 
 def outcomes(result):

@@ -11,13 +11,23 @@ _ALL_REDUCE = {"Collective name": "allreduce", "Process Group Name": "0", "In ms
 
 
 def write_night(
-    folder, night, *, world=1, ranks=None, kernels=KERNELS, scale=1, slow_rank=None, epoch_us=EPOCH_US, buckets=False
+    folder,
+    night,
+    *,
+    world=1,
+    ranks=None,
+    kernels=KERNELS,
+    scale=1,
+    slow_rank=None,
+    epoch_us=EPOCH_US,
+    buckets=False,
+    slow_steps=range(1, 7),
 ):
     """Six steps that vary by 0.5%. Rank r runs on node r, and the slow rank takes 1.3 times as long to compute.
 
     With `buckets`, an all-reduce also runs behind the second kernel and those after it.
     """
-    chance, time = random.Random(night), epoch_us + night * DAY_US
+    chance, time = random.Random(night), epoch_us + round(night * DAY_US)
     events = {rank: [] for rank in range(world)}
     for step in range(1, 7):
         pace = scale * chance.gauss(1, 0.005)
@@ -25,7 +35,7 @@ def write_night(
         for rank, own in events.items():
             ends[rank] = time + 20
             for name, length in kernels.items():
-                length = round(length * pace * (1.3 if rank == slow_rank else 1))
+                length = round(length * pace * (1.3 if rank == slow_rank and step in slow_steps else 1))
                 _launch(own, name, time + 5, ends[rank], length)
                 ends[rank] += length
                 first.setdefault(rank, ends[rank])

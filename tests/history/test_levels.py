@@ -1,11 +1,12 @@
-"""The gate on many seeded series. docs/history.md quotes these rates, which `python -m tests.history.rates` prints."""
+"""The gate on many seeded series. `python -m tests.history.rates` prints its rates."""
 
 import random
 
 import pytest
 
+from msprof_py.arrays import robust_spread
 from msprof_py.history.levels import judge, levels
-from msprof_py.history.noise import between_samples, by_order, robust_spread
+from msprof_py.history.noise import between_samples, by_order
 from tests.history.rates import gate_rates
 
 

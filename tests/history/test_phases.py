@@ -26,7 +26,7 @@ def test_another_mix_and_waiting_for_requests_are_no_change(base, tmp_path):
 
 def test_a_slower_phase_fails_the_gate_though_it_is_rare_and_the_other_gains(base, tmp_path):
     found = against(base, tmp_path, [prefill(30_000), *[decode(500)] * 3] * 2)
-    assert (found.regression, found.phase, found.slowdown_percent) == (True, "prefill", 50)
+    assert (found.regression, found.phase, found.step.percent) == (True, "prefill", 50)
     assert [(row.name, row.change_ns) for row in found.operators] == [("gemm", 10**7)]
     assert [row.verdict for row in found.phases] == ["slower", "faster"] and "a prefill step takes 30" in str(found)
 
@@ -40,7 +40,7 @@ def test_more_tokens_excuse_a_longer_step_only_in_proportion(base, tmp_path, len
 
 def test_runs_with_no_phase_in_common_are_not_judged(tmp_path):
     found = against(write_served(tmp_path / "a.json", [decode()] * 2), tmp_path, [prefill()] * 2)
-    assert (found.regression, found.phases) == (False, []) and "no phase in common" in found.notes[0]
+    assert (found.regression, found.phases) == (False, []) and "no phase in common" in found.caveats[0].text
 
 
 def test_a_replica_with_other_requests_is_left_out(base, tmp_path):

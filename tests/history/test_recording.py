@@ -46,7 +46,7 @@ def test_a_record_holds_the_planted_figures_and_explains_itself(dumps):
     assert ("straggler",) in rows(history, "SELECT code FROM findings")
     work = dict(rows(history, "SELECT name, time_ns FROM work WHERE kind IN ('operator', 'collective')"))
     assert work == pytest.approx({"gemm": 6.6e6, "softmax": 2.75e6, "add": 1.1e6, "allreduce": 2.38e6}, rel=0.01)
-    assert rows(history, "PRAGMA user_version") == [(1,)]
+    assert rows(history, "PRAGMA user_version") == [(2,)]
     assert ("jobs",) in rows(history, "SELECT name FROM help WHERE start_here")
 
 
@@ -136,9 +136,9 @@ def test_a_kill_leaves_the_history_whole_and_the_next_run_makes_up_for_it(dumps,
     write_night(dumps / "b", 2)
     without_history.batch(dumps, dumps.with_name("results"), workers=1)  # as if killed between the two databases
     if (child := os.fork()) == 0:
-        keep = recording._keep
-        monkeypatch.setattr(recording, "_keep", lambda *given, **more: (keep(*given, **more), os._exit(9)))
         try:
+            keep = recording.keep
+            monkeypatch.setattr(recording, "keep", lambda *given, **more: (keep(*given, **more), os._exit(9)))
             batch(dumps)
         finally:
             os._exit(1)
@@ -167,7 +167,7 @@ def test_a_job_that_cannot_be_summarised_costs_only_its_own_record(dumps, monkey
     [
         (lambda whole: b"my notes", "not a history database"),
         (lambda whole: whole[:5000], "cannot read the database"),
-        (lambda whole: whole[:63] + b"\x02" + whole[64:], "has schema version 2"),
+        (lambda whole: whole[:63] + b"\x03" + whole[64:], "has schema version 3"),
     ],
 )
 def test_a_history_that_cannot_be_read_is_left_alone(dumps, caplog, spoil, cause):

@@ -14,11 +14,10 @@ import pytest
 from filelock import FileLock
 
 from msprof_py import NotAProfileError, ProfileError, UsageError, batch, export, parse, summary
-from msprof_py.pipeline import project, resolver
+from msprof_py.pipeline import known_folders, project
 from msprof_py.scheduling import schedule
 from msprof_py.scheduling.record import BatchResult
 from tests.cluster.traces import (
-    age,
     outcomes,
     snapshot,
     sorted_contents,
@@ -80,24 +79,25 @@ def test_unchanged_jobs_are_copied_and_equal_a_fresh_run(tmp_path, monkeypatch):
     assert sorted_contents(result) == sorted_contents(batch(root, tmp_path / "fresh", workers=1))
 
 
-def test_when_every_project_has_gone_so_have_their_rows(tmp_path):
+def test_a_root_that_is_refused_changes_nothing(tmp_path):
     [trace] = write_job(tmp_path, 1)
     batch(tmp_path, workers=1)
     trace.unlink()
+    before = snapshot(tmp_path)
     with pytest.raises(NotAProfileError):
         batch(tmp_path, workers=1)
-    assert statuses(tmp_path / "cluster.db") == {}
-    assert summary(tmp_path).jobs == []
+    assert snapshot(tmp_path) == before and summary(tmp_path).jobs[0].rank_count == 1
 
 
-def test_a_project_that_changed_recently_waits_for_the_next_run(tmp_path):
-    write_job(tmp_path, 3)
-    age(tmp_path, 100)
-    write_trace(tmp_path / "trace2.json", 2, 3)
+def test_a_project_that_changed_recently_waits_for_the_next_run(tmp_path, monkeypatch):
+    arrived = write_job(tmp_path, 3)[-1].stat().st_ctime
+    time.sleep(0.1)
+    os.utime(write_trace(tmp_path / "trace2.json", 2, 3), (1e9, 1e9))  # as `rsync -a` leaves it
+    monkeypatch.setattr(time, "time", lambda: arrived + 50.05)
     result = batch(tmp_path, workers=1, settle=50)
     assert (result.parsed, result.deferred, result.failed, result.jobs[0].missing_ranks) == (2, 1, 0, None)
     assert rows(result, "SELECT rank_id, database FROM ranks WHERE status = 'deferred'") == [(2, None)]
-    age(tmp_path, 100)
+    monkeypatch.setattr(time, "time", lambda: arrived + 100)
     assert set(statuses(batch(tmp_path, workers=1, settle=50)).values()) == {"ok"}
 
 
@@ -120,12 +120,12 @@ def test_trouble_while_listing_a_project_costs_only_that_project(tmp_path, monke
     write_job(tmp_path, 3)
     troubles = {"trace0.json": FileNotFoundError(2, "renamed by rsync"), "trace1.json": ProfileError("past a limit")}
 
-    def identify(path, original=resolver.identify):
+    def identify(path, original=known_folders.identify):
         if path.name in troubles:
             raise troubles[path.name]
         return original(path)
 
-    monkeypatch.setattr(resolver, "identify", identify)
+    monkeypatch.setattr(known_folders, "identify", identify)
     assert list(outcomes(batch(tmp_path, workers=1)).values()) == ["deferred", "failed", "parsed"]
 
 
@@ -189,7 +189,7 @@ def test_a_damaged_rank_database_costs_only_its_rank(tmp_path):
         file.seek((page - 1) * 4096)
         file.write(bytes(4096))
     result = batch(tmp_path, workers=1)
-    assert list(statuses(result).values()) == ["ok", "failed", "ok"]
+    assert statuses(result) == {"trace0.json": "ok", "trace1.json": "failed", "trace2.json": "ok"}
     assert "--force" in result.projects[1].message
     assert batch(tmp_path, workers=1, force=True).failed == 0
 
@@ -281,7 +281,7 @@ def test_a_foreign_or_newer_cluster_database_is_kept(tmp_path):
 def test_parse_hands_a_folder_of_projects_to_batch(tmp_path):
     write_job(tmp_path, slow_rank=3)
     assert (
-        "Rank 3 on node0 is a straggler: it kept its peers waiting 2.00 ms"
+        "Rank 3 on node0 is a straggler: it keeps its peers waiting 2.00 ms"
         in run("parse", "--project", tmp_path).stdout
     )
 

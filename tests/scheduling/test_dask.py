@@ -15,6 +15,8 @@ from msprof_py.scheduling import remote
 from tests.cluster.traces import scratch_folders, sorted_contents, write_job
 from tests.support import contents
 
+pytestmark = pytest.mark.heavy
+
 pytest.importorskip("distributed")
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 # Loaded by one worker, which then stops for good in the middle of its first project.

@@ -17,6 +17,8 @@ from msprof_py.scheduling import schedule
 from tests.cluster.traces import scratch_folders, snapshot, sorted_contents, statuses, write_job
 from tests.support import COMMAND, ROOT, diagnostics, rows, run, without_root
 
+pytestmark = pytest.mark.heavy
+
 # Imports take most of a run, so one process pays for them and forks a victim for each line that it reads.
 # The victim signals its own process group, or itself alone, when the named function is entered for the nth time.
 VICTIMS = """
@@ -50,12 +52,12 @@ for line in sys.stdin:
     main()
 """
 MOMENTS = [
-    ("msprof_py.pipeline.resolver:identify", 2),
-    ("msprof_py.pipeline.workers:Workers:start", 2),
+    ("msprof_py.pipeline.resolver:identify_again", 2),
+    ("msprof_py.stages.workers:Workers:start", 2),
     ("msprof_py.pipeline.project:run_stages", 1),
     ("msprof_py.pipeline.project:_check_unchanged", 1),
-    ("msprof_py.pipeline.workers:Workers:next_answer", 2),
-    ("msprof_py.cluster.rank_rows:RankRows:read", 2),
+    ("msprof_py.stages.workers:Workers:next_answer", 2),
+    ("msprof_py.cluster.rank_rows:RankRows:add", 2),
     ("msprof_py.scheduling.run:write_notes", 1),
     ("msprof_py.scheduling.ledger:Ledger:save", 1),
 ]

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+import msprof_py
 from msprof_py import batch
 from msprof_py.cluster.database import recalculate_cluster
 from msprof_py.cluster.paths import rank_database
+from msprof_py.pipeline import known_folders
 from msprof_py.results.sql import query
 from msprof_py.scheduling.staleness import Changes, changes_since
 from tests.cluster.traces import sorted_contents, write_job, write_trace
@@ -52,3 +54,18 @@ def test_names_that_are_not_utf_8_come_back(tmp_path):
     assert len(result.jobs) == 2 and Path(result).is_file() and not changes_since(root / "cluster.db")
     databases = {rank_database(root / "cluster.db", rank) for rank in query(result, "SELECT * FROM ranks")}
     assert databases == set(root.glob("*/*.db"))
+
+
+def test_a_folder_that_is_remembered_is_looked_at_again_after_any_change(dump, monkeypatch):
+    root, looked = dump.parent, []
+    assert msprof_py.batch(root, workers=1).parsed == 1
+    identify = known_folders.identify
+    monkeypatch.setattr(known_folders, "identify", lambda path: looked.append(path) or identify(path))
+    assert msprof_py.batch(root, workers=1).unchanged == 1 and dump not in looked
+    (dump / "notes.txt").write_text("no input")
+    assert msprof_py.batch(root, workers=1).unchanged == 1 and looked.count(dump) == 1
+    assert msprof_py.batch(root, workers=1).unchanged == 1 and looked.count(dump) == 1
+    last = max(dump.glob("device_0/data/stars_soc*slice_?"))
+    for change in (lambda: last.write_bytes(last.read_bytes()[:-64]), last.unlink):
+        change()
+        assert msprof_py.batch(root, workers=1).parsed == 1
