@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 
 import msgspec
+import numpy as np
 
 from msprof_py.arrays import Frame, match
-from msprof_py.cluster.stragglers import Straggler
+from msprof_py.cluster.stragglers import THRESHOLD, Straggler
 from msprof_py.results.model import Job
-from msprof_py.shown import Rows
 from msprof_py.store.schema import cluster
+from msprof_py.vocabulary.rows import Rows
 
 
 class SlowHost(msgspec.Struct):
@@ -53,13 +54,16 @@ class Hang(msgspec.Struct):
 
 
 def stragglers(job: Job) -> Rows[Straggler]:
-    """Worst first."""
-    wanted = job.selection.ranks
-    return Rows(rank for rank in job.all_stragglers if wanted is None or rank.rank_id in wanted)
+    """Worst first. Choosing ranks does not hide those for which they wait."""
+    wanted, steps = job.selection.ranks, job.step_table
+    if wanted is None or not job.all_stragglers:
+        return Rows(job.all_stragglers)
+    do_wait = (np.maximum(steps.wait_ns, 0) + steps.bubble_ns).sum() >= THRESHOLD * steps.period_ns.sum()
+    return Rows(rank for rank in job.all_stragglers if do_wait or rank.rank_id in wanted)
 
 
 def slow_hosts(job: Job, slow_ranks: list[Straggler]) -> Rows[SlowHost]:
-    sizes, by_host = Counter(rank.hostname for rank in job.ranks), defaultdict(list)
+    sizes, by_host = Counter(rank.hostname for rank in job.all_ranks), defaultdict(list)
     for straggler in slow_ranks:
         by_host[straggler.hostname].append(straggler)
     return Rows(
@@ -98,14 +102,10 @@ def hangs(job: Job) -> Rows[Hang]:
 
 def compute_times(job: Job) -> Frame:
     """`compute_ns` of each chosen rank in each chosen step that is sound, with the rank's `peer_set` and `stage`."""
-    sound = f"""(rank_id, model_id, index_id) NOT IN
-               (SELECT rank_id, model_id, index_id FROM damaged_steps WHERE job_id = {job.job_id:d})"""
-    times = job.columns(cluster.period_breakdown, "rank_id", "model_id", "index_id", "compute_ns", where=sound)
-    if job.step:  # other graphs, such as an evaluation, are not what the job's step is
-        times = times.take(times.model_id == job.step.model_id)
+    steps = job.step_table.take(~job.step_table.is_damaged)
     ranks = job.columns(cluster.ranks, "rank_id", "peer_set", "stage", where="status = 'ok'")
     return Frame(
-        ranks.take(match([ranks.rank_id], [times.rank_id])), **times.only("model_id", "index_id", "compute_ns")
+        ranks.take(match([ranks.rank_id], [steps.rank_id])), **steps.only("model_id", "index_id", "compute_ns")
     )
 
 
@@ -113,34 +113,3 @@ def kernel_counts(job: Job) -> dict[int, int]:
     """How many kernels each rank ran in the whole run."""
     rows = job.query("SELECT rank_id, sum(count) AS count FROM rank_operators WHERE job_id = :job GROUP BY rank_id")
     return {row["rank_id"]: row["count"] for row in rows}
-
-
-class SplitFigures(msgspec.Struct):
-    """The ratios by which the official tool judges a job. Busy time is compute plus exposed communication."""
-
-    has_one_op: bool
-    exposed_of_communication: float
-    gaps: float
-    exposed_of_busy: float
-    """Apart from receives."""
-    receiving_of_busy: float
-    imbalance: float
-    """How far a rank's step less its exposed communication lies from the mean, at most."""
-
-
-def split_figures(job: Job) -> SplitFigures | None:
-    """Each is a ratio of a rank's sums, averaged over the ranks. Ops that run at the same time count once."""
-    [row] = job.query(
-        """SELECT max(ops) = 1 AS has_one_op, ifnull(avg(exposed / communication), 0) AS exposed_of_communication,
-              ifnull(avg(gaps / (gaps + communication)), 0) AS gaps,
-              ifnull(avg((exposed - receiving) / (exposed + compute)), 0) AS exposed_of_busy,
-              ifnull(avg(receiving / (exposed + compute)), 0) AS receiving_of_busy,
-              ifnull(max(max(work) / avg(work) - 1, 1 - min(work) / avg(work)), 0) AS imbalance
-           FROM (SELECT max(hccl_op_num) AS ops, total(compute_ns) AS compute, total(communication_ns) AS communication,
-                    total(exposed_communication_ns) AS exposed, total(bubble_ns) AS receiving,
-                    total(max(interval_of_communication_time + communication_time - communication_ns, 0)) AS gaps,
-                    total(span_ns - exposed_communication_ns) AS work
-                 FROM step_breakdown JOIN step_communication USING (job_id, rank_id, model_id, index_id)
-                 WHERE job_id = :job AND chosen_step(index_id) AND chosen_rank(rank_id) GROUP BY rank_id)"""
-    )
-    return None if row["has_one_op"] is None else SplitFigures(**row)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import msgspec
 
-from msprof_py.ranks import RankList
 from msprof_py.results.model import Job, Rank
-from msprof_py.shown import Rows
+from msprof_py.vocabulary.ranks import RankList
+from msprof_py.vocabulary.rows import Rows
 
 
 class Capture(msgspec.Struct):
@@ -85,7 +85,7 @@ def environment(rank: Rank) -> dict[str, str]:
     return {row["name"]: row["value"] for row in rank.query("SELECT * FROM settings WHERE section = 'environment'")}
 
 
-def device_memory(rank: Rank) -> int | None:
-    """The size of its device's memory, where the capture states it."""
-    rows = rank.query("SELECT memory_bytes FROM device_properties WHERE device_id = :device")
+def device_memory(rank: Rank, device_id: int) -> int | None:
+    """The size of a device's memory, where the capture states it."""
+    rows = rank.query("SELECT memory_bytes FROM device_properties WHERE device_id = :id", id=device_id)
     return rows[0]["memory_bytes"] if rows else None

@@ -2,11 +2,8 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from msprof_py.arrays import Frame, Ints
 from msprof_py.results.model import Job, Rank
-from msprof_py.store.database import driver
 
 RETRANSMISSION_NS = 4 * 10**9
 """RoCE sends a lost packet again after a timeout, which HCCL sets to a little over four seconds."""
@@ -129,9 +126,4 @@ def _is_long_everywhere(job: Job, ranks: dict[int, Rank], rank_id: int, op_id: i
 
 def _frame(rank: Rank, sql: str, op_ids: Ints) -> Frame:
     limits = {"low": int(op_ids.min(initial=2**62)), "high": int(op_ids.max(initial=0))}
-    cursor = driver(rank.view.connection).execute(sql, limits)
-    names, rows = [column[0] for column in cursor.description], cursor.fetchall()
-    return Frame(
-        (name, np.array([row[index] for row in rows], object if name in ("group_id", "transport") else np.int64))
-        for index, name in enumerate(names)
-    )
+    return rank.frame(sql, ("group_id", "transport"), **limits)

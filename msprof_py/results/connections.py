@@ -11,12 +11,12 @@ from sqlalchemy import RowMapping, Table
 from sqlalchemy.exc import DBAPIError
 
 from msprof_py.arrays import Frame
-from msprof_py.errors import ProfileError
 from msprof_py.pipeline.project import upgraded
 from msprof_py.store.database import is_of, reading, reading_result
 from msprof_py.store.schema.cluster import CLUSTER
 from msprof_py.store.schema.history import HISTORY
 from msprof_py.store.view_model import DatabaseView
+from msprof_py.vocabulary.errors import ProfileError
 
 _KEPT_OPEN = 16
 

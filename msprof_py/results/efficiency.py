@@ -15,10 +15,9 @@ from msprof_py.calculators.efficiency.calculator import by_type
 from msprof_py.calculators.efficiency.counters import SATURATED
 from msprof_py.calculators.efficiency.peaks import Limits
 from msprof_py.results.model import Job, Rank
-from msprof_py.results.work import readable
-from msprof_py.shown import Rows
 from msprof_py.store.schema import PROJECT
 from msprof_py.store.schema.efficiency import SHORTEST_KERNEL_NS
+from msprof_py.vocabulary.rows import Rows
 
 STREAMING_KINDS = ("elementwise", "norm", "reduction", "copy", "conversion")
 """Operators that need do no more than read and write each tensor once."""
@@ -57,6 +56,12 @@ class Utilisation(msgspec.Struct):
     """Share of the kernel time that has a FLOP count."""
     unknown_share: float
     """Share of the kernel time that may hold products but has no count, so that `mfu` is too low."""
+    unrated_share: float = 0
+    """Share of the kernel time whose FLOPs are of a data type with no known peak, so that `mfu` leaves them out."""
+    upper_bound_share: float | None = None
+    """Share of the FLOPs that come from the cube's busy cycles, and so may be too high."""
+    hfu: float | None = None
+    """As `mfu`, which leaves out recomputed FLOPs, but with them."""
     by_rank: dict[int, float | None] = {}
     """Each rank's MFU."""
 
@@ -93,8 +98,11 @@ class KindTime(msgspec.Struct):
     total_ns: int
     share: float
     tflops: float | None
-    """Of the part that has a FLOP count."""
+    """Of the part that has a FLOP count. None if that is less than half of the time."""
     bandwidth_gbps: float | None
+    """Likewise, of the part whose bytes are known."""
+    rated_share: float | None
+    """Share of the time that these rates cover."""
 
 
 class Meter:
@@ -150,12 +158,12 @@ def limits_of(rank: Rank) -> Limits:
 
 def meters(job: Job, given: Given | None = None) -> list[Meter]:
     """One for each rank that ran kernels."""
-    return [meter for rank in readable(job) if (meter := Meter(rank, given)).classes]
+    return [meter for rank in job.readable_ranks if (meter := Meter(rank, given)).classes]
 
 
 def utilisation(of: Job | list[Meter]) -> Utilisation | None:
     """None if the job ran no kernels in the chosen steps."""
-    names = ("flops", "tflops", "mfu", "counted_share", "unknown_share")
+    names = ("flops", "tflops", "mfu", "hfu", "counted_share", "unknown_share", "unrated_share", "upper_bound_share")
     by_rank = {}
     for meter in meters(of) if isinstance(of, Job) else of:
         if steps := [step for step in meter.rows_of("step_efficiency") if step["counted_share"] is not None]:
@@ -173,10 +181,12 @@ def kinds(meters: list[Meter]) -> Rows[KindTime]:
     for row in (row for meter in meters for row in meter.classes):
         sums[row["kind"]] += [row[name] or 0 for name in ("total_ns", "flops", "flops_ns", "bytes", "bytes_ns")]
     whole = sum(values[0] for values in sums.values())
-    rows = (
-        KindTime(kind, int(time), _ratio(time, whole) or 0, _ratio(flops / 1000, flops_ns), _ratio(moved, bytes_ns))
-        for kind, (time, flops, flops_ns, moved, bytes_ns) in sums.items()
-    )
+    rows = []
+    for kind, (time, flops, flops_ns, moved, bytes_ns) in sums.items():
+        flops_ns, bytes_ns = (part_ns if 2 * part_ns >= time else 0 for part_ns in (flops_ns, bytes_ns))
+        rates = _ratio(flops / 1000, flops_ns), _ratio(moved, bytes_ns)
+        rated_ns = min(filter(None, (flops_ns, bytes_ns)), default=0)
+        rows.append(KindTime(kind, int(time), _ratio(time, whole) or 0, *rates, _ratio(rated_ns, time)))
     return Rows(sorted(rows, key=lambda row: -row.total_ns))
 
 

@@ -6,12 +6,12 @@ import numpy as np
 from sqlalchemy import Table, false
 
 from msprof_py.arrays import Frame
+from msprof_py.arrays.intervals import Intervals
 from msprof_py.calculators.common.overlap import Lanes
 from msprof_py.calculators.common.work import work_by_device
-from msprof_py.intervals import Intervals
-from msprof_py.selection import Window
 from msprof_py.store.schema import common
 from msprof_py.store.view_model import DatabaseView, ViewModel
+from msprof_py.vocabulary.selection import Window
 
 
 class _Cut(ViewModel):

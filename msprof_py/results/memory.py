@@ -1,14 +1,18 @@
 """The peak of memory use, when it came, and what held it."""
 
-from itertools import groupby
+from collections import defaultdict
+from typing import Any
 
 import msgspec
-from sqlalchemy import RowMapping
+import numpy as np
 
+from msprof_py.arrays import encode, group_by
+from msprof_py.results.memory_blocks import all_samples
 from msprof_py.results.model import Job, Rank
 from msprof_py.results.work import readable
-from msprof_py.shown import Rows
 from msprof_py.units import duration
+from msprof_py.vocabulary.rows import Rows
+from msprof_py.vocabulary.selection import FOREVER
 
 _LEADING_KINDS = ("allocated", "app", "device")
 """What says most about the program comes first: its allocator, then its process, then the whole device."""
@@ -56,30 +60,41 @@ def memory_peaks(scope: Job | Rank, top: int = -1) -> Rows[MemoryPeak]:
     """A peak for each device of each rank: accelerators first, the highest first. Each lists its `top` holders."""
     found = []
     for rank in readable(scope):
-        window = rank.host_window
-        chosen = f"time_ns BETWEEN {window.start_ns:d} AND {window.end_ns:d}" if window else "1"
-        peaks = rank.query(
-            f"""SELECT device_id, kind, max(bytes) AS bytes FROM memory WHERE own_device(device_id) AND {chosen}
-                GROUP BY 1, 2 ORDER BY 1, 3 DESC"""
-        )
-        found += [_peak(rank, list(rows), chosen, top) for _, rows in groupby(peaks, lambda row: row["device_id"])]
+        found += [
+            _peak(rank, device_id, tops, top) for device_id, tops in _highest(rank).items() if rank.owns(device_id)
+        ]
     return Rows(sorted(found, key=lambda peak: (peak.device_id < 0, -peak.bytes)))
 
 
-def _peak(rank: Rank, rows: list[RowMapping], chosen: str, top: int) -> MemoryPeak:
-    peaks = {row["kind"]: row["bytes"] for row in rows}
+def _highest(rank: Rank) -> dict[int, dict[str, tuple[int, int]]]:
+    """By device and kind, the highest value, and minus the time at which it first came."""
+    found: dict[int, dict[str, tuple[int, int]]] = defaultdict(dict)
+    start_ns, end_ns = rank.host_window or (-FOREVER, FOREVER)
+    for block in all_samples(rank):
+        block = block.take((block.time_ns >= start_ns) & (block.time_ns <= end_ns))
+        curves = group_by(block.device_id, encode(block.kind))
+        most = curves.max(block.bytes)
+        first_ns = curves.min(np.where(block.bytes == most[curves.of_row], block.time_ns, FOREVER))
+        for row, best in zip(
+            block.take(curves.first).rows(), zip(most.tolist(), (-first_ns).tolist(), strict=True), strict=True
+        ):
+            found[row.device_id][row.kind] = max(best, found[row.device_id].get(row.kind, best))
+    return dict(sorted(found.items()))
+
+
+def _peak(rank: Rank, device_id: int, tops: dict[str, tuple[int, int]], top: int) -> MemoryPeak:
+    peaks = {kind: tops[kind][0] for kind in sorted(tops, key=lambda kind: (-tops[kind][0], kind))}
     kind = next(kind for kind in (*_LEADING_KINDS, *peaks) if kind in peaks)
-    peak = {"device_id": rows[0]["device_id"], "kind": kind, "bytes": peaks[kind]}
+    peak: dict[str, Any] = {"device_id": device_id, "kind": kind, "bytes": peaks[kind]}
     [when] = rank.query(
         f"""SELECT time_ns,
                 time_ns - min(time_ns, coalesce(
                     (SELECT start_ns FROM capture), (SELECT min(start_ns) FROM span_records),
-                    (SELECT min(time_ns) FROM memory))) AS elapsed_ns,
+                    (SELECT min(m.time_ns) FROM memory m))) AS elapsed_ns,
                 (SELECT index_id FROM steps WHERE time_ns BETWEEN {_STEP_START} AND {_STEP_END}
                    AND (index_id != 0 OR host_start_ns IS NOT NULL) ORDER BY start_ns DESC LIMIT 1) AS index_id
-            FROM (SELECT min(time_ns) AS time_ns FROM memory
-                  WHERE device_id = :device_id AND kind = :kind AND bytes = :bytes AND {chosen})""",
-        **peak,
+            FROM (SELECT :time_ns AS time_ns)""",
+        time_ns=-tops[kind][1],
     )
     blocks = rank.query(
         """SELECT owner, count(*) AS count, CAST(total(bytes) AS INTEGER) AS bytes FROM allocations

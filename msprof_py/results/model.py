@@ -1,42 +1,35 @@
-"""A result, its jobs, their ranks and their devices, and how a Selection narrows each."""
+"""A job, its ranks and their devices, and how a Selection narrows each."""
 
 import re
-import weakref
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Collection, Mapping
 from copy import copy
 from functools import cached_property
 from pathlib import Path
-from types import TracebackType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
 import numpy as np
 from sqlalchemy import RowMapping, Table, literal_column
 
-from msprof_py.arrays import NULL, Frame
+from msprof_py.arrays import NULL, Frame, Ints, find, pick
 from msprof_py.calculators.common.overlap import Lanes
-from msprof_py.cluster.database import write_lone_job
-from msprof_py.cluster.paths import rank_database
 from msprof_py.cluster.stragglers import Straggler, find_stragglers
-from msprof_py.errors import ProfileError, UsageError
-from msprof_py.files import temporary_folder
-from msprof_py.pipeline.project import upgraded
-from msprof_py.ranks import RankList, Ranks
-from msprof_py.results.connections import Connections, OpenDatabase, naming_damage
+from msprof_py.results.connections import OpenDatabase, naming_damage
 from msprof_py.results.lanes import read_lanes
-from msprof_py.results.locate import PathArgument, locate, project_of
-from msprof_py.results.step_time import StepTime, typical_step
-from msprof_py.selection import FOREVER, Selection, StepRange, Steps, Window, condition
-from msprof_py.shown import Rows
-from msprof_py.store.database import is_of
+from msprof_py.results.steps import StepTime, served_steps, step_table, typical_step
+from msprof_py.store.database import driver
 from msprof_py.store.schema import analysed
-from msprof_py.store.schema.cluster import CLUSTER, CLUSTER_DATABASE_NAME
-from msprof_py.store.view_model import DatabaseView
-from msprof_py.units import counted, duration, listed
+from msprof_py.units import counted, duration
+from msprof_py.vocabulary.errors import ProfileError
+from msprof_py.vocabulary.ranks import RankList
+from msprof_py.vocabulary.rows import Rows
+from msprof_py.vocabulary.selection import FOREVER, Selection, StepRange, Window, condition
+
+if TYPE_CHECKING:
+    from msprof_py.results.result import Result
 
 Row = TypeVar("Row")
-_CAUSES_SHOWN = 3
 _INTERVALS = ("span_records", "task_records", "communication_ops", "steps", "host_steps")
 _EXTENTS = " UNION ALL ".join(
     [f"SELECT min(start_ns) AS first, max(end_ns) AS last FROM {table}" for table in _INTERVALS]
@@ -44,159 +37,13 @@ _EXTENTS = " UNION ALL ".join(
 )
 
 
-def open(
-    target: PathArgument,
-    *,
-    steps: Steps = None,
-    ranks: Ranks = None,
-    window: str | tuple[int, int] | None = None,
-    job: int | str | None = None,
-) -> "Result":
-    """Open a result for reading, and parse the profile first if that has not been done.
+class LeftOut(msgspec.Struct):
+    """A project that is in no figure."""
 
-    Args:
-        target: A profile, a folder of profiles, or a database that `parse` or `batch` wrote.
-        steps: Only these steps: 3, "2-5", "2-" or (2, None).
-        ranks: Only these ranks: 3, "0,4-7" or a list.
-        window: Only this time from the start of the capture: "10ms-25ms", or a pair of nanoseconds.
-        job: Only this job of a batch, by its number, its name or its folder.
-    """
-    selection = Selection.parse(steps, ranks, window)
-    database, folder = locate(target)
-    return Result(database, selection, folder if job is None else job, needs_a_rank=True)
-
-
-class Result:
-    """The jobs of one database. Use it in a `with` block to close its files at once."""
-
-    def __init__(
-        self, database: Path, selection: Selection, job: int | str | None = None, *, needs_a_rank: bool = False
-    ) -> None:
-        self.database, self.selection, self.chosen_job = database, selection, job
-        self.needs_a_rank = needs_a_rank
-        """If true, `jobs` fails where none of them has a rank that could be used."""
-        self.connections = Connections()
-        self.is_project = not is_of(CLUSTER, database)
-        """For this package alone: everything else sees jobs."""
-        self._scratch = ExitStack()
-        weakref.finalize(self, self._scratch.close)
-
-    def __enter__(self) -> "Result":
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.connections.close()
-        self._scratch.close()
-        self.__dict__.pop("_job_tables", None)
-        if error:
-            with naming_damage(self.database):
-                raise error
-
-    def __fspath__(self) -> str:
-        return str(self.database)
-
-    def __repr__(self) -> str:
-        jobs = self._chosen(self.view.query("SELECT * FROM jobs"))
-        return f"<Result {self.database}: {counted(len(jobs), 'job')}>"
-
-    @property
-    def name(self) -> str:
-        if self.is_project:
-            return str(self.connections[self.database].query("SELECT project FROM provenance")[0]["project"])
-        return self.database.resolve().parent.name
-
-    @property
-    def view(self) -> DatabaseView:
-        """The job tables: those of cluster.db or, for a project, the same tables worked out for it alone."""
-        return self.connections[self._job_tables]
-
-    @cached_property
-    def _job_tables(self) -> Path:
-        if not self.is_project:
-            return self.database
-        draft = self._scratch.enter_context(temporary_folder()) / CLUSTER_DATABASE_NAME
-        project = project_of(self.database.absolute()).with_name(self.name)
-        write_lone_job(draft, project, upgraded(self.database).absolute())
-        return draft
-
-    @cached_property
-    def jobs(self) -> list["Job"]:
-        """Those that were chosen. A selection that leaves nothing of them all is wrong usage."""
-        rows, by_job = self._chosen(self.view.query("SELECT * FROM jobs ORDER BY job_id")), defaultdict(list)
-        for rank in self.view.query("SELECT * FROM ranks ORDER BY rowid"):
-            by_job[rank["job_id"]].append(rank)
-        if self.is_project and (failed := [rank for rank in by_job[1] if rank["status"] == "failed"]):
-            raise ProfileError(failed[0]["message"])
-        jobs = [Job(self, row, by_job[row["job_id"]]) for row in rows]
-        if self.needs_a_rank and jobs and not any(job.all_ranks for job in jobs):
-            raise self._no_usable_rank(jobs)
-        if self.selection.ranks is not None and not any(job.ranks for job in jobs):
-            known = RankList.of(rank.rank_id for job in jobs for rank in job.all_ranks)
-            raise UsageError(f"{self.database}: has no rank in {self.selection.ranks}. Its ranks: {known or 'none'}.")
-        if (self.selection.steps or self.selection.window) and not any(job.step for job in jobs):
-            raise self._no_such_steps(jobs)
-        return jobs
-
-    @property
-    def ranks(self) -> list["Rank"]:
-        """The chosen ranks of all jobs: at least one."""
-        if ranks := [rank for job in self.jobs for rank in job.ranks]:
-            return ranks
-        raise ProfileError(f"{self.database}: has no rank that was parsed.")
-
-    @property
-    def databases(self) -> list[Path]:
-        """The database of each chosen project, once."""
-        if self.is_project and self.selection.ranks is None and self.chosen_job is None:
-            return [self.database]
-        return list(dict.fromkeys(rank.view.path for rank in self.ranks))
-
-    @property
-    def every_database(self) -> list[Path]:
-        """Those of all its projects, chosen or not, and there or not."""
-        if self.is_project:
-            return [self.database]
-        return list(dict.fromkeys(map(self.database_of, self.view.query("SELECT * FROM ranks WHERE database NOTNULL"))))
-
-    def database_of(self, rank: RowMapping) -> Path:
-        return self.database if self.is_project else rank_database(self.database, rank)
-
-    def _chosen(self, jobs: list[RowMapping]) -> list[RowMapping]:
-        if self.chosen_job is None:
-            return jobs
-        wanted = str(self.chosen_job).rstrip("/")
-        tests: tuple[Callable[[RowMapping], bool], ...] = (
-            lambda job: isinstance(self.chosen_job, str) and job["name"] == wanted,
-            lambda job: isinstance(self.chosen_job, str) and Path(job["folder"]).is_relative_to(wanted),
-            lambda job: str(job["job_id"]) == wanted,
-        )
-        for test in tests:
-            if found := list(filter(test, jobs)):
-                return found
-        known = listed([f"{job['job_id']} ({job['name']})" for job in jobs], 8)
-        raise UsageError(f"{self.database}: has no job {wanted}. Its jobs: {known or 'none'}.")
-
-    def _no_usable_rank(self, jobs: list["Job"]) -> ProfileError:
-        lost = sorted((rank for job in jobs for rank in job.left_out), key=lambda rank: rank["status"] == "ignored")
-        causes = [f"{rank['project']} ({rank['status']}): {rank['message']}" for rank in lost[:_CAUSES_SHOWN]]
-        if rest := len(lost[_CAUSES_SHOWN:]):
-            causes.append(f"The table `ranks` has the causes for {counted(rest, 'more project')}.")
-        return ProfileError("\n".join([f"{self.database}: has no rank that could be used.", *causes]))
-
-    def _no_such_steps(self, jobs: list["Job"]) -> UsageError:
-        steps, window = self.selection.steps, self.selection.window
-        ids = ", ".join(str(job.job_id) for job in jobs)
-        [known] = self.view.query(
-            f"""SELECT min(index_id) AS first, max(index_id) AS last, max({condition(steps)}) AS any
-                FROM step_breakdown WHERE job_id IN ({ids})"""
-        )
-        if known["any"] and window and steps:
-            return UsageError(f"{self.database}: nothing lies in both steps {steps} and the window {window}.")
-        if known["any"] and window:
-            longest = max(job.extent.end_ns - job.extent.start_ns for job in jobs)
-            return UsageError(f"{self.database}: lasts {duration(longest)}, and no step lies in {window}.")
-        has = "none" if known["first"] is None else f"{known['first']} to {known['last']}"
-        return UsageError(f"{self.database}: has no step in {steps or window}. Its steps: {has}.")
+    rank_id: int | None
+    project: str
+    status: str
+    message: str | None
 
 
 class _Narrowed:
@@ -219,9 +66,18 @@ class _Narrowed:
     def select(self, row_type: type[Row], sql: str, **parameters: Any) -> Rows[Row]:
         return Rows(row_type(**row) for row in self.query(sql, **parameters))
 
-    def columns(self, table: Table, *names: str, where: str = "1") -> Frame:
+    def frame(self, sql: str, texts: Collection[str] = (), **parameters: Any) -> Frame:
+        """As `query`, in NumPy columns. All but the `texts` hold integers, and none may be NULL."""
+        with naming_damage(self.view.path):
+            cursor = driver(self.view.connection).execute(self.narrowed(sql), self._bound | parameters)
+            names, rows = [column[0] for column in cursor.description], cursor.fetchall()
+        columns = zip(names, zip(*rows, strict=True) if rows else [()] * len(names), strict=True)
+        return Frame({name: np.array(cells, object if name in texts else np.int64) for name, cells in columns})
+
+    def columns(self, table: Table, *names: str, where: str = "1", of_all_ranks: bool = False) -> Frame:
         """The rows of `table` that belong here and to the chosen steps, as NumPy columns."""
-        conditions = [where, *(call for name, call in self._filters().items() if name in table.c)]
+        filters = {name: call for name, call in self._filters().items() if not (of_all_ranks and name == "rank_id")}
+        conditions = [where, *(call for name, call in filters.items() if name in table.c)]
         chosen = literal_column(self.narrowed(" AND ".join(f"({part})" for part in conditions)))  # type: ignore[var-annotated]
         frame: Frame = self.view.columns(table, *names, where=chosen)
         return frame
@@ -233,8 +89,9 @@ class _Narrowed:
 class Job(_Narrowed):
     """The ranks that ran together. `ranks` holds those that were chosen and could be read."""
 
-    def __init__(self, result: Result, row: RowMapping, ranks: list[RowMapping]) -> None:
+    def __init__(self, result: "Result", row: RowMapping, ranks: list[RowMapping]) -> None:
         self.result, self.selection, self._bound = result, result.selection, {"job": row["job_id"]}
+        self._index_ids: str | None = None
         self.job_id: int = row["job_id"]
         self.name: str = row["name"]
         self.folder: str = row["folder"]
@@ -242,9 +99,17 @@ class Job(_Narrowed):
         self.world_size: int | None = row["world_size"]
         self.missing_ranks: str | None = row["missing_ranks"]
         self.parallel_mode: str = row["parallel_mode"]
+        self.mode_stated = bool(row["mode_stated"])
+        self.collectives: int = row["collectives"]
+        """How many were matched across the ranks."""
+        self.digest: str | None = row["digest"]
+        """Changes whenever its projects or the options do."""
         self.row = row
-        """Its row of `jobs`."""
-        self.left_out = [rank for rank in ranks if rank["status"] != "ok"]
+        """Its row of `jobs`, for this package alone."""
+        self.rank_rows = ranks
+        self.left_out = Rows(
+            LeftOut(*(rank[name] for name in LeftOut.__struct_fields__)) for rank in ranks if rank["status"] != "ok"
+        )
         self.all_ranks = [Rank(self, rank) for rank in ranks if rank["status"] == "ok"]
         wanted = self.selection.ranks
         self.ranks = [rank for rank in self.all_ranks if wanted is None or rank.rank_id in wanted]
@@ -253,8 +118,18 @@ class Job(_Narrowed):
         return f"<Job {self.job_id} ({self.name}): {counted(len(self.ranks), 'rank')}, step {duration(self.step_ns)}>"
 
     @property
-    def view(self) -> DatabaseView:
+    def view(self) -> OpenDatabase:
         return self.result.view
+
+    @cached_property
+    def step_table(self) -> Frame:
+        """A row for each chosen rank and step. `steps.step_table` lists its columns."""
+        return step_table(self)
+
+    @cached_property
+    def readable_ranks(self) -> list["Rank"]:
+        """The ranks that have more than step totals, and whose databases are there. People copy cluster.db alone."""
+        return [rank for rank in self.ranks if rank.has_kernels and rank.database.is_file()]
 
     @cached_property
     def step(self) -> StepTime | None:
@@ -273,37 +148,78 @@ class Job(_Narrowed):
 
     @cached_property
     def window(self) -> Window | None:
-        """The chosen window, by the capture's own clock."""
-        window = self.selection.window
-        return window and Window(*(min(self.extent.start_ns + edge, FOREVER) for edge in window))
+        """The chosen window, by the capture's own clock. None also if it leaves nothing out."""
+        if self.selection.window is None:
+            return None
+        window = Window(*(min(self.extent.start_ns + edge, FOREVER) for edge in self.selection.window))
+        return None if window.within(self.extent) == self.extent else window
+
+    @cached_property
+    def asked_steps(self) -> StepRange | None:
+        """The steps that were asked for by number. None also if that leaves none out."""
+        steps = self.selection.steps
+        others = f"SELECT 1 FROM period_breakdown WHERE job_id = :job AND NOT {condition(steps)} LIMIT 1"
+        return steps if steps and (self._index_ids or self.view.query(others, **self._bound)) else None
 
     @cached_property
     def step_range(self) -> StepRange | None:
-        """The chosen steps. A window chooses those that it reaches into."""
+        """The chosen steps. A window chooses those that lie within it on every rank."""
         if self.window is None:
-            return self.selection.steps
-        [row] = self.view.query(
-            f"""SELECT ifnull(min(index_id), 1), ifnull(max(index_id), 0) FROM period_breakdown WHERE job_id = :job
-                AND {condition(self.selection.steps)} AND end_ns > :start_ns AND start_ns < :end_ns""",
-            **self._bound,
+            return self.asked_steps
+        [row] = self.query(
+            f"""SELECT ifnull(min(index_id), 1), ifnull(max(index_id), 0) FROM (
+                    SELECT index_id FROM period_breakdown WHERE job_id = :job AND chosen_rank(rank_id)
+                    AND {condition(self.asked_steps)} GROUP BY 1
+                    HAVING min(start_ns) >= :start_ns AND max(end_ns) <= :end_ns)""",
             **self.window._asdict(),
         )
         return StepRange(*row.values())
 
+    @property
+    def is_within_a_step(self) -> bool:
+        """True if the window holds no whole step. It then stands for one itself."""
+        return self.step_range is not None and self.step_range.first > self.step_range.last
+
     @cached_property
     def all_stragglers(self) -> list[Straggler]:
         """Those of the chosen steps, worst first, whichever ranks were chosen."""
-        return find_stragglers(self.view, self.job_id, self.step_range)
+        return find_stragglers(self.view, self.job_id, self.step_range) if len(self.all_ranks) > 1 else []
 
     def sampled(self, most: int) -> "Job":
-        """A copy whose `ranks` are at most so many of those that have kernels, with a fair share of every stage."""
-        ranks = [rank for rank in self.ranks if rank.row["has_kernels"] != 0]
-        if len(ranks) > most:
-            ranks.sort(key=lambda rank: (rank.row["stage"] or 0, rank.rank_id))
-            ranks = [ranks[(2 * at + 1) * len(ranks) // (2 * most)] for at in range(most)]
+        """A copy whose `readable_ranks` are at most so many: the worst stragglers, and a fair share of every stage.
+
+        What comes from the job tables, such as the step, still covers all the ranks.
+        """
+        ranks = sorted(self.readable_ranks, key=lambda rank: (rank.stage or 0, rank.rank_id))
+        if len(ranks) <= most:
+            return self
+        slow = {rank.rank_id for rank in self.all_stragglers[: most // 8]}
+        others, count = [rank for rank in ranks if rank.rank_id not in slow], most - len(slow)
+        chosen = {others[(2 * at + 1) * len(others) // (2 * count)].rank_id for at in range(count)} | slow
         sample = copy(self)
-        sample.ranks = sorted(ranks, key=lambda rank: rank.rank_id)
+        sample.step_table, sample.step = self.step_table, self.step
+        sample.readable_ranks = [rank for rank in self.readable_ranks if rank.rank_id in chosen]
         return sample
+
+    def with_selection(self, selection: Selection) -> "Job":
+        result = copy(self.result)
+        result.selection = selection
+        return Job(result, self.row, self.rank_rows)
+
+    def with_all_ranks(self) -> "Job":
+        if len(self.ranks) == len(self.all_ranks):
+            return self
+        whole = self.with_selection(self.selection._replace(ranks=None))
+        whole.extent, whole._index_ids = self.extent, self._index_ids
+        return whole
+
+    def only_steps(self, index_ids: Collection[int], rank_ids: Collection[int] | None = None) -> "Job":
+        """The steps need not follow each other, but only those that do can be replayed."""
+        keeps_ranks = rank_ids is None or len(rank_ids) == len(self.ranks)
+        ranks = self.selection.ranks if keeps_ranks else RankList.of(rank_ids or ())
+        job = self.with_selection(Selection(StepRange(min(index_ids), max(index_ids)), ranks))
+        job._index_ids = ", ".join(f"{index:d}" for index in index_ids)
+        return job
 
     @cached_property
     def ranks_in(self) -> Counter[str]:
@@ -312,7 +228,7 @@ class Job(_Narrowed):
 
     def _condition(self, name: str, column: str) -> str:
         if name == "chosen_step":
-            return condition(self.step_range, column)
+            return f"{column} IN ({self._index_ids})" if self._index_ids else condition(self.step_range, column)
         spans = self.selection.ranks.ranges if self.selection.ranks else ()
         return " OR ".join(f"{column} BETWEEN {span[0]:d} AND {span[-1]:d}" for span in spans) or "1"
 
@@ -330,8 +246,18 @@ class Rank(_Narrowed):
         self.device_id: int | None = row["device_id"]
         """Its busiest device; -1 if it worked on the host alone, None if it did nothing."""
         self.hostname: str | None = row["hostname"]
+        self.project: str = row["project"]
+        """Its path, relative to the root."""
+        self.is_numbered = row["rank_source"] != "default"
+        """False if it states no rank, and so goes by its device's number."""
+        self.stage: int | None = row["stage"]
+        self.peer_set: int | None = row["peer_set"]
+        """A number that it shares with the ranks that do the same work."""
+        self.has_kernels: bool = row["has_kernels"] != 0
+        """False if only the totals of its steps are known."""
+        self.has_warnings = bool(row["warnings"])
         self.row = row
-        """Its row of `ranks`."""
+        """Its row of `ranks`, for this package alone."""
 
     def __repr__(self) -> str:
         return f"<Rank {self.rank_id}: {self.row['project']}>"
@@ -356,6 +282,11 @@ class Rank(_Narrowed):
             return [self]
         return [rank for rank in self.job.all_ranks if rank.row["database"] == self.row["database"]]
 
+    def owns(self, device_id: int) -> bool:
+        """As `own_device` in SQL."""
+        first, *others = self.housemates
+        return device_id not in [other.device_id for other in others] if self is first else device_id == self.device_id
+
     @cached_property
     def devices(self) -> list["Device"]:
         rows = self.query(
@@ -371,13 +302,29 @@ class Rank(_Narrowed):
 
     @cached_property
     def steps(self) -> Frame:
-        """The chosen rows of `steps`, on its busiest device."""
-        return self.columns(analysed.steps, where=f"device_id = {NULL if self.device_id is None else self.device_id:d}")
+        """The chosen rows of `steps`, on its busiest device, with the `waiting_ns` for requests in each period."""
+        own = f"device_id = {NULL if self.device_id is None else self.device_id:d}"
+        if self.job.is_within_a_step and self.job.window:
+            return self._window_as_a_step(own, self.job.window)
+        steps, served = self.columns(analysed.steps, where=own), served_steps(self)
+        return Frame(steps, waiting_ns=pick(served.waiting_ns, find(served.index_id, steps.index_id), 0))
+
+    def _window_as_a_step(self, own: str, window: Window) -> Frame:
+        reached = f"period_start_ns < {window.end_ns:d} AND period_start_ns + period_ns > {window.start_ns:d}"
+        steps = self.view.columns(
+            analysed.steps, where=literal_column(f"{own} AND {reached} AND {condition(self.job.asked_steps)}")
+        )
+        start_ns = max(window.start_ns, steps.period_start_ns.min(initial=FOREVER))
+        end_ns = min(window.end_ns, (steps.period_start_ns + steps.period_ns).max(initial=0))
+        step = steps.take(slice(1))
+        times = {"start_ns": start_ns, "end_ns": end_ns, "period_start_ns": start_ns, "period_ns": end_ns - start_ns}
+        times |= {"host_start_ns": NULL, "host_end_ns": NULL, "waiting_ns": 0}
+        return Frame(step, **{name: np.full(step.length, time_ns) for name, time_ns in times.items()})
 
     @cached_property
     def host_window(self) -> Window | None:
         """When the host worked on what was chosen; None for all the time."""
-        if self.job.selection.steps is None:
+        if self.job.asked_steps is None or self.job.is_within_a_step:
             return self.job.window
         steps = self.steps
         marked = steps.host_start_ns != NULL
@@ -387,7 +334,7 @@ class Rank(_Narrowed):
 
     def _condition(self, name: str, column: str) -> str:
         if name == "chosen_step":
-            return condition(self.job.step_range, column)
+            return self.job._condition(name, column)
         if self is not self.housemates[0]:
             return f"{column} = {self.device_id}"
         return " AND ".join(f"{column} != {other.device_id}" for other in self.housemates[1:]) or "1"
@@ -411,3 +358,7 @@ class Device:
         A window makes this much quicker. The lanes then hold the work that reaches into it, and no launch waits.
         """
         return read_lanes(self.rank.view, self.device_id, window)
+
+    def breakdown(self, start_ns: Ints, end_ns: Ints) -> Frame:
+        """The columns of `run_breakdown` for each of these stretches of time."""
+        return self.lanes(Window(int(start_ns.min()), int(end_ns.max()))).breakdown(start_ns, end_ns)

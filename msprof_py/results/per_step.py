@@ -1,24 +1,24 @@
 """What each piece of work costs in one step of one device, and how much that varies from step to step."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from copy import copy
 from math import sqrt
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from msprof_py.arrays import NULL
+from msprof_py.arrays import NULL, group_by
+from msprof_py.cluster.jobs import digest
+from msprof_py.results import work_rows
 from msprof_py.results.model import Job, Rank
 from msprof_py.results.work import host_times
-from msprof_py.selection import Window
+from msprof_py.results.work_rows import CHOSEN_STEPS
+from msprof_py.units import stable_name
+from msprof_py.vocabulary.selection import Window
 
 _MOST_SHAPES = 50_000
 """A rank with more descriptions than this has new shapes at each launch, and those match nothing."""
-_VARYING = re.compile(r"#\d+$|(?<= at )0x[0-9a-fA-F]+")
-_STEPS = "SELECT id FROM steps WHERE own_device(device_id) AND chosen_step(index_id)"
 
 
 class Cost(msgspec.Struct):
@@ -47,7 +47,7 @@ def costs(ranks: Sequence[Rank], kinds: Iterable[str]) -> list[Cost]:
         for kind in kinds:
             for name, detail, count, time_ns, total_ns, squares in _KINDS[kind](rank):
                 figures = count, time_ns, total_ns, max(squares - time_ns**2 / steps, 0)
-                key = kind, _VARYING.sub("", name), detail
+                key = kind, stable_name(name), detail
                 sums[key] = [so_far + figure for so_far, figure in zip(sums[key], figures, strict=True)]
     degrees = step_count - len(ranks)
     found = [
@@ -64,6 +64,8 @@ def _model(job: Job) -> int | None:
 
 def _device_steps(rank: Rank) -> int:
     """Collectives that run on the host do not make the host one more device."""
+    if rank.job.is_within_a_step:
+        return 1
     [row] = rank.query(
         """SELECT count(*) AS steps FROM steps WHERE own_device(device_id) AND chosen_step(index_id)
            AND (device_id < 0) = (:device < 0) AND model_id = :model""",
@@ -82,24 +84,22 @@ def _over_steps(rank: Rank, by_step: str) -> Iterator[tuple[Any, ...]]:
     return (tuple(row.values()) for row in rows)
 
 
-def _in_window(rank: Rank, start: str) -> str | None:
-    """A window chooses whole steps. Only in a capture without steps does it choose the work that begins within it."""
-    window, step = rank.job.window, rank.job.step
-    if window and step and not step.marked:
-        return f"{start} >= {window.start_ns:d} AND {start} < {window.end_ns:d}"
-    return None
+def _in_a_step(rank: Rank, column: str = "t.step_id") -> str:
+    """Work outside the chosen steps is no part of any, unless a window stands for the step."""
+    return "1" if rank.job.is_within_a_step else f"{column} IN ({CHOSEN_STEPS})"
 
 
-def _tasks(rank: Rank, table: str, name: str, detail: str, where: str = "1") -> Iterator[tuple[Any, ...]]:
-    if window := _in_window(rank, "t.start_ns"):
-        table = f"""(SELECT r.step_id, t.operator_id, 1 AS count, t.end_ns - t.start_ns AS total_ns
-            FROM task_steps r JOIN task_records t ON t.id BETWEEN r.first_id AND r.id WHERE {window})"""
+def _step(rank: Rank, column: str = "t.step_id") -> str:
+    return "NULL" if rank.job.is_within_a_step else column
+
+
+def _tasks(rank: Rank, name: str, detail: str, *, by_shape: bool = False) -> Iterator[tuple[Any, ...]]:
     return _over_steps(
         rank,
         f"""SELECT {name}, {detail}, sum(t.count), sum(t.total_ns), sum(t.total_ns)
-            FROM {table} t JOIN operators o ON o.id = t.operator_id
-            WHERE o.category IN ('compute', 'memory') AND {where} AND t.step_id IN ({_STEPS})
-            GROUP BY 1, 2, t.step_id""",
+            FROM ({work_rows.tasks(rank, by_shape=by_shape)}) t JOIN operators o ON o.id = t.operator_id
+            WHERE o.category IN ('compute', 'memory') AND {"o.input_shapes != ''" if by_shape else 1}
+            AND {_in_a_step(rank)} GROUP BY 1, 2, {_step(rank)}""",
     )
 
 
@@ -112,7 +112,7 @@ def _shapes(rank: Rank) -> Iterator[tuple[Any, ...]]:
     """Ascend describes the inputs of each kernel."""
     if not _has_shapes(rank, "operators", "input_shapes"):
         return iter(())
-    return _tasks(rank, "operator_times", "ifnull(o.op_type, o.name)", "o.input_shapes", "o.input_shapes != ''")
+    return _tasks(rank, "ifnull(o.op_type, o.name)", "o.input_shapes", by_shape=True)
 
 
 def _framework_shapes(rank: Rank) -> Iterator[tuple[Any, ...]]:
@@ -121,33 +121,60 @@ def _framework_shapes(rank: Rank) -> Iterator[tuple[Any, ...]]:
         return iter(())
     return _over_steps(
         rank,
-        f"""SELECT k.name, k.shape, count(DISTINCT s.id), sum(t.end_ns - t.start_ns), sum(t.end_ns - t.start_ns)
-            FROM task_steps r JOIN task_records t ON t.id BETWEEN r.first_id AND r.id
+        f"""SELECT k.name, k.shape, count(DISTINCT s.id), sum(t.total_ns), sum(t.total_ns)
+            FROM ({work_rows.single_tasks(rank)}) t
             JOIN operators o ON o.id = t.operator_id JOIN span_origins g ON g.id = t.span_id
             JOIN span_records s ON s.id = g.operator_span JOIN span_kinds k ON k.id = s.kind_id
-            WHERE o.category IN ('compute', 'memory') AND k.shape != '' AND r.step_id IN ({_STEPS})
-            AND {_in_window(rank, "t.start_ns") or 1} GROUP BY 1, 2, r.step_id""",
+            WHERE o.category IN ('compute', 'memory') AND k.shape != '' AND {_in_a_step(rank)}
+            GROUP BY 1, 2, {_step(rank)}""",
     )
 
 
+def shape_key(rank: Rank) -> str | None:
+    """A digest of the input shapes of the heaviest operator, if it has the same ones in every step."""
+    rows = rank.query(
+        f"""SELECT ifnull(o.op_type, o.name) AS name, o.input_shapes AS shape, sum(count) AS count, sum(total_ns) AS ns
+            FROM operator_times t JOIN operators o ON o.id = t.operator_id
+            WHERE o.category = 'compute' AND o.input_shapes != '' AND t.step_id IN ({CHOSEN_STEPS})
+            AND {_has_shapes(rank, "operators", "input_shapes"):d} GROUP BY 1, 2
+            UNION ALL SELECT k.name, k.shape, sum(count), sum(total_ns)
+            FROM work_records t JOIN span_kinds k ON k.id = t.kind_id
+            WHERE k.shape != '' AND t.step_id IN ({CHOSEN_STEPS})
+            AND {_has_shapes(rank, "span_kinds", "shape"):d} GROUP BY 1, 2 ORDER BY ns DESC"""
+    )
+    own = [row for row in rows if row["name"] == rows[0]["name"]]
+    steps = _device_steps(rank)
+    if not own or not steps or any(row["count"] % steps for row in own):
+        return None
+    return digest(sorted({row["shape"] for row in own}))
+
+
 def _framework(rank: Rank, role: str) -> Iterator[tuple[Any, ...]]:
-    """These are summed by step, so that a window cannot cut them."""
     return _over_steps(
         rank,
-        f"""SELECT name, NULL, sum(count), sum(self_ns), sum(self_ns) FROM framework_times
-            WHERE role = '{role}' AND name IS NOT NULL AND category != 'communication' AND count > 0
-            AND step_id IN ({_STEPS}) AND {not _in_window(rank, ""):d} GROUP BY name, step_id""",
+        f"""SELECT name, NULL, sum(calls), sum(self_ns), sum(self_ns) FROM ({work_rows.framework(rank, role)}) t
+            WHERE name IS NOT NULL AND category != 'communication' AND count > 0 AND {_in_a_step(rank)}
+            GROUP BY name, {_step(rank)}""",
+    )
+
+
+def _blocks(rank: Rank) -> Iterator[tuple[Any, ...]]:
+    """Compute alone. The name is the pass and the block, as in `forward attention`."""
+    return _over_steps(
+        rank,
+        f"""SELECT model_pass || replace(' ' || block, ' other', ''), NULL, sum(count),
+                sum(total_ns - communication_ns), sum(total_ns) FROM layer_times JOIN model_labels m ON m.id = label_id
+            WHERE step_id IN ({CHOSEN_STEPS}) AND EXISTS (SELECT 1 FROM model_labels WHERE model_pass != 'other')
+            GROUP BY 1, step_id""",
     )
 
 
 def _collectives(rank: Rank) -> Iterator[tuple[Any, ...]]:
-    """At level 0 the Ascend profiler gives no type, and the name is the type followed by counters."""
+    in_a_step = "1" if rank.job.is_within_a_step else "index_id NOTNULL AND chosen_step(index_id)"
     return _over_steps(
         rank,
-        f"""SELECT ifnull(op_type, rtrim(op_name, '_0123456789')), NULL, count(*),
-                sum(end_time - start_time - overlap_time), sum(end_time - start_time)
-            FROM HcclOperatorOverlap WHERE own_device(device_id) AND index_id IS NOT NULL AND chosen_step(index_id)
-            AND {_in_window(rank, "start_time") or 1} GROUP BY 1, device_id, index_id""",
+        f"""SELECT op_type, NULL, count(*), sum(exposed_ns), sum(duration_ns) FROM ({work_rows.collectives(rank)})
+            WHERE {in_a_step} GROUP BY 1, device_id, {_step(rank, "index_id")}""",
     )
 
 
@@ -158,19 +185,18 @@ def _host_calls(rank: Rank) -> Iterator[tuple[Any, ...]]:
     # Only marks on the host tell which of its calls came before the first step or after the last.
     if steps.length and (steps.host_start_ns != NULL).all():
         window = Window(int(steps.host_start_ns.min()), int(steps.host_end_ns.max()))
-    in_steps = copy(rank)
-    in_steps.host_window = window
-    for call in host_times(in_steps):
+    for call in host_times(rank, window=window):
         yield call.name, "", call.count * devices, call.self_ns * devices, call.total_ns * devices, 0
 
 
 _KINDS: Mapping[str, Callable[[Rank], Iterator[tuple[Any, ...]]]] = {
-    "operator": lambda rank: _tasks(rank, "name_times", "ifnull(o.op_type, o.name)", "NULL"),
-    "kernel": lambda rank: _tasks(rank, "name_times", "o.name", "o.op_type"),
+    "operator": lambda rank: _tasks(rank, "ifnull(o.op_type, o.name)", "NULL"),
+    "kernel": lambda rank: _tasks(rank, "o.name", "o.op_type"),
     "shape": _shapes,
     "framework_shape": _framework_shapes,
     "framework_operator": lambda rank: _framework(rank, "operator"),
     "module": lambda rank: _framework(rank, "module"),
+    "block": _blocks,
     "collective": _collectives,
     "host_call": _host_calls,
 }
@@ -187,9 +213,7 @@ def gap_ns(ranks: Sequence[Rank]) -> int | None:
 
 
 def compute_by_rank(job: Job) -> dict[int, int]:
-    rows = job.query(
-        """SELECT rank_id, sum(compute_ns) / count(*) AS compute_ns FROM period_breakdown WHERE job_id = :job
-           AND model_id = :model AND chosen_step(index_id) AND chosen_rank(rank_id) GROUP BY 1""",
-        model=_model(job),
-    )
-    return {row["rank_id"]: row["compute_ns"] for row in rows}
+    steps = job.step_table
+    ranks = group_by(steps.rank_id)
+    means = ranks.sum(steps.compute_ns) // ranks.sizes()
+    return dict(zip(steps.rank_id[ranks.first].tolist(), means.tolist(), strict=True))

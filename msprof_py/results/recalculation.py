@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from msprof_py import results
 from msprof_py.cluster.database import recalculate_cluster
 from msprof_py.pipeline import project
-from msprof_py.results import model
 from msprof_py.results.locate import PathArgument
 
 
@@ -18,7 +18,7 @@ def recalculate(database: PathArgument, *, workers: int | None = None, progress:
         workers: How many processes to use. The default suits the size of the database and the machine.
         progress: Show a progress bar, if stderr is a terminal.
     """
-    with model.open(database) as result:
+    with results.open(database) as result:
         projects = result.every_database
     for path in filter(Path.is_file, projects):
         project.recalculate(path, workers=workers, progress=progress)

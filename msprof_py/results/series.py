@@ -1,12 +1,15 @@
-"""Figures that are drawn rather than listed: every rank in every step, the links, and memory over time."""
+"""Figures that are drawn rather than listed: the links, and memory over time."""
 
 import msgspec
 import numpy as np
 
-from msprof_py.arrays import Frame, match, order_by, pick, run_starts
+from msprof_py.arrays import Frame, order_by, run_starts
+from msprof_py.results import memory_blocks
 from msprof_py.results.model import Job, Rank
-from msprof_py.shown import Rows
-from msprof_py.store.schema import cluster, resources
+from msprof_py.units import shortened
+from msprof_py.vocabulary.ranks import RankList
+from msprof_py.vocabulary.rows import Rows
+from msprof_py.vocabulary.selection import FOREVER, Window
 
 _MEMORY_BINS = 600
 
@@ -27,19 +30,6 @@ class Link(msgspec.Struct):
     slow: bool
 
 
-def rank_steps(job: Job) -> Frame:
-    """A row for each chosen rank in each chosen step of the job's main graph.
-
-    `wait_ns` is how long the rank waited for its peers, and `delay_ns` how long it kept them waiting.
-    """
-    graph, keys = f"model_id = {job.step.model_id:d}" if job.step else "0", ("rank_id", "index_id")
-    times = ("start_ns", "end_ns", "span_ns", "compute_ns", "exposed_communication_ns", "free_ns")
-    steps = job.columns(cluster.period_breakdown, *keys, *times, where=graph)
-    delays = job.columns(cluster.step_delays, *keys, "wait_ns", "delay_ns", where=graph)
-    rows = match([delays[key] for key in keys], [steps[key] for key in keys])
-    return Frame(steps, **{name: pick(delays[name], rows, 0).clip(0) for name in ("wait_ns", "delay_ns")})
-
-
 def links(job: Job) -> Rows[Link]:
     """Between devices. The slow ones come first, then those that moved the most."""
     return job.select(
@@ -49,14 +39,24 @@ def links(job: Job) -> Rows[Link]:
     )
 
 
+def group_names(job: Job) -> dict[str | None, str]:
+    """By id: the framework's name if it has one that is more than a number, and the members that are known."""
+    rows = job.query(
+        """SELECT group_id, name, (SELECT json_group_array(rank_id) FROM group_members m
+               WHERE m.job_id = :job AND m.group_id = g.group_id) AS members
+           FROM communication_groups g WHERE job_id = :job"""
+    )
+    names: dict[str | None, str] = {}
+    for number, row in enumerate(rows, 1):
+        name = row["name"] if row["name"] and not row["name"].isdecimal() else f"group {number}"
+        members = RankList.of(msgspec.json.decode(row["members"]))
+        names[row["group_id"]] = f"{name} ({shortened(members.in_words(), 40)})" if members else name
+    return names
+
+
 def memory_over_time(rank: Rank, device_id: int, kind: str) -> Frame:
     """time_ns and bytes. Of each stretch of time only the highest and the last sample stay, so no peak is lost."""
-    memory = resources.memory
-    chosen = (memory.c.device_id == device_id) & (memory.c.kind == kind)
-    if rank.host_window:
-        chosen &= memory.c.time_ns.between(*rank.host_window)
-    samples = rank.view.columns(memory, "time_ns", "bytes", where=chosen)
-    samples = samples.take(np.argsort(samples.time_ns, kind="stable"))
+    samples = memory_blocks.samples(rank, device_id, kind, rank.host_window or Window(-FOREVER, FOREVER))
     elapsed = samples.time_ns - samples.time_ns[0]
     stretch = elapsed // (elapsed[-1] // _MEMORY_BINS + 1)
     ends = np.roll(run_starts(stretch), -1)

@@ -3,29 +3,33 @@
 import re
 import shutil
 import sqlite3
+import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from msprof_py.errors import UsageError
-from msprof_py.files import temporary_folder
-from msprof_py.ranks import Ranks
-from msprof_py.results import model
+from msprof_py import results
 from msprof_py.results.aggregates import add_aggregates
 from msprof_py.results.locate import PathArgument
-from msprof_py.results.model import Result
-from msprof_py.selection import Selection
-from msprof_py.shown import Rows
+from msprof_py.results.result import Result
 from msprof_py.store.database import driver, is_of, writing
 from msprof_py.store.declare import Schema
+from msprof_py.store.files import temporary_folder
 from msprof_py.store.schema import PROJECT
 from msprof_py.store.schema.cluster import CLUSTER
 from msprof_py.store.schema.history import HISTORY
+from msprof_py.vocabulary.errors import UsageError
+from msprof_py.vocabulary.ranks import Ranks
+from msprof_py.vocabulary.rows import Rows
+from msprof_py.vocabulary.selection import Selection
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 _MISTAKES = (sqlite3.OperationalError, sqlite3.ProgrammingError, sqlite3.InterfaceError, sqlite3.Warning)
+_LONGEST_LIMITED_VALUE = 10**6
 _HINTS = {
+    "interrupted": "It ran past the time limit. `msprof-py query` has none.",
     "no such column": "List a table's columns with: PRAGMA table_info(TABLE)",
     "no such table": "List the tables with: SELECT name FROM sqlite_master",
     "user-defined aggregate": "median, percentile and stdev take numbers, and a percentile lies from 0 to 100.",
@@ -52,12 +56,18 @@ def query(
 
 @contextmanager
 def streaming_query(
-    target: PathArgument, sql: str, params: Parameters = (), *, ranks: Ranks = None, job: int | str | None = None
+    target: PathArgument,
+    sql: str,
+    params: Parameters = (),
+    *,
+    ranks: Ranks = None,
+    job: int | str | None = None,
+    seconds: float | None = None,
 ) -> Iterator[tuple[list[str], Iterator[tuple[Any, ...]]]]:
-    """The column names, and the rows one at a time."""
+    """The column names, and the rows one at a time. With `seconds`, a statement that takes longer is stopped."""
     with ExitStack() as stack:
         is_history = is_of(HISTORY, Path(target))
-        result = Result(Path(target), Selection()) if is_history else model.open(target, ranks=ranks, job=job)
+        result = Result(Path(target), Selection()) if is_history else results.open(target, ranks=ranks, job=job)
         result.needs_a_rank = False  # the table `ranks` says why there is none
         if not sql.strip():
             raise UsageError(f"the query is empty. {_HINTS['no such table']}")
@@ -69,6 +79,8 @@ def streaming_query(
             database = _gathered(result, wanted, scratch / "gathered.db", is_narrowed)
         connection = driver(result.connections[database].connection)
         add_aggregates(connection)
+        if seconds is not None:
+            _limit(connection, time.monotonic() + seconds)
         try:
             cursor = connection.execute(sql, params)
             yield [column[0] for column in cursor.description or ()], cursor
@@ -79,6 +91,12 @@ def streaming_query(
             if "authoriz" not in str(error):
                 raise
             raise UsageError(f"{result.database}: the database is read-only here; only SELECT is allowed.") from error
+
+
+def _limit(connection: sqlite3.Connection, deadline: float) -> None:
+    connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
+    if sys.version_info >= (3, 11):
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_LIMITED_VALUE)
 
 
 def distinct_names(names: list[str]) -> list[str]:

@@ -7,10 +7,12 @@ from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
+from msprof_py.results import work_rows
 from msprof_py.results.model import Job, Rank
-from msprof_py.shown import Rows
 from msprof_py.store.schema.framework import STATISTICS
 from msprof_py.units import stable_name
+from msprof_py.vocabulary.rows import Rows
+from msprof_py.vocabulary.selection import Window
 
 UNATTRIBUTED = "(none)"
 """The name of the row for the device work that no operator, module or annotation of the framework launched."""
@@ -72,7 +74,10 @@ class FrameworkTime(Work):
 
     MEASURE = "self_ns"
     name: str
+    calls: int
+    """How many of its calls launched work."""
     count: int
+    """How many kernels, copies and communication ops they launched."""
     self_ns: int
     compute_ns: int
     communication_ns: int
@@ -104,11 +109,10 @@ def collective_times(scope: Job | Rank, top: int = -1, *, by_group: bool = True)
     """By exposed time."""
 
     def sql(rank: Rank) -> str:
-        group = "ifnull(group_name, group_id)" if by_group else "NULL"
-        return f"""SELECT ifnull(op_type, name) AS op_type, {group} AS "group", count(*) AS count,
+        return f"""SELECT op_type, {"group_name" if by_group else "NULL"} AS "group", count(*) AS count,
                 sum(duration_ns) AS total_ns, sum(exposed_ns) AS exposed_ns, sum(wait_ns) AS wait_ns,
                 sum(transit_ns) AS transit_ns, sum(bytes) AS bytes
-            FROM collectives WHERE own_device(device_id) AND {_chosen(rank)} GROUP BY 1, 2"""
+            FROM ({work_rows.collectives(rank)}) GROUP BY 1, 2"""
 
     return _over_ranks(scope, CollectiveTime, sql, top)
 
@@ -117,14 +121,10 @@ def operator_times(scope: Job | Rank, top: int = -1) -> Rows[OperatorTime]:
     """By total time."""
 
     def sql(rank: Rank) -> str:
-        source = """name_times t JOIN operators o ON o.id = t.operator_id LEFT JOIN steps s ON s.id = t.step_id
-            WHERE own_device(t.device_id) AND chosen_step(s.index_id)"""
-        if rank.job.window:
-            source = f"""(SELECT operator_id, 1 AS count, duration_ns AS total_ns, duration_ns AS max_ns FROM tasks
-                WHERE own_device(device_id) AND {_chosen(rank)}) t JOIN operators o ON o.id = t.operator_id WHERE 1"""
         return f"""SELECT ifnull(o.op_type, o.name) AS name, o.task_type, sum(t.count) AS count,
                 sum(t.total_ns) AS total_ns, max(t.max_ns) AS max_ns
-            FROM {source} AND o.category = 'compute' GROUP BY 1, 2"""
+            FROM ({work_rows.tasks(rank)}) t JOIN operators o ON o.id = t.operator_id
+            WHERE o.category = 'compute' GROUP BY 1, 2"""
 
     return _over_ranks(scope, OperatorTime, sql, top)
 
@@ -132,21 +132,21 @@ def operator_times(scope: Job | Rank, top: int = -1) -> Rows[OperatorTime]:
 def framework_times(scope: Job | Rank, role: str = "operator", top: int = -1) -> Rows[FrameworkTime]:
     """By self time. `role` is `operator`, `module` or `annotation`. One row holds the work that has none."""
     figures = ", ".join(f"{field.expression} AS {field.name}" for field in STATISTICS)
-    sql = f"""SELECT ifnull(t.name, :none) AS name, {figures} FROM framework_times t
-        LEFT JOIN steps s ON s.id = t.step_id WHERE t.role = :role AND own_device(t.device_id)
-        AND chosen_step(s.index_id) GROUP BY t.name HAVING sum(t.count) > 0"""
-    return _over_ranks(scope, FrameworkTime, lambda _: sql, top, role=role, none=UNATTRIBUTED)
+
+    def sql(rank: Rank) -> str:
+        return f"""SELECT ifnull(t.name, :none) AS name, {figures} FROM ({work_rows.framework(rank, role)}) t
+            GROUP BY t.name HAVING sum(t.count) > 0"""
+
+    return _over_ranks(scope, FrameworkTime, sql, top, none=UNATTRIBUTED)
 
 
-def host_times(scope: Job | Rank, idle: Mapping[tuple[str, str], int] | None = None, top: int = -1) -> Rows[HostTime]:
+def host_times(
+    scope: Job | Rank, idle: Mapping[tuple[str, str], int] | None = None, top: int = -1, window: Window | None = None
+) -> Rows[HostTime]:
     """By the `idle` time of each name and kind, then by self time. With a selection, the spans that begin in it."""
 
     def sql(rank: Rank) -> str:
-        source = "span_times"
-        if window := rank.host_window:
-            source = f"""(SELECT kind_id, count(*) AS count, sum(end_ns - start_ns) AS total_ns, sum(self_ns) AS self_ns
-                FROM span_records JOIN span_tree USING (id)
-                WHERE start_ns >= {window.start_ns:d} AND start_ns < {window.end_ns:d} GROUP BY kind_id)"""
+        source = f"({work_rows.host_spans(window or rank.host_window)})"
         count, total, own = (f"sum(t.{name} / ifnull(k.sample_rate, 1))" for name in ("count", "total_ns", "self_ns"))
         is_first = rank is next(mate for mate in rank.housemates if mate in rank.job.ranks or mate is rank)
         return f"""SELECT k.name, k.kind, CAST(round({count}) AS INTEGER) AS count,
@@ -155,7 +155,7 @@ def host_times(scope: Job | Rank, idle: Mapping[tuple[str, str], int] | None = N
             FROM {source} t JOIN span_kinds k ON k.id = t.kind_id WHERE {is_first or scope is rank:d} GROUP BY 1, 2"""
 
     idlest = json.dumps([name for name, _ in list(idle or ())[: max(top, 0)]])
-    also = "name GLOB 'ProfilerStep#*' OR name GLOB '* at 0x*' OR name IN (SELECT value FROM json_each(:idlest))"
+    also = "name GLOB '*#[0-9]*' OR name GLOB '* at 0x*' OR name IN (SELECT value FROM json_each(:idlest))"
     rows = _over_ranks(scope, HostTime, sql, top, also, idlest=idlest)
     for row in rows:
         row.idle_ns = idle.get((row.name, row.kind), 0) if idle else None
@@ -163,17 +163,7 @@ def host_times(scope: Job | Rank, idle: Mapping[tuple[str, str], int] | None = N
 
 
 def readable(scope: Job | Rank) -> Sequence[Rank]:
-    """The ranks that have more than step totals, and whose databases are there. People copy cluster.db alone."""
-    if isinstance(scope, Rank):
-        return [scope]
-    return [rank for rank in scope.ranks if rank.row["has_kernels"] != 0 and rank.database.is_file()]
-
-
-def _chosen(rank: Rank) -> str:
-    """SQL for the tasks or ops of the chosen steps that begin within the chosen window."""
-    window = rank.job.window
-    steps = "chosen_step(index_id)" if rank.job.selection.steps else "1"
-    return f"{steps} AND start_ns >= {window.start_ns:d} AND start_ns < {window.end_ns:d}" if window else steps
+    return [scope] if isinstance(scope, Rank) else scope.readable_ranks
 
 
 def _over_ranks(

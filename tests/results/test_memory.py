@@ -20,14 +20,14 @@ def plant(out):
 def test_the_peak_and_what_held_it(tmp_path):
     ours = planted_database(tmp_path / "planted.db", plant)
     summary = msprof_py.summary(ours)
-    device, host = summary.memory
+    device, host = summary.jobs[0].detail.memory
     assert (device.kind, device.bytes, device.time_ns, device.index_id) == ("allocated", 900, 50, 1)
     assert device.holders == [Holder("aten::mm", 1, 400), Holder("aten::add", 2, 150)] and device.untraced_bytes == 350
     assert device.peaks == {"reserved": 2000, "allocated": 900}
     assert (host.device_id, host.kind, host.holders, host.untraced_bytes) == (-1, "resident", [], None)
     assert "Peak memory on device 0: 900 B (allocated), 40 ns into the capture, in step 1" in str(summary)
 
-    [later] = msprof_py.summary(ours, steps=2, top=1).memory
+    [later] = msprof_py.summary(ours, steps=2, top=1).jobs[0].detail.memory
     assert (later.bytes, later.index_id, later.holders, later.untraced_bytes) == (
         700,
         2,

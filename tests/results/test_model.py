@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import msprof_py
-from msprof_py.selection import StepRange
 from msprof_py.synthetic.training import TrainingJob
+from msprof_py.vocabulary.selection import StepRange
 from tests.cluster.planted import planted_cluster
 from tests.support import plant_steps, plant_tasks, planted_database, run
 
@@ -74,8 +74,8 @@ def test_a_window_cuts_the_breakdown_and_chooses_the_operators(tmp_path):
 
     database = planted_database(tmp_path / "a.db", plant)
     summary = msprof_py.summary(database, window="120-300ns")
-    assert (summary.devices[0].span_ns, summary.devices[0].compute_ns) == (180, 100)
-    assert [(op.name, op.count) for op in summary.operators] == [("late", 2)]
+    assert (summary.jobs[0].detail.devices[0].span_ns, summary.jobs[0].detail.devices[0].compute_ns) == (180, 100)
+    assert [(op.name, op.count) for op in summary.jobs[0].detail.operators] == [("late", 2)]
     with pytest.raises(msprof_py.UsageError, match="lasts 400 ns"):
         msprof_py.summary(database, window="1ms-")
 
@@ -129,9 +129,10 @@ def test_median_percentile_and_deviation(training_database):
 
 def test_answers_suit_a_notebook(training_database):
     summary = msprof_py.summary(training_database)
-    assert list(summary.operators.to_pandas()["total_ns"]) == [op.total_ns for op in summary.operators]
+    operators = summary.jobs[0].detail.operators
+    assert list(operators.to_pandas()["total_ns"]) == [op.total_ns for op in operators]
     assert list(msprof_py.query(training_database, "SELECT index_id FROM steps").to_pandas().index_id) == [1, 2, 3]
     result = msprof_py.open(training_database)
     shown = (summary, summary.jobs[0], result, result.jobs[0], result.ranks[0], result.ranks[0].device)
     assert all(len(repr(each)) < 200 + len(str(training_database)) for each in shown)
-    assert summary.operators[0].name in summary._repr_html_() and summary.operators[0].name in str(summary)
+    assert operators[0].name in summary._repr_html_() and operators[0].name in str(summary)

@@ -43,7 +43,7 @@ def _add(model: Model, starts: Ints, point: Ints) -> None:
     waited = is_member & (start - ready[last] > -_COINCIDENCE * gap)
     moments.gap_ns[starts[waited]] = np.maximum(start - ready[last], 0)[waited]
     releases = Frame({name: np.zeros(np.count_nonzero(waited), np.int64) for name in edges})
-    releases.update(source=barrier[starts[waited]], target=starts[waited])
+    releases.update(source=barrier[starts[waited]], target=starts[waited], is_guess=np.ones(releases.length, bool))
     releases.kind[:], releases.task[:], releases.span[:] = Edge.JOIN, NULL, NULL
     barriers = moments.take(pick(starts, last[shows][example]))
     barriers.gap_ns[:] = 0

@@ -10,7 +10,7 @@ import numpy as np
 from msprof_py.analysis.replay.columns import enclosing, named
 from msprof_py.analysis.replay.rank_model import Model
 from msprof_py.arrays import NULL, Array, Frame, Mask, find, pick
-from msprof_py.errors import UsageError
+from msprof_py.vocabulary.errors import UsageError
 
 Choice = str | re.Pattern[str] | Mask
 """A regular expression that is searched for in names, or a mask over a replay's tasks or spans."""
@@ -20,6 +20,8 @@ _PINNED_SHARE = 0.25
 
 class CannotTell(UsageError):
     """The capture lacks what a prediction needs. The message says what to capture."""
+
+    code = "cannot_tell"
 
 
 class Scenario:
@@ -130,6 +132,20 @@ class ScaleSpans:
         chosen = scenario.choose_spans(self.which, self.rank)
         scenario.stretches[pick(chosen, scenario.model.stretches.span, False)] *= _checked(self.factor)
         scenario.is_unblocked |= chosen & (self.factor == 0)
+
+
+@dataclass(frozen=True)
+class ScaleHostTime:
+    """Multiply some of `Replay.stretches`, for host time that is not all of a span."""
+
+    which: Mask
+    factor: float | Array
+
+    def __str__(self) -> str:
+        return _scaled("stretches of host time", self.which, self.factor)
+
+    def apply(self, scenario: Scenario) -> None:
+        scenario.stretches *= _checked(np.where(self.which, self.factor, 1))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ class MendRank:
     rank: int
 
     def __str__(self) -> str:
-        return f"rank {self.rank} mended"
+        return f"rank {self.rank} fixed"
 
     def apply(self, scenario: Scenario) -> None:
         model, sets = scenario.model, scenario.peer_sets
@@ -38,8 +38,12 @@ class MendRank:
             own = (rank == self.rank) & (ns > 0)
             totals = _per_step(model.steps.rank, rank, kind, ns * factors, [self.rank, *peers])
             usual = np.median(totals[1:], axis=0)
-            is_comparable = (totals[0] > 0) & ((usual > 0) | (factors is scenario.gaps))
-            factors[own] *= np.minimum(np.where(is_comparable, _ratio(usual, totals[0]), 1), 1)[kind[own]]
+            ratio, is_unshared = _ratio(usual, totals[0]), usual == 0
+            if factors is scenario.tasks:  # what only this rank runs may stand for what only its peers run
+                ratio[is_unshared] = usual[totals[0] == 0].sum() / max(totals[0][is_unshared].sum(), 1)
+            elif factors is scenario.stretches:
+                ratio[is_unshared] = 1
+            factors[own] *= np.minimum(ratio, 1)[kind[own]]
         self._mend_transfers(scenario, np.isin(tasks.rank, peers))
 
     def _mend_transfers(self, scenario: Scenario, is_peer: Mask) -> None:

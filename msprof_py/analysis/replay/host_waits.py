@@ -11,22 +11,27 @@ from msprof_py.analysis.replay.recording import Recording
 from msprof_py.analysis.replay.stream_waits import last_on_each_stream, last_to_end
 from msprof_py.analysis.replay.threads import DRAINS_DEVICE, PROGRAM, SYNCHRONIZE, stretches
 from msprof_py.arrays import NULL, Frame, Ints, group_by, match, neighbours, pick
-from msprof_py.intervals import Intervals, covered, merge
+from msprof_py.arrays.intervals import Intervals, covered, merge
 
 _WAKE_UP_NS = 50_000
 """How far the end of a wait may lie from the end of its task: later, or, as the two clocks differ, even sooner."""
+_POLLING_NS = 100_000
 _SLOW_LAUNCH_NS = 20_000
 _LONG_NS = 200_000
 _DEEP_QUEUE = 250
 WAITING_OPERATORS = r"^aten::(?:_local_scalar_dense|copy_|nonzero|equal)$|[sS]ynchronize"
 
 
-def host_waits(recording: Recording) -> Frame:
-    """Adds ready_ns, from when on the host was no longer waiting."""
-    rules = (_synchronizations, _blocking_copies, _full_queues, _unnamed_waits)
-    waits = Frame.concatenate([rule(recording) for rule in rules])
+def host_waits(recording: Recording, *, guesses: bool) -> Frame:
+    """Adds ready_ns, from when on the host was no longer waiting, and is_guess, for waits that no call shows."""
+    stated = [rule(recording) for rule in (_synchronizations, _blocking_copies, _full_queues)]
+    count = sum(waits.length for waits in stated)
+    guessed = [_unnamed_waits(recording), _of_an_unseen_thread(recording, stated[0])] if guesses else []
+    waits = Frame.concatenate(stated + guessed)
+    waits["is_guess"] = np.arange(waits.length) >= count
     task_end = pick(recording.tasks.end_ns, waits.task)
-    waits = waits.take((waits.task != NULL) & (waits.lane != NULL) & (task_end <= waits.end_ns + _WAKE_UP_NS))
+    latest_ns = waits.end_ns + np.where(waits.is_guess, _POLLING_NS, _WAKE_UP_NS)
+    waits = waits.take((waits.task != NULL) & (waits.lane != NULL) & (task_end <= latest_ns))
     calls = group_by(waits.lane, waits.begin_ns)
     ready = calls.max(recording.tasks.end_ns[waits.task])[calls.of_row]
     # A synchronize call has no work of its own. If it lasts on, it is waiting for something that was not recorded.
@@ -103,6 +108,15 @@ def _unnamed_waits(recording: Recording) -> Frame:
     awaited = last_on_each_stream(tasks, quiet.start_ns)
     lag = quiet.end_ns - pick(tasks.end_ns, awaited).max(axis=1, initial=NULL)
     has_waited = (lag >= 0) & (lag <= leeway)
+    # A host that polls for the result of its last launch goes on about when that ends, however busy the other streams
+    # are.
+    last = pick(tasks.request_ns, awaited).argmax(axis=1) if awaited.size else np.zeros(len(awaited), np.int64)
+    is_last = np.arange(awaited.shape[1]) == last[:, None]
+    poll_lag = quiet.end_ns - np.where(is_last, pick(tasks.end_ns, awaited), NULL).max(axis=1, initial=NULL)
+    has_polled = ~has_waited & (abs(poll_lag) <= np.minimum(_POLLING_NS, length // 10))
+    has_polled &= np.where(is_last, pick(tasks.launch_ns, awaited), 0).max(axis=1, initial=0) <= quiet.start_ns
+    awaited[has_polled[:, None] & ~is_last] = NULL
+    has_waited |= has_polled
 
     if not spans.blocks.any():
         # The calls that wait were probably not recorded, so a looser fit will do: in an operator that is known to
@@ -114,3 +128,22 @@ def _unnamed_waits(recording: Recording) -> Frame:
         has_waited |= fits & (named(pick(spans.name, quiet.span, None), WAITING_OPERATORS) | (is_silence & is_rule))
     waits = quiet.take(np.repeat(np.flatnonzero(has_waited), awaited.shape[1]))
     return Frame(waits.only("lane", "span", "end_ns"), begin_ns=waits.start_ns, task=awaited[has_waited].ravel())
+
+
+def _of_an_unseen_thread(recording: Recording, synchronizations: Frame) -> Frame:
+    """In a dump with no framework, the thread that launches is a task queue's. The thread that feeds it shows only
+    where it synchronizes, and then the queue has nothing to do."""
+    quiet = stretches(recording.spans, PROGRAM, np.array([recording.end_ns]))
+    quiet, calls = quiet.take(quiet.span == NULL), synchronizations.take(synchronizations.lane > PROGRAM)
+    silence = np.searchsorted(quiet.start_ns, calls.end_ns) - 1
+    begin = np.maximum(pick(quiet.start_ns, silence), calls.begin_ns)
+    calls = Frame(calls, lane=np.full(calls.length, PROGRAM), begin_ns=begin)
+    return calls.take((pick(quiet.end_ns, silence) >= calls.end_ns) & (calls.end_ns - begin > _LONG_NS))
+
+
+def waits_for_earlier_work(recording: Recording) -> Frame:
+    """Calls that block while the device still works on what was launched before the first step. They have no task."""
+    spans = recording.spans
+    calls = np.flatnonzero(spans.blocks & (spans.start_ns < recording.begin_ns) & (spans.lane != NULL))
+    waits = _of_calls(spans, calls, np.full(len(calls), NULL))
+    return Frame(waits, ready_ns=np.minimum(waits.end_ns, recording.begin_ns))

@@ -10,7 +10,7 @@ import numpy as np
 from msprof_py.analysis.replay.barriers import add_hidden_barriers
 from msprof_py.analysis.replay.rank_model import Edge, Model
 from msprof_py.arrays import NULL, Frame, Groups, Ints, Mask, encode, group_by, neighbours, occurrence, pick
-from msprof_py.op_types import Pattern, pattern_of
+from msprof_py.vocabulary.op_types import Pattern, pattern_of
 
 _REFERENCES = {
     "moments": {"stretch": "stretches"},
@@ -26,7 +26,9 @@ _COINCIDENCE = 0.05
 """The share of a wait by which the ranks' clocks may be off."""
 
 
-def model_job(ranks: dict[int, Model], peer_sets: dict[int, int], world_size: int, *, is_thinned: bool) -> Model:
+def model_job(
+    ranks: dict[int, Model], peer_sets: dict[int, int], world_size: int, *, is_thinned: bool, guesses: bool
+) -> Model:
     """The tasks need a `match_id`. Moments get a `clock_ns`, which counts from about one instant on all ranks."""
     model = _concatenate(ranks)
     tasks = model.tasks
@@ -42,14 +44,15 @@ def model_job(ranks: dict[int, Model], peer_sets: dict[int, int], world_size: in
     types = group_by(tasks.kind[ops])
     pattern = np.array([pattern_of(name) for name in tasks.op_type[ops[types.first]]], np.int64)[types.of_row]
     _set_clocks(model, ops, matches, pattern)
-    add_hidden_barriers(model)
+    if guesses:
+        add_hidden_barriers(model)
     is_pair = np.isin(pattern, (Pattern.SEND, Pattern.RECEIVE, Pattern.EXCHANGE))
     size = np.where(is_pair, 2, np.where(tasks.group_size[ops] == NULL, max(world_size, 2), tasks.group_size[ops]))
     tasks["lacks_peers"] = np.zeros(tasks.length, bool)
     # A group of unknown size can lack ranks only if the job does.
     may_lack = (tasks.group_size[ops] != NULL) | (len(ranks) < max(world_size, 2))
     tasks.lacks_peers[ops] = may_lack & (matches.sizes()[matches.of_row] < size)
-    _join(model, ops, matches, pattern, is_thinned)
+    _join(model, ops, matches, pattern, is_thinned=is_thinned, guesses=guesses)
     return model
 
 
@@ -91,14 +94,15 @@ def _set_clocks(model: Model, ops: Ints, matches: Groups, pattern: Ints) -> None
     moments["clock_ns"] = moments.time_ns - origin[np.searchsorted(firsts.rank, moments.rank)]
 
 
-def _join(model: Model, ops: Ints, matches: Groups, pattern: Ints, is_thinned: bool) -> None:
+def _join(model: Model, ops: Ints, matches: Groups, pattern: Ints, *, is_thinned: bool, guesses: bool) -> None:
     tasks, edges, moments = model.tasks, model.edges, model.moments
     duration, present = tasks.work_ns[ops], matches.sizes()[matches.of_row]
     shortest = matches.min(duration)[matches.of_row]
     # Even the shortest member may have waited for a rank that is absent. HCCL's tasks say for how long.
     transfer = np.maximum(matches.min(duration - tasks.peer_wait_ns[ops])[matches.of_row], 0)
     transfer = np.where(tasks.lacks_peers[ops], transfer, shortest)
-    waiting, stand_in, left_ns, early_ns = _stand_ins(model, ops, matches, tasks.lacks_peers[ops] & (not is_thinned))
+    needs_one = tasks.lacks_peers[ops] & (guesses and not is_thinned)
+    waiting, stand_in, left_ns, early_ns = _stand_ins(model, ops, matches, needs_one)
     shortest_of = matches.min(duration)
     shortest_of[waiting] = left_ns
     has_stand_in = np.isin(matches.of_row, waiting)
@@ -121,7 +125,7 @@ def _join(model: Model, ops: Ints, matches: Groups, pattern: Ints, is_thinned: b
     meetings = moments.take(tasks.started[ops[matches.first]])
     meetings.gap_ns[:] = 0
     ties = arrivals.take(matches.first[waiting])
-    ties.update(source=moments.length + stand_in, latency_ns=-early_ns)
+    ties.update(source=moments.length + stand_in, latency_ns=-early_ns, is_guess=np.ones(ties.length, bool))
     model.edges, model.moments = Frame.concatenate([edges, arrivals, ties]), Frame.concatenate([moments, meetings])
 
 

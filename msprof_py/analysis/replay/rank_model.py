@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msprof_py.analysis.replay.columns import named
-from msprof_py.analysis.replay.host_waits import WAITING_OPERATORS, host_waits
+from msprof_py.analysis.replay.host_waits import WAITING_OPERATORS, host_waits, waits_for_earlier_work
 from msprof_py.analysis.replay.recording import Recording
 from msprof_py.analysis.replay.stream_waits import stream_waits
 from msprof_py.analysis.replay.threads import PROGRAM, SYNCHRONIZE, arrange, stretches
 from msprof_py.arrays import NULL, Frame, Ints, group_by, order_by, pick, run_starts
-from msprof_py.intervals import Intervals, covered, merge, shared, subtract
+from msprof_py.arrays.intervals import Intervals, covered, merge, shared, subtract
 
 
 class Edge(IntEnum):
@@ -50,31 +50,34 @@ class Model:
     moments: Frame
     """time_ns as recorded; gap_ns, the delay that no edge explains; stretch, the next one on the host."""
     edges: Frame
-    """source, target, kind, latency_ns; the task that it leads into, with work_ns of it; the span that waits."""
+    """source, target, kind, latency_ns; the task that it leads into, with work_ns of it; the span that waits; and
+    is_guess, for a wait that only a coincidence of times suggests."""
     stretches: Frame
-    """Pieces of host time, each within one span. Their busy_ns is 0 while the host waits."""
+    """Pieces of host time, each within one span. Their busy_ns is 0 while the host waits, and their idle_ns is
+    the device's idle time that is charged to them."""
     tasks: Frame
     spans: Frame
     steps: Frame
     """With the moments begun and done, and host_begun and host_done."""
 
 
-def model_rank(recording: Recording) -> Model:
+def model_rank(recording: Recording, *, guesses: bool) -> Model:
+    """Without `guesses`, a host that records nothing is at work, whenever it goes on."""
     arrange(recording)
-    return _Builder(recording).build()
+    return _Builder(recording, guesses).build()
 
 
 class _Builder:
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, guesses: bool) -> None:
         self._recording = recording
         self._tasks, self._spans, self._steps = recording.tasks, recording.spans, recording.steps
         self._moments: list[Frame] = []
         self._edges: list[Frame] = []
         self._count = 0
-        self._waits = host_waits(recording)
+        self._waits, self._earlier = host_waits(recording, guesses=guesses), waits_for_earlier_work(recording)
         self._drains = _queue_drains(self._spans)
         self._lanes = np.unique(self._spans.lane[self._spans.lane != NULL]).tolist()
-        both = [waits.only("lane", "begin_ns", "ready_ns") for waits in (self._waits, self._drains)]
+        both = [waits.only("lane", "begin_ns", "ready_ns") for waits in (self._waits, self._drains, self._earlier)]
         waits = Frame.concatenate(both)
         self._waiting = {
             lane: merge(Intervals(waits.begin_ns[waits.lane == lane], waits.ready_ns[waits.lane == lane]))
@@ -87,9 +90,12 @@ class _Builder:
         # Of moments at one time on a lane, those added first come first. So these precede what they hold back.
         host_begun = self._begin_lanes(begun)
         resumed, drained = self._resume(self._waits), self._resume(self._drains)
+        self._link(begun, self._resume(self._earlier), Edge.SYNC, span=self._earlier.span)
         self._hand_over()
         tasks.update(started=self._add(tasks.start_ns), ended=self._add(tasks.end_ns))
-        self._link(tasks.ended[self._waits.task], resumed, Edge.SYNC, span=self._waits.span)
+        self._link(
+            tasks.ended[self._waits.task], resumed, Edge.SYNC, span=self._waits.span, is_guess=self._waits.is_guess
+        )
         emptied = self._on_host(spans.lane[self._drains.queued], spans.end_ns[self._drains.queued])
         self._link(emptied, drained, Edge.SYNC, span=self._drains.span)
         self._link_tasks(begun)
@@ -97,7 +103,7 @@ class _Builder:
         moments = Frame.concatenate(self._moments)
         pieces = self._link_lanes(moments)
         edges = Frame.concatenate(self._edges)
-        _settle(moments, edges)
+        _settle(moments, edges, self._recording.without_requests)
         _charge_idle_time(self._recording, pieces)
         _measure_sharing(tasks, self._steps)
         waiting = self._waits.take(group_by(self._waits.lane, self._waits.begin_ns).first)
@@ -120,7 +126,8 @@ class _Builder:
         return self._add(times, lane)
 
     def _link(self, source: ArrayLike, target: Ints, kind: ArrayLike, **known: ArrayLike) -> None:
-        columns = {"source": source, "target": target, "kind": kind, "task": NULL, "span": NULL, "work_ns": 0} | known
+        columns = {"source": source, "target": target, "kind": kind, "task": NULL, "span": NULL, "work_ns": 0}
+        columns |= {"is_guess": False, **known}
         self._edges.append(Frame({name: np.broadcast_to(values, len(target)) for name, values in columns.items()}))
 
     def _begin_lanes(self, begun: int) -> int:
@@ -186,8 +193,8 @@ class _Builder:
         names = ("lane", "start_ns", "end_ns", "span", "busy_ns")
         pieces, count = [Frame({name: np.zeros(0, np.int64) for name in names})], 0
         moments["stretch"] = np.full(moments.length, NULL)
-        for lane, waiting in self._waiting.items():
-            rows = np.flatnonzero(moments.lane == lane)
+        for lane, for_device in self._waiting.items():
+            waiting, rows = merge(for_device, self._recording.without_requests), np.flatnonzero(moments.lane == lane)
             rows = rows[np.argsort(moments.time_ns[rows], kind="stable")]
             cuts = np.concatenate([moments.time_ns[rows], *waiting])
             own = stretches(self._spans, lane, cuts)
@@ -217,13 +224,14 @@ def _queue_drains(spans: Frame) -> Frame:
     return Frame(lane=spans.lane[calls], span=calls, queued=last, begin_ns=begin, ready_ns=ready)
 
 
-def _settle(moments: Frame, edges: Frame) -> None:
+def _settle(moments: Frame, edges: Frame, left_out: Intervals) -> None:
     """Give each edge its latency, and each moment the gap that is left, so that the replay gives the recorded times.
 
     The edge that held a moment back keeps its recorded latency, as far as that is credible. The moment's other edges
     get the usual latency of their kind, which will count if a change makes them the ones that hold it back.
     """
-    slack = moments.time_ns[edges.target] - moments.time_ns[edges.source] - edges.work_ns
+    start, end = moments.time_ns[edges.source], moments.time_ns[edges.target]
+    slack = end - start - edges.work_ns - covered(left_out, start, end) * (edges.kind != Edge.WORK)
 
     def tightest(room: Ints) -> Ints:
         order = order_by(edges.target, then=room)
@@ -264,7 +272,9 @@ def _charge_idle_time(recording: Recording, pieces: Frame) -> None:
     tasks, spans = recording.tasks, recording.spans
     working = np.flatnonzero(tasks.category != "other")
     window = Intervals(np.array([recording.begin_ns]), np.array([recording.end_ns]))
-    idle = subtract(window, merge(Intervals(tasks.start_ns[working], tasks.end_ns[working])))
+    idle = subtract(
+        window, merge(Intervals(tasks.start_ns[working], tasks.end_ns[working]), recording.without_requests)
+    )
     following = np.append(working, NULL)[np.searchsorted(tasks.start_ns[working], idle.end)]
     tasks["idle_before_ns"] = np.zeros(tasks.length, np.int64)
     tasks.idle_before_ns[following[following != NULL]] = (idle.end - idle.start)[following != NULL]
@@ -276,4 +286,5 @@ def _charge_idle_time(recording: Recording, pieces: Frame) -> None:
         own, rows = (lane == number) | (number == PROGRAM), pieces.lane == number
         start, end = (idle.start, asked) if number == PROGRAM else (np.maximum(idle.start, asked), launched)
         charged[rows] = covered(merge(Intervals(start[own], end[own])), pieces.start_ns[rows], pieces.end_ns[rows])
+    pieces["idle_ns"] = charged
     spans["idle_ns"] = _sum_by_span(spans, pieces.span, charged)

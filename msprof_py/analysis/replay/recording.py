@@ -7,7 +7,7 @@ from sqlalchemy import Table, literal_column
 
 from msprof_py.analysis.replay.columns import named
 from msprof_py.arrays import NULL, Frame, Ints, find, group_by, match, pick
-from msprof_py.intervals import Intervals, covered, merge
+from msprof_py.arrays.intervals import Intervals, covered, merge
 from msprof_py.store.schema import analysed, common, traces
 from msprof_py.store.view_model import DatabaseView
 
@@ -20,7 +20,7 @@ _CLOCK_SKEW_NS = 1_000_000
 class Recording:
     rank_id: int
     steps: Frame
-    """Consecutive rows of `steps`, with period_end_ns."""
+    """Consecutive rows of `steps`, with period_end_ns. Their period_ns leaves out the wait for requests."""
     tasks: Frame
     """By start. A communication op is one row, and `span` is the row of the call that launched it."""
     spans: Frame
@@ -37,12 +37,20 @@ class Recording:
         return int(self.steps.period_end_ns[-1])
 
     @property
+    def without_requests(self) -> Intervals:
+        """When an inference engine had nothing to serve. That time is no part of the model."""
+        end = np.maximum(self.steps.host_start_ns, self.steps.period_start_ns)
+        return merge(Intervals(end - self.steps.waiting_ns, end))
+
+    @property
     def has_host_marks(self) -> bool:
         return bool(self.steps.host_start_ns[0] != NULL)
 
 
 def read_recording(view: DatabaseView, rank_id: int, device_id: int, steps: Frame) -> Recording:
-    steps = Frame(steps, period_end_ns=steps.period_start_ns + steps.period_ns)
+    steps = Frame(
+        steps, period_end_ns=steps.period_start_ns + steps.period_ns, period_ns=steps.period_ns - steps.waiting_ns
+    )
     begin, end, host_begin = int(steps.period_start_ns[0]), int(steps.period_end_ns[-1]), int(steps.host_start_ns[0])
     tasks = _read_tasks(view, device_id, begin if host_begin == NULL else min(begin, host_begin) - _CLOCK_SKEW_NS, end)
     # A compiled graph's tasks are queued once, when it is loaded, so those calls say nothing about a step.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,18 +11,18 @@ from msprof_py.analysis.replay.changes import CannotTell, Change, Choice, Scenar
 from msprof_py.analysis.replay.columns import enclosing, named, subtree_sums
 from msprof_py.analysis.replay.graph import Graph
 from msprof_py.analysis.replay.job_model import model_job
-from msprof_py.analysis.replay.rank_model import Model, model_rank
+from msprof_py.analysis.replay.rank_model import Edge, Model, model_rank
 from msprof_py.analysis.replay.recording import read_recording
 from msprof_py.analysis.replay.run import KINDS, Run, typical
 from msprof_py.analysis.replay.sample import Sample, choose_sample
+from msprof_py.analysis.replay.trust import Trust
 from msprof_py.arrays import NULL, Array, Frame, Mask, encode, find, pick, run_starts
 from msprof_py.cluster.matches import read_matches
 from msprof_py.results import Job, Rank
+from msprof_py.results.labels import labels_of_ops, labels_of_tasks
 from msprof_py.store.schema.common import HOST_DEVICE
-from msprof_py.units import percent
+from msprof_py.vocabulary.model_parts import Labels
 
-MOST_ERROR = 0.1
-"""A replay that misses the recorded step by more than this share, or cannot explain as much of it, is unreliable."""
 _NAMES = {
     "host": "host time outside every span",
     "copy": "prefetched copies",
@@ -32,6 +33,16 @@ _NAMES = {
 """Of the parts of a path that are no task or span."""
 
 
+class Wait(NamedTuple):
+    kind: Edge
+    task: int
+    """The row of the task that was waited for, or -1."""
+    since_ns: int
+    """How long before the start that ended."""
+    gap_ns: int
+    """The part of that time which nothing explains."""
+
+
 class Replay:
     """Build it once with `Replay.of(job)`, and ask it as often as you like.
 
@@ -39,22 +50,26 @@ class Replay:
         step_ns: The job's typical step.
         rank_ids: The ranks that were sampled.
         tasks: Their device work, in which a communication op is one row: rank, step, id, op_id, operator_id, name,
-            op_type, category, stream_id, start_ns, end_ns, work_ns (without the wait for peers), idle_before_ns, and
-            span, the row in `spans` of the call that launched it.
+            op_type, category, stream_id, start_ns, end_ns, work_ns (without the wait for peers), idle_before_ns,
+            model_pass, layer and block (see `vocabulary.model_parts`), and span, the row in `spans` of the call that
+            launched it.
         spans: Their host spans: rank, step, id, kind_id, name, kind, layer, thread_id, start_ns, end_ns, parent (a
             row), blocks, blocked_ns, and idle_ns, the time that the device stood idle while the span itself ran.
+        stretches: The host's time, cut so that each piece is in one innermost span: rank, step, lane, span, start_ns,
+            end_ns, busy_ns (0 while it waits) and idle_ns.
     """
 
-    def __init__(self, job: Job, sample: Sample, step_ns: int) -> None:
-        self._sample, self.step_ns = sample, step_ns
+    def __init__(self, job: Job, sample: Sample, step_ns: int, *, guesses: bool = True) -> None:
+        self._job, self.sample, self.step_ns = job, sample, step_ns
         self._peer_sets = {rank.rank_id: _peer_set(rank) for rank, _ in sample.steps}
-        models = {rank.rank_id: _model(job, rank, steps) for rank, steps in sample.steps}
+        models = {rank.rank_id: _model(job, rank, steps, guesses) for rank, steps in sample.steps}
         world_size = max(job.world_size or 0, len(job.all_ranks))
-        model = self._model = model_job(models, self._peer_sets, world_size, is_thinned=sample.is_thinned)
+        model = model_job(models, self._peer_sets, world_size, is_thinned=sample.is_thinned, guesses=guesses)
+        self._model = model
         self._graph = Graph(model.moments.clock_ns, model.edges.source, model.edges.target)
         self.rank_ids = sorted(self._peer_sets)
         self.step_ids: list[int] = np.unique(model.steps.index_id).tolist()
-        self.tasks, self.spans = model.tasks, model.spans
+        self.tasks, self.spans, self.stretches = model.tasks, model.spans, model.stretches
         self.on_host = all(rank.device_id == HOST_DEVICE for rank, _ in sample.steps)
         """True if there is no device, so that the host's operators are the kernels."""
         self.has_host = bool(model.stretches.length)
@@ -88,7 +103,7 @@ class Replay:
         first, last = np.flatnonzero(~is_same), np.flatnonzero(np.append(~is_same[1:], parts.length > 0))
         elapsed = np.cumsum(parts.ns)[last]
         if step is None and parts.length:
-            elapsed *= (self._in_job_time(run) - sum(self._sample.margins_ns)) / elapsed[-1]
+            elapsed *= (self._in_job_time(run) - sum(self.sample.margins_ns)) / elapsed[-1]
         path = parts.only("kind", "rank", "step", "task", "span", "start_ns").take(first)
         path.update(end_ns=parts.end_ns[last], ns=np.diff(np.append(0, np.rint(elapsed))).astype(np.int64))
         path.update(stream_id=pick(self.tasks.stream_id, path.task), thread_id=pick(self.spans.thread_id, path.span))
@@ -96,8 +111,20 @@ class Replay:
         path = self._with_margins(path)
         return path.take(path.ns > 0)
 
+    def last_wait(self, task: int) -> Wait:
+        """What held back the start of a row of `tasks` in the capture."""
+        edges, moments, started = self._model.edges, self._model.moments, self.tasks.started[task]
+        into = edges.take(edges.target == started)
+        last = int(np.argmax(moments.time_ns[into.source] + into.work_ns + into.latency_ns))
+        source = into.source[last]
+        others = np.flatnonzero((self.tasks.ended == source) | (self.tasks.started == source))
+        since_ns = int(moments.time_ns[started] - moments.time_ns[source])
+        return Wait(
+            Edge(into.kind[last]), int(others[0]) if len(others) else NULL, since_ns, int(moments.gap_ns[started])
+        )
+
     def _with_margins(self, path: Frame) -> Frame:
-        steps, (before, after) = self._model.steps, self._sample.margins_ns
+        steps, (before, after) = self._model.steps, self.sample.margins_ns
         begin, end = steps.period_start_ns[0], steps.period_end_ns[0]
         margins = Frame({name: np.full(2, NULL) for name in path}, ns=np.array([before, after]))
         margins.update(kind=np.full(2, "margin", object), name=np.array(["start-up", "tear-down"], object))
@@ -128,39 +155,24 @@ class Replay:
 
         `with_idle` adds the unexplained gaps, which may be barriers with those ranks that were not recorded.
         """
-        if self._sample.is_thinned or not self.tasks.lacks_peers.any():
+        if self.sample.is_thinned or not self.tasks.lacks_peers.any():
             return 0
         path = self.critical_path(*changes)
         may_wait = (path.kind == "transfer") & pick(self.tasks.may_be_waiting, path.task, False)
         may_wait |= (path.kind == "unexplained") & with_idle
         return int(path.ns[may_wait | ((path.kind == "wait") & (path.task != NULL))].sum())
 
-    @property
-    def is_reliable(self) -> bool:
-        return max(abs(self.error), self.unexplained_share) <= MOST_ERROR and not self._sample.is_damaged
+    @cached_property
+    def without_guesses(self) -> "Replay":
+        """The other reading of the capture, in which no wait is inferred from a coincidence. Its tasks and spans are
+        the same."""
+        if not self._model.edges.is_guess.any():
+            return self
+        return Replay(self._job, self.sample, self.step_ns, guesses=False)
 
     @cached_property
-    def caveats(self) -> list[str]:
-        """What a reader should know before trusting a prediction."""
-        sample, lacks_peers = self._sample, self.tasks.lacks_peers.any() and not self._sample.is_thinned
-        doubt = (
-            f"Predictions are unreliable: {percent(self.unexplained_share)} of the step is idle time that nothing "
-            f"recorded explains, and without it the replay is {percent(abs(self.error))} off the recorded step."
-        )
-        sentences = {
-            doubt: max(abs(self.error), self.unexplained_share) > MOST_ERROR,
-            "The capture does not tie its tasks to host calls, so it cannot tell whether the host is the limit. "
-            "Capture the CPU's activity too, and keep the timeline or the database.": not self.has_host,
-            "Some collectives lack members, because ranks are absent or could not be matched. A gain is smaller than "
-            "predicted if those ranks limit the step, and larger if the waiting for them shrinks too. Capture all "
-            "ranks, and analyse them together.": lacks_peers,
-            f"The step is too long to replay whole, so the middle {percent(sample.share_of_step)} of it stands for the "
-            "rest. Mark the steps, or let `parse --find-steps` find them.": sample.share_of_step < 1,
-            f"The job is large, so {len(self.rank_ids)} ranks, the slowest among them, stand for the "
-            "rest.": sample.is_thinned,
-            "Device records of the replayed steps are lost or damaged. See the `diagnostics` table.": sample.is_damaged,
-        }
-        return [sentence for sentence, applies in sentences.items() if applies]
+    def trust(self) -> Trust:
+        return Trust(self)
 
     def tasks_named(self, pattern: Choice) -> Mask:
         return tasks_named(self.tasks, pattern)
@@ -184,7 +196,13 @@ class Replay:
     def per_step(self, values: Array, rows: Mask | None = None) -> float:
         """The sum of a column over the sample, or over some of its rows, as a mean for one step of one rank."""
         total = (values if rows is None else values[rows]).sum()
-        return float(total / self._model.steps.length / self._sample.share_of_step)
+        return float(total / self._model.steps.length / self.sample.share_of_step)
+
+    def in_typical_step(self, values: Array | float, rows: Mask, step: Array) -> float:
+        """As `per_step`, but the median of the steps, which a rare stall does not move. `step` is that of each row."""
+        chosen = np.broadcast_to(values, len(rows))[rows]
+        totals = np.bincount(np.searchsorted(self.step_ids, step[rows]), chosen, len(self.step_ids))
+        return self.per_step(np.full(len(totals), np.median(totals) or totals.mean()))
 
     def _run(self, changes: Collection[Change]) -> Run:
         if not changes:
@@ -200,7 +218,7 @@ class Replay:
 
     def _in_job_time(self, run: Run) -> int:
         """The sample stands for the job, so the job's step changes in the same proportion."""
-        unchanged, margins = self._unchanged.step_ns, sum(self._sample.margins_ns)
+        unchanged, margins = self._unchanged.step_ns, sum(self.sample.margins_ns)
         predicted_ns = margins + round((self.step_ns - margins) * (run.step_ns / unchanged if unchanged > 0 else 1))
         # If one step ends sooner and the next does not, the next seems longer. That is no loss.
         is_no_loss = run.is_nowhere_slower_than(self._unchanged)
@@ -220,18 +238,22 @@ class Replay:
 
 
 def _peer_set(rank: Rank) -> int:
-    return NULL if rank.row["peer_set"] is None else int(rank.row["peer_set"])
+    return NULL if rank.peer_set is None else rank.peer_set
 
 
-def _model(job: Job, rank: Rank, steps: Frame) -> Model:
+def _model(job: Job, rank: Rank, steps: Frame, guesses: bool) -> Model:
     assert rank.device_id is not None
-    model = model_rank(read_recording(rank.view, rank.rank_id, rank.device_id, steps))
-    tasks, spans = model.tasks, model.spans
+    model = model_rank(read_recording(rank.view, rank.rank_id, rank.device_id, steps), guesses=guesses)
+    tasks = model.tasks
     tasks["match_id"] = np.full(tasks.length, NULL)
     if len(job.ranks) > 1 and len(ops := tasks.op_id[tasks.op_id != NULL]):
         matches = read_matches(job.view, job.job_id, rank.rank_id, ops.min(), ops.max())
         tasks["match_id"] = pick(matches.match_id, find(matches.op_id, tasks.op_id))
     starts = np.where(steps.host_start_ns == NULL, steps.period_start_ns, steps.host_start_ns)
-    spans["step"] = steps.index_id[(np.searchsorted(starts, spans.start_ns, "right") - 1).clip(0)]
+    for host in (model.spans, model.stretches):
+        host["step"] = steps.index_id[(np.searchsorted(starts, host.start_ns, "right") - 1).clip(0)]
     tasks["step"] = steps.index_id[tasks.period]
+    is_kernel = tasks.category == "compute"
+    labels = labels_of_tasks(rank, np.where(is_kernel, tasks.id, NULL)).ids + labels_of_ops(rank, tasks.op_id).ids
+    tasks.update(Labels.of(labels)._asdict())
     return model

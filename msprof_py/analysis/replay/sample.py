@@ -1,16 +1,14 @@
 """Choosing as many steps and ranks as can be replayed quickly. Work is counted in rows: 1 a host span, 3 a task."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from msprof_py.analysis.replay.changes import CannotTell
 from msprof_py.arrays import NULL, Frame, match
-from msprof_py.ranks import RankList
 from msprof_py.results import Job, Rank
-from msprof_py.results.work import readable
+from msprof_py.results.sampling import rows_per_ns, slowest_ranks, working_time
 from msprof_py.store.schema import cluster
 
 MOST_STEPS = 8
@@ -37,12 +35,13 @@ class Sample(NamedTuple):
 
 def choose_sample(job: Job, step_ns: int, wanted_step: int | None, wanted_ranks: tuple[int, ...]) -> Sample:
     # Of some ranks only the communication may have been kept. Their compute would look like idle time.
-    working = [rank for rank in readable(job) if rank.device_id is not None and rank.row["has_kernels"] != 0]
+    working = [rank for rank in job.readable_ranks if rank.device_id is not None]
+    working = [rank for rank in working if rank.rank_id in job.step_table.rank_id]
     working.sort(key=lambda rank: rank.rank_id)
     if not (reference := next((rank for rank in working if rank.steps.length), None)):
         raise CannotTell(f"job {job.name} has no rank whose database is here and holds the tasks of the chosen steps.")
     steps = _in_order(reference.steps)
-    rows = max(_rows_per_ns(reference) * step_ns, 1)
+    rows = max(rows_per_ns(reference) * step_ns, 1)
     share = 1 if rows <= STEP_ROWS else RANK_ROWS / rows
     ranks = _choose_ranks(job, working, min(MOST_RANKS, int(JOB_ROWS / rows / share)), wanted_ranks)
     count = int(np.clip(min(RANK_ROWS, JOB_ROWS / len(ranks)) // rows, 1, min(MOST_STEPS, steps.length)))
@@ -59,18 +58,11 @@ def choose_sample(job: Job, step_ns: int, wanted_step: int | None, wanted_ranks:
 
 def _margins(rank: Rank, run: Frame) -> tuple[int, int]:
     """The start-up before the first kernel, copy or collective, and the tear-down after the last."""
-    if not rank.query("SELECT 1 FROM period_breakdown WHERE device_id = :device AND margin_ns > span_ns / 200"):
-        return 0, 0
-    [work] = rank.query(
-        """SELECT min(start_ns) AS first, max(end_ns) AS last FROM (
-               SELECT start_ns, end_ns FROM communication_ops WHERE device_id = :device AND device_id >= 0 UNION ALL
-               SELECT t.start_ns, t.end_ns FROM task_records t JOIN operators o ON o.id = t.operator_id
-               WHERE device_id = :device AND category IN ('compute', 'memory'))"""
-    )
-    if work["first"] == work["last"]:
+    if (work := working_time(rank)) is None:
         return 0, 0
     start, length = int(run.period_start_ns[0]), int(run.period_ns[0])
-    return max(work["first"] - start, 0), max(start + length - work["last"], 0)
+    before, after = max(work.start_ns - start, 0), max(start + length - work.end_ns, 0)
+    return (before, after) if before + after < length else (0, 0)
 
 
 def _trimmed(run: Frame, before: int, after: int) -> Frame:
@@ -81,22 +73,13 @@ def _in_order(steps: Frame) -> Frame:
     return steps.take(np.lexsort((steps.period_ns, steps.period_start_ns)))
 
 
-def _rows_per_ns(rank: Rank) -> float:
-    [row] = rank.query(
-        """SELECT (SELECT 3 * total(count) FROM name_times WHERE device_id = :device)
-                + (SELECT total(count) FROM span_times) AS rows,
-                  (SELECT total(period_ns) FROM steps WHERE device_id = :device) AS ns"""
-    )
-    return float(row["rows"] / max(row["ns"], 1))
-
-
 def _most_typical(steps: Frame, count: int, step_ns: int, is_damaged: np.ndarray, wanted_step: int | None) -> int:
     """The first of `count` consecutive steps that hold the wanted one, are undamaged, and are the most typical."""
 
     def runs(values: np.ndarray) -> np.ndarray:
         return np.lib.stride_tricks.sliding_window_view(values, count)
 
-    distance = np.abs(runs(steps.period_ns) - step_ns).sum(axis=1)
+    distance = np.abs(runs(steps.period_ns - steps.waiting_ns) - step_ns).sum(axis=1)
     return int(
         np.lexsort((distance, runs(is_damaged).sum(axis=1), ~runs(steps.index_id == wanted_step).any(axis=1)))[0]
     )
@@ -114,7 +97,14 @@ def _middle(steps: Frame, share: float) -> Frame:
         return steps
     length, unmarked = (steps.period_ns * share).astype(np.int64), np.full(steps.length, NULL)
     start = steps.period_start_ns + (steps.period_ns - length) // 2
-    return Frame(steps, period_start_ns=start, period_ns=length, host_start_ns=unmarked, host_end_ns=unmarked)
+    return Frame(
+        steps,
+        period_start_ns=start,
+        period_ns=length,
+        host_start_ns=unmarked,
+        host_end_ns=unmarked,
+        waiting_ns=0 * length,
+    )
 
 
 def _choose_ranks(job: Job, ranks: list[Rank], most: int, wanted: tuple[int, ...]) -> list[Rank]:
@@ -123,24 +113,11 @@ def _choose_ranks(job: Job, ranks: list[Rank], most: int, wanted: tuple[int, ...
         return ranks
     stages: dict[int | None, list[Rank]] = defaultdict(list)
     for rank in ranks:
-        stages[rank.row["stage"]].append(rank)
+        stages[rank.stage].append(rank)
     place = {rank.rank_id: position for stage in stages.values() for position, rank in enumerate(stage)}
     width, count = max(place.values()) + 1, max(min(most, MOST_RANKS // 2) // len(stages), 2)
-    slowest = dict.fromkeys(place[rank] for rank in (*wanted, *_slowest_ranks(job)) if rank in place)
+    slowest = dict.fromkeys(place[rank] for rank in (*wanted, *slowest_ranks(job)) if rank in place)
     # The rest are ordinary ones, from all over the job, for the slow ones to be compared with.
     spread = np.random.default_rng(0).permutation(width).tolist()
     places = list(dict.fromkeys([*list(slowest)[: max(count // 2, len(wanted))], *spread]))[:count]
     return [rank for rank in ranks if place[rank.rank_id] in places]
-
-
-def _slowest_ranks(job: Job) -> Iterator[int]:
-    stragglers = job.query("SELECT rank_id, held_up FROM stragglers WHERE job_id = :job ORDER BY delay_ns DESC")
-    yield from (row["rank_id"] for row in stragglers)
-    for row in stragglers:
-        if held_up := RankList.parse(row["held_up"] or None):
-            yield from (rank for span in held_up.ranges for rank in span)
-    busiest = job.query(
-        """SELECT rank_id, max(compute_ns) FROM period_breakdown WHERE job_id = :job AND chosen_step(index_id)
-           GROUP BY model_id, index_id"""
-    )
-    yield from (row["rank_id"] for row in busiest)

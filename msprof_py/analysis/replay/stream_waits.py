@@ -7,7 +7,7 @@ import numpy as np
 from msprof_py.analysis.replay.columns import named, outermost
 from msprof_py.analysis.replay.recording import Recording
 from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, match, neighbours, order_by, pick, run_starts
-from msprof_py.selection import FOREVER
+from msprof_py.vocabulary.selection import FOREVER
 
 Pairs = tuple[Ints, Ints]
 _MOST_STREAMS = 32

@@ -9,8 +9,8 @@ import numpy as np
 from msprof_py.analysis.replay.columns import enclosing, named, outermost
 from msprof_py.analysis.replay.recording import Recording
 from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, pick
+from msprof_py.arrays.intervals import Intervals, covered, merge
 from msprof_py.calculators.common.span_tree import nest
-from msprof_py.intervals import Intervals, covered, merge
 
 PROGRAM = 0
 SYNCHRONIZE = (

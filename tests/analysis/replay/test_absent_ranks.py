@@ -87,7 +87,7 @@ def test_a_gain_that_hangs_on_waits_for_absent_ranks_is_not_claimed(tmp_path):
         plant_group(out, [end * MS], [102 * MS], "broadcast", group_id="all", group_size=2)
 
     [job] = whatif(planted_cluster(tmp_path, 2, plant), mend_ranks=0).jobs
-    assert not job.reliable and "cannot be told" in job.caveats[0] and "would take 21.00 ms" in job.caveats[0]
+    assert not job.reliable and job.predicted_range_ns == (21 * MS, 81 * MS) and "would take 21.00 ms" in job.caveats[0]
 
 
 @pytest.mark.parametrize("slow", [[2], []])

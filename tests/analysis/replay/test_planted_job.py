@@ -7,8 +7,10 @@ import pytest
 import msprof_py
 from msprof_py import results
 from msprof_py.analysis.replay import Balance, MendRank, Network, NoHost, Replay, ScaleSpans, ScaleTasks, sample
-from msprof_py.synthetic.hybrid import HybridJob
+from tests.made_up.hybrid import HybridJob
 from tests.support import ROOT
+
+pytestmark = pytest.mark.heavy
 
 HEALTHY = HybridJob(tensor=2, pipeline=2, data=2, steps=3, micro_batches=3, layers=1, host_microseconds=50)
 SLOW_HOST = replace(HEALTHY, host_microseconds=1200)
@@ -56,7 +58,7 @@ def test_a_prediction_matches_the_job_written_with_the_change(job_of, before, ch
 def test_a_healthy_job_has_nothing_to_mend(job_of):
     replay = Replay.of(job_of(HEALTHY))
     assert replay.predict() == replay.step_ns == replay.critical_path().ns.sum()
-    assert abs(replay.error) < 0.01 and replay.is_reliable and replay.caveats == []
+    assert abs(replay.error) < 0.01 and replay.trust.is_reliable and replay.trust.limits == []
     for change in (Balance(), MendRank(3), NoHost()):
         assert 0 <= replay.saving(change) < 0.03 * replay.step_ns
 
@@ -73,7 +75,7 @@ def test_a_few_pipelines_stand_for_a_large_job(job_of, monkeypatch):
     replay = Replay.of(job_of(SLOW_RANK))
     assert len(replay.rank_ids) == 4 and {1, 5} < set(replay.rank_ids)
     assert replay.predict(MendRank(5)) == pytest.approx(job_of(HEALTHY).step_ns, abs=0.03 * replay.step_ns)
-    assert "4 ranks" in replay.caveats[0]
+    assert "4 ranks" in replay.trust.limits[0]
 
 
 def test_the_example_in_the_manual_runs(job_of, tmp_path, monkeypatch):

@@ -1,7 +1,6 @@
 """Small programs, run by a simulator of their own before and after a change. Times are in microseconds."""
 
 import json
-from collections import defaultdict
 
 import pytest
 
@@ -9,45 +8,8 @@ import msprof_py
 from msprof_py import results
 from msprof_py.analysis.replay import NoHost, Replay, ScaleSpans, ScaleTasks, Unblock, sample
 from msprof_py.store.schema import common
+from tests.analysis.replay.machine import captured
 from tests.support import plant_steps, plant_tasks, planted_database, run
-
-
-class Machine:
-    """A host and a GPU whose queue holds `depth` kernels."""
-
-    def __init__(self):
-        self.events, self.now, self.thread, self.depth = [], 1000, 1, 10**6
-        self.free, self.ends = defaultdict(int), []
-
-    def event(self, cat, name, tid, ts, dur, **args):
-        self.events.append(
-            {"ph": "X", "cat": cat, "name": name, "pid": 1, "tid": tid, "ts": ts, "dur": dur, "args": args}
-        )
-
-    def span(self, name, until, cat="cpu_op", since=None, **args):
-        start = self.now if since is None else since
-        self.event(cat, name, self.thread, start, until - start, **args)
-        self.now = until
-
-    def work(self, name, microseconds):
-        self.span(name, self.now + microseconds)
-
-    def kernel(self, name, microseconds, stream=7):
-        ids = {"correlation": len(self.events)}
-        room = self.ends[-self.depth] if len(self.ends) >= self.depth else 0
-        self.span("cudaLaunchKernel", max(self.now, room) + 4, "cuda_runtime", **ids)
-        start = max(self.now + 3, self.free[stream] + 1)
-        self.event("kernel", name, stream, start, microseconds, device=0, stream=stream, **ids)
-        self.free[stream] = start + microseconds
-        self.ends.append(start + microseconds)
-
-    def wait(self, stream, other):
-        self.span("cudaEventRecord", self.now + 1, "cuda_runtime")
-        self.span("cudaStreamWaitEvent", self.now + 1, "cuda_runtime")
-        self.free[stream] = max(self.free[stream], self.free[other])
-
-    def synchronize(self, name="cudaStreamSynchronize", streams=(7,)):
-        self.span(name, max(self.now, *(self.free[stream] for stream in streams)) + 3, "cuda_runtime")
 
 
 def backward_on_its_own_thread(gpu, kernel=900, host=300, sync=True):
@@ -84,17 +46,6 @@ def full_queue(gpu, kernel=100):
     for _ in range(400):
         gpu.work("aten::mm", 10)
         gpu.kernel("gemm", kernel)
-
-
-def captured(path, program, steps=5, **settings):
-    gpu = Machine()
-    for step in range(steps):
-        start = gpu.now
-        gpu.now += 5
-        program(gpu, **settings)
-        gpu.span(f"ProfilerStep#{step}", gpu.now + 5, "user_annotation", since=start)
-    path.write_text(json.dumps({"traceEvents": gpu.events}))
-    return results.open(path).jobs[0]
 
 
 @pytest.mark.parametrize(
@@ -177,7 +128,7 @@ def test_a_part_stands_for_a_step_that_is_too_long(tmp_path, monkeypatch):
 
     replay = Replay.of(captured(tmp_path / "before.json", long_step, steps=1))
     after = captured(tmp_path / "after.json", long_step, steps=1, kernel=450)
-    assert replay.tasks.length < 200 and "too long" in replay.caveats[0]
+    assert replay.tasks.length < 200 and "too long" in replay.trust.limits[0]
     assert replay.predict(ScaleTasks(None, 0.5)) == pytest.approx(after.step_ns, rel=0.03)
     assert replay.per_step(replay.tasks.work_ns) == pytest.approx(150 * 5 * 900_000, rel=0.03)
 

@@ -78,7 +78,7 @@ def test_production_jobs_are_balanced_as_their_authors_found(tmp_path, name):
     with results.open(copy_of(CORPUS / "slow-jobs" / name, tmp_path)) as result:
         replay, database = Replay.of(result.jobs[0]), result.database
     assert replay.predict(Balance()) == pytest.approx(expected["balanced_step_ns"], abs=0.05 * replay.step_ns)
-    assert replay.is_reliable and abs(replay.error) < 0.02
+    assert replay.trust.is_reliable and abs(replay.error) < 0.02
     stages, batches = (replay.saving(Balance(across)) for across in ("stages", "batches"))
     assert (stages > batches) == (name == "long-last-stage")
     if name == "slow-rank":
@@ -86,7 +86,7 @@ def test_production_jobs_are_balanced_as_their_authors_found(tmp_path, name):
         assert replay.saving(MendRank(1)) < 0.01 * replay.step_ns
         assert_near(msprof_py.whatif(database, mend_ranks=0, ranks="0-14"), replay.step_ns / 2.03)
         [job] = msprof_py.whatif(database, balance=True, ranks="0-3").jobs
-        assert not job.reliable and "cannot be told" in job.caveats[0]
+        assert not job.reliable and job.predicted_range_ns[0] < 0.6 * replay.step_ns < job.predicted_range_ns[1]
     if name == "long-last-stage":
         assert_near(msprof_py.whatif(database, balance=True, ranks="1-7"), expected["balanced_step_ns"])
 
@@ -98,7 +98,7 @@ def test_a_faster_network_does_not_shorten_the_wait_for_an_absent_rank(tmp_path)
     path = replay.critical_path()
     assert path.ns[path.kind == "wait"].sum() > 80e6
     assert 0 < replay.saving(Network(0)) < 6e6
-    assert "absent" in replay.caveats[0]
+    assert "absent" in replay.trust.limits[0]
 
 
 @needs_corpus
