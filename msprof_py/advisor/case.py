@@ -1,36 +1,41 @@
 """What a rule is given: one job, its replay, and the means to put a figure on a fix."""
 
-import re
-from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
-from typing import Literal
+from typing import Any, TypeVar
 
-import numpy as np
-
+from msprof_py.advisor.claims import Claims
+from msprof_py.advisor.remedies import Remedy
 from msprof_py.analysis.replay import CannotTell, Change, Replay
-from msprof_py.arrays import Array, Mask
-from msprof_py.findings import Finding
-from msprof_py.results import Job, Rank
-from msprof_py.results.capture import Diagnostic, capture, job_diagnostics
-from msprof_py.results.work import readable
+from msprof_py.arrays import Mask, pick
+from msprof_py.results import Job, Rank, program
+from msprof_py.results.capture import Diagnostic, job_diagnostics
 from msprof_py.units import percent
 
-_FEW_KERNELS, _START_UP_NS = 5, 10**9
-Platform = Literal["ascend", "cuda", "rocm", "other"]
+Facts = TypeVar("Facts")
+_FEW_KERNELS = 5
+"""A capture with no steps and fewer kernels than this is the test of one kernel."""
+_START_UP_NS, _START_UP_IDLE_SHARE, _START_UP_STEPS = 10**9, 0.98, 2
+"""So few steps, so long and so idle, are a first run that loads and compiles."""
 
 
 class Case:
     """With `brief`, only the job tables are read: there is no replay, and so no gain."""
 
     def __init__(self, job: Job, *, brief: bool = False) -> None:
-        self.job, self.brief = job, brief or not readable(job)
+        self.job, self.brief = job, brief or not job.readable_ranks
         self.step_ns = job.step_ns or 0
-        self.findings: list[Finding] = []
-        """What the rules before this one found."""
-        self.owners: dict[str, Array] = {}
-        """Kept for `places`."""
+        self.earlier = Claims()
+        """What the rules before this one found. Only `examine` sets it, between one rule and the next."""
         self._blind_spots: list[str] = []
-        self._fixes: dict[str, list[Change]] = defaultdict(list)
+        self._facts: dict[object, Any] = {}
+
+    def once(self, work_out: Callable[["Case"], Facts]) -> Facts:
+        """Facts that several rules need. They must not depend on `earlier`, and no rule may change them."""
+        if work_out not in self._facts:
+            self._facts[work_out] = work_out(self)
+        facts: Facts = self._facts[work_out]
+        return facts
 
     @cached_property
     def replay(self) -> Replay:
@@ -43,27 +48,24 @@ class Case:
         except CannotTell:
             return False
 
-    @cached_property
-    def blamed_spans(self) -> Mask:
-        """The replay's host spans that a finding has named so far."""
-        return np.zeros(self.replay.spans.length, bool)
+    @property
+    def claimed_spans(self) -> Mask:
+        """The replay's host spans that earlier findings explain."""
+        return self.earlier.spans(self.replay.spans.length)
 
-    def gain(self, *fix: Change, part_of: str | None = None) -> int | None:
-        """What a step would gain by the fix; None if the data cannot tell.
+    @property
+    def unclaimed_stretches(self) -> Mask:
+        """The replay's host time that no earlier finding explains."""
+        stretches = self.replay.stretches
+        in_spans = pick(self.replay.inside(self.claimed_spans), stretches.span, False)
+        return ~(in_spans | self.earlier.stretches(stretches.length))
 
-        `part_of` names the general finding that contains this one, which then gets only what is left.
-        """
-        saving_ns = self._saving(*fix)
-        if part_of and saving_ns:
-            self._fixes[part_of] += fix
-        return saving_ns
+    @property
+    def claimed_tasks(self) -> Mask:
+        return self.earlier.tasks(self.replay.tasks.length)
 
-    def gain_beyond(self, code: str, *fix: Change) -> int | None:
-        """What the fix would still gain once the particular causes within the general finding `code` are mended."""
-        first, both = self._saving(*self._fixes[code]), self._saving(*self._fixes[code], *fix)
-        return None if first is None or both is None else max(both - first, 0)
-
-    def _saving(self, *fix: Change) -> int | None:
+    def gain(self, *fix: Change) -> int | None:
+        """What a step would gain by the fix; None if the data cannot tell."""
         if not self.can_replay or self.has_lost_work:
             return None
         try:
@@ -71,14 +73,24 @@ class Case:
         except CannotTell:
             return None
 
+    def gain_beyond(self, code: str, *fix: Change) -> int | None:
+        """What the fix would still gain once the earlier findings that are `part_of` the finding `code` are fixed."""
+        done = self.earlier.fixes_within(code)
+        first, both = self.gain(*done), self.gain(*done, *fix)
+        return None if first is None or both is None else max(both - first, 0)
+
+    def remedy(self, remedy: Remedy, **words: object) -> str:
+        """Its wording for this platform."""
+        return remedy.on(self.platform).format(**words)
+
     def cannot_see(self, sentence: str) -> None:
         """Say what a rule could not look at, and which option of the profiler would supply it."""
         self._blind_spots.append(sentence)
 
     @property
     def caveats(self) -> list[str]:
-        has_gains = any(finding.saving_ns for finding in self.findings)
-        return list(dict.fromkeys([*(self.replay.caveats if has_gains else ()), *self._blind_spots]))
+        """What the rules could not look at. A doubt about a saving is on its finding."""
+        return list(dict.fromkeys(self._blind_spots))
 
     def share(self, time_ns: float) -> str:
         """A time as a percentage of the step."""
@@ -90,9 +102,13 @@ class Case:
         return "a step" if self.job.step and self.job.step.marked else "in the run"
 
     @cached_property
+    def readable_ranks(self) -> list[Rank]:
+        return list(self.job.readable_ranks)
+
+    @cached_property
     def rank(self) -> Rank:
         """A rank to ask what holds for all, such as the chip or the framework."""
-        return max(readable(self.job), key=lambda rank: rank.device_id is not None)
+        return max(self.readable_ranks, key=lambda rank: rank.device_id is not None)
 
     @cached_property
     def on_host(self) -> bool:
@@ -103,40 +119,23 @@ class Case:
     def is_one_shot(self) -> bool:
         """True where the host only sets up: in a kernel's test, or a first run that takes seconds to start."""
         step = self.job.step
-        if not step or not self.can_replay or self.on_host or step.steps > 2:
+        if not step or not self.can_replay or self.on_host or step.steps > _START_UP_STEPS:
             return False
-        is_start_up = step.period_ns > _START_UP_NS and step.free_ns > 0.98 * step.period_ns
+        is_start_up = step.period_ns > _START_UP_NS and step.free_ns > _START_UP_IDLE_SHARE * step.period_ns
         kernels = self.replay.per_step(self.replay.tasks.category == "compute")
         return is_start_up or (not step.marked and kernels < _FEW_KERNELS)
 
     @cached_property
     def has_framework(self) -> bool:
-        """Whether PyTorch's operators were recorded. Without them the program may as well be C++."""
-        return bool(self.rank.query("SELECT 1 FROM span_kinds WHERE layer = 'framework' LIMIT 1"))
+        return program.has_framework(self.rank)
 
     @cached_property
-    def platform(self) -> Platform:
-        calls = self.rank.query("SELECT name FROM span_kinds WHERE name LIKE '%Launch%' LIMIT 20")
-        words = " ".join([capture(self.rank).producer, *(row["name"] for row in calls)])
-        patterns: dict[Platform, str] = {
-            "ascend": r"Ascend|CANN|torch_npu|msprof\b(?!-py)|\bacl",
-            "rocm": r"\bhip",
-            "cuda": r"\bcu",
-        }
-        return next((name for name, pattern in patterns.items() if re.search(pattern, words)), "other")
+    def platform(self) -> program.Platform:
+        return "other" if self.brief else program.platform(self.rank)
 
     @cached_property
     def has_backward(self) -> bool:
-        """Whether the capture shows a backward pass, by its operators or by the names of its kernels."""
-        return bool(
-            self.rank.query(
-                """SELECT 1 FROM framework_times WHERE is_backward UNION ALL
-                   SELECT 1 FROM iterations WHERE backward_end_ns IS NOT NULL UNION ALL
-                   SELECT 1 FROM operators WHERE id IN (SELECT operator_id FROM name_times)
-                       AND category = 'compute' AND (ifnull(op_type, name) GLOB '*Grad*'
-                       OR name LIKE '%backward%' OR name LIKE '%backprop%' OR name LIKE '%_wgrad%') LIMIT 1"""
-            )
-        )
+        return program.has_backward(self.rank)
 
     @cached_property
     def warnings(self) -> list[Diagnostic]:

@@ -1,21 +1,20 @@
 """The replay's kernels as calls with shapes: a call is one Ascend kernel, or all the tasks of a PyTorch operator."""
 
-import json
 import math
 
 import numpy as np
-from sqlalchemy import Table
 
 from msprof_py.analysis.replay import Replay
 from msprof_py.analysis.replay.columns import named
-from msprof_py.arrays import NULL, Array, Frame, Ints, encode, find, group_by, match, order_by, pick
+from msprof_py.arrays import NULL, Array, Frame, Ints, encode, group_by, match, order_by, pick
 from msprof_py.calculators.efficiency import ascend_operators, torch_operators
 from msprof_py.calculators.efficiency.calls import outermost_whole
 from msprof_py.calculators.efficiency.formulas import Alike
 from msprof_py.calculators.efficiency.kernels import CORE_OF_TASK_TYPE
 from msprof_py.calculators.efficiency.tensors import Tensor
 from msprof_py.results import Rank
-from msprof_py.store.schema import common, efficiency, framework
+from msprof_py.results.described import described, work_of
+from msprof_py.store.schema import common, framework
 
 _COPY_ON_DEVICE = r"DtoD|Memset"
 
@@ -30,7 +29,7 @@ def read_calls(replay: Replay, ranks: list[Rank]) -> tuple[Frame, Ints]:
     is_work = (tasks.category == "compute") | ((tasks.category == "memory") & named(tasks.name, _COPY_ON_DEVICE))
     rows = np.flatnonzero(is_work & (tasks.operator_id != NULL))
     names = (*ascend_operators.COLUMNS, "block_num", "task_type")
-    operators, operator = _described(ranks, common.operators, tasks.rank[rows], tasks.operator_id[rows], *names)
+    operators, operator = described(ranks, common.operators, tasks.rank[rows], tasks.operator_id[rows], *names)
     has_shapes = operators.input_shapes.astype(bool).any()
     span = np.full(len(rows), NULL) if has_shapes else _operator_spans(replay, ranks, tasks.span[rows])
 
@@ -48,62 +47,27 @@ def read_calls(replay: Replay, ranks: list[Rank]) -> tuple[Frame, Ints]:
     types = np.array([*map(ascend_operators.type_of, ascend_operators.types_of(operators).tolist())], object)
     calls.update(_facts(types, operators.input_shapes, ascend_operators.calls_of(operators)).take(operator[longest]))
     kind_id, called = pick(spans.kind_id, calls.span), calls.span != NULL
-    kinds, kind = _described(
+    kinds, kind = described(
         ranks, common.span_kinds, calls.rank[called], kind_id[called], "name", "shape", "attributes"
     )
     for name, column in _facts(kinds.name, kinds.shape, torch_operators.calls_of(kinds)).items():
         calls[name][called] = column[kind]
     calls["attributes"] = np.full(calls.length, None, object)
     calls.attributes[called] = kinds.attributes[kind]
-    calls.update(_work(ranks, calls, np.where(calls.shapes.astype(bool), kind_id, NULL)))
+    calls.update(work_of(ranks, calls, np.where(calls.shapes.astype(bool), kind_id, NULL)))
     # A kernel's name says less than its operator's, which is known even where the shapes are not.
     unshaped = np.flatnonzero(called & ~calls.shapes.astype(bool))
     calls.kind[unshaped] = torch_operators.OPERATORS.kinds(calls.name[unshaped])
     return calls, call_of_task
 
 
-def _among(column: str, ids: Array) -> str:
-    return f"{column} IN (SELECT value FROM json_each('{json.dumps(np.unique(ids).tolist())}'))"
-
-
-def _described(ranks: list[Rank], table: Table, rank_ids: Array, ids: Array, *names: str) -> tuple[Frame, Ints]:
-    """The rows of each rank's table that these ids name, and the position of each id among them."""
-    parts = [rank.columns(table, "id", *names, where=_among("id", ids[rank_ids == rank.rank_id])) for rank in ranks]
-    owners = np.repeat([rank.rank_id for rank in ranks], [part.length for part in parts])
-    rows = Frame.concatenate(parts)
-    return rows, match([owners, rows.id], [rank_ids, ids])
-
-
 def _operator_spans(replay: Replay, ranks: list[Rank], launches: Ints) -> Ints:
     spans = replay.spans
     rank_ids = pick(spans.rank, launches)
-    origins, origin = _described(ranks, framework.span_origins, rank_ids, pick(spans.id, launches), "operator_span")
+    origins, origin = described(ranks, framework.span_origins, rank_ids, pick(spans.id, launches), "operator_span")
     own = match([spans.rank, spans.id], [rank_ids, pick(origins.operator_span, origin)])
     name = encode(spans.name)
     return outermost_whole(own, spans.parent, spans.name[group_by(name).first], name)
-
-
-def _work(ranks: list[Rank], calls: Frame, kind_id: Ints) -> Frame:
-    """What the calculator found for calls of this operator and shape. FLOPs and bytes are those of one call."""
-    operator_id = np.where(kind_id == NULL, calls.operator_id, NULL)
-    work = Frame({name: np.full(calls.length, np.nan) for name in ("flops", "bytes", "busiest_ratio")})
-    work.update({name: np.full(calls.length, None, object) for name in ("kind", "data_type", "pipe", "core")})
-    work.update(cores=np.full(calls.length, NULL), count=np.ones(calls.length))
-    for rank in ranks:
-        own = np.flatnonzero(calls.rank == rank.rank_id)
-        steps = f"SELECT id FROM steps WHERE {_among('index_id', calls.step[own])}"
-        wanted = f"{_among('operator_id', operator_id[own])} OR {_among('kind_id', kind_id[own])}"
-        records = rank.columns(efficiency.work_records, where=f"step_id IN ({steps}) AND ({wanted})")
-        row = match([records.operator_id, records.kind_id], [operator_id[own], kind_id[own]])
-        own, records = own[row != NULL], records.take(row[row != NULL])
-        work.flops[own], work.bytes[own] = (records[name] / np.maximum(records.count, 1) for name in ("flops", "bytes"))
-        work.busiest_ratio[own] = np.where(records.busiest_permille == NULL, np.nan, records.busiest_permille / 1000)
-        classes = rank.columns(efficiency.work_classes)
-        classes = classes.take(find(classes.id, records.class_id))
-        for name in ("kind", "data_type", "pipe", "core", "cores"):
-            work[name][own] = classes[name]
-    work["bound"] = work.pop("pipe")
-    return work
 
 
 def _facts(names: Array, shapes: Array, alike: Alike) -> Frame:

@@ -6,18 +6,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from msprof_py.advisor import MINOR_SHARE, Case, Finding
+from msprof_py.advisor.experts import has_only_hot_experts
 from msprof_py.advisor.ops import Ops
 from msprof_py.analysis.replay import Change, MendRank
-from msprof_py.analysis.replay.replay import MOST_ERROR
-from msprof_py.arrays import Frame, group_by, order_by, run_starts
+from msprof_py.analysis.replay.trust import MOST_ERROR
+from msprof_py.arrays import Frame, order_by, run_starts
 from msprof_py.cluster.stragglers import THRESHOLD, Straggler
+from msprof_py.results import layout
 from msprof_py.results.across_ranks import SlowLink, kernel_counts, slow_links, stragglers
-from msprof_py.store.schema import cluster
 
 BACKWARD_KERNEL = r"Grad(?!ient)|(?i:backward|backprop|bwd|[wd]grad)"
 IMBALANCES = {
     "straggler": "the straggler",
     "uneven_stages": "the uneven stages",
+    "uneven_experts": "the uneven experts",
     "uneven_batches": "the uneven batches",
     "scattered_pauses": "the pauses",
 }
@@ -28,7 +30,7 @@ ENOUGH_TURNS = 3
 
 def main_imbalance(case: Case) -> Finding | None:
     """The finding so far that best explains why ranks wait for each other."""
-    found = [finding for finding in case.findings if finding.code in IMBALANCES]
+    found = [finding for finding in case.earlier.findings if finding.code in IMBALANCES]
     found = [each for each in found if each.saving_ns is None or each.saving_ns >= MINOR_SHARE * case.step_ns]
     return max(found, key=lambda finding: finding.saving_ns or 0, default=None)
 
@@ -36,13 +38,6 @@ def main_imbalance(case: Case) -> Finding | None:
 def lacks_ranks(case: Case) -> bool:
     """True if some ranks have no profile, or `batch` was told to leave them out."""
     return bool(case.job.missing_ranks) or len(case.job.all_ranks) < (case.job.world_size or 0)
-
-
-def step_delays(case: Case) -> Frame:
-    """The chosen rows of `step_delays`, with `step` numbering the steps from 0."""
-    names = ("rank_id", "model_id", "index_id", "period_ns", "delay_ns", "kernels_ns", "idle_ns")
-    delays = case.job.columns(cluster.step_delays, *names)
-    return Frame(delays, step=group_by(delays.model_id, delays.index_id).of_row)
 
 
 def turns(delays: Frame, cause: str) -> Frame:
@@ -67,7 +62,7 @@ def true_stragglers(case: Case) -> list[Straggler]:
     found = stragglers(case.job)
     if not found:
         return []
-    delays, stages = step_delays(case), {rank.rank_id: rank.row["stage"] for rank in case.job.all_ranks}
+    delays, stages = layout.step_delays(case.job), layout.stages(case.job)
     in_turn = {cause for cause in ("kernels", "idle") if turns(delays, cause).length}
 
     def took_its_turn(rank: Straggler) -> bool:
@@ -77,6 +72,8 @@ def true_stragglers(case: Case) -> list[Straggler]:
 
     def has_more_work(rank: Straggler) -> bool:
         stage = stages[rank.rank_id]
+        if rank.cause == "kernels" and has_only_hot_experts(case, rank.rank_id):
+            return True
         if rank.cause != "kernels" or stage is None or Counter(stages.values())[stage] > 1:
             return False
         counts = kernel_counts(case.job)
@@ -91,7 +88,7 @@ def mending(case: Case, ranks: Sequence[Straggler]) -> list[Change]:
     if not case.can_replay:
         return []
     sampled = case.replay.rank_ids
-    sets = {rank.rank_id: rank.row["peer_set"] for rank in case.job.ranks if rank.rank_id in sampled}
+    sets = {rank: peers for rank, peers in layout.peer_sets(case.job).items() if rank in sampled}
     sizes, senders = Counter(sets.values()), {rank.rank_id for rank in ranks if rank.cause == "link"}
     others = [rank.rank_id for rank in ranks if rank.cause != "link" and rank.rank_id in sets]
     changes: list[Change] = [MendRank(rank) for rank in others if sizes[sets[rank]] > 1]

@@ -1,42 +1,40 @@
 """What the rules on communication share: the replayed ops, with their time split into transfer and waiting."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 
 from msprof_py.advisor.case import Case
-from msprof_py.analysis.replay import Replay, ScaleTasks
+from msprof_py.analysis.replay import ScaleTasks
 from msprof_py.arrays import NULL, Array, Frame, Mask, encode, find, group_by
+from msprof_py.arrays.intervals import Intervals, merge, subtract
 from msprof_py.cluster.columns import end_to_end
-from msprof_py.intervals import Intervals, merge, subtract
-from msprof_py.op_types import Pattern, family_of, pattern_of
-from msprof_py.results import Job
 from msprof_py.results.communication import Group, groups, op_facts
+from msprof_py.results.layout import is_size_stated
+from msprof_py.vocabulary.op_types import Pattern, family_of, pattern_of
 
 EXPOSED = "exposed_communication"
 """The general finding on communication. It gets what the particular ones leave."""
 _TOO_LONG = 3
 """An op that takes this many times what its size explains, by the group's other ops, was waiting."""
-_known: WeakKeyDictionary[Case, "Ops"] = WeakKeyDictionary()
 
 
 class Ops:
     """`rows` has the columns of the replay's tasks for its communication ops, and these:
 
-    - `row`: the row in the replay's tasks.
+    - `task`: the row in the replay's tasks.
     - `family`, `group_id`, `retry`, `size` (of the group) and `is_pairwise`.
     - `transfer_ns`: the op's time without its waiting for peers.
     - `is_sure`: False where that may still include waiting, because nothing shows when the peers arrived.
     """
 
-    def __init__(self, job: Job, replay: Replay) -> None:
-        self._replay, self.groups = replay, groups(job)
+    def __init__(self, case: Case) -> None:
+        job, replay = case.job, case.replay
+        self._replay, self.groups, self.is_hccl = replay, groups(job), case.platform == "ascend"
         self.ranks = {rank.rank_id: rank for rank in job.ranks}
         tasks = replay.tasks
         self._steps = np.unique(tasks.step)
-        ops = self.rows = Frame(tasks, row=np.arange(tasks.length)).take(tasks.op_id != NULL)
+        ops = self.rows = Frame(tasks, task=np.arange(tasks.length)).take(tasks.op_id != NULL)
         facts = Frame(
-            group_id=np.full(ops.length, None), retry=np.zeros_like(ops.row), has_tasks=np.zeros_like(ops.row)
+            group_id=np.full(ops.length, None), retry=np.zeros_like(ops.task), has_tasks=np.zeros_like(ops.task)
         )
         for rank_id in np.unique(ops.rank).tolist():
             found = op_facts(self.ranks[rank_id], ops.op_id[ops.rank == rank_id])
@@ -48,15 +46,13 @@ class Ops:
         ops["family"] = np.array([family_of(name) or "other" for name in labels], object)[types.of_row]
         ops["is_pairwise"] = np.array([pattern_of(name) >= Pattern.SEND for name in labels], bool)[types.of_row]
         ops.update(facts, size=np.maximum(ops.group_size, self.by_group("size", facts.group_id)))
-        self._split_off_waiting(is_whole=bool(job.row["world_size_stated"]))
+        self._split_off_waiting(is_whole=is_size_stated(job))
         self._shift = end_to_end(np.searchsorted(replay.rank_ids, tasks.rank), tasks.start_ns, tasks.end_ns)
         self.compute = self._union(tasks.take(tasks.category == "compute"))
 
     @staticmethod
     def of(case: Case) -> "Ops":
-        if case not in _known:
-            _known[case] = Ops(case.job, case.replay)
-        return _known[case]
+        return case.once(Ops)
 
     def by_group(self, fact: str, group_ids: Array | None = None) -> Array:
         """A field of each op's Group."""
@@ -122,11 +118,11 @@ class Ops:
     def shortened(self, chosen: Mask, share: Array | float) -> ScaleTasks:
         """The change that takes this share off the transfers of the chosen ops, and of their matches on other ranks."""
         ops = self.rows
-        matches = group_by(np.where(ops.match_id == NULL, NULL - ops.row, ops.match_id))
+        matches = group_by(np.where(ops.match_id == NULL, NULL - ops.task, ops.match_id))
         cut = matches.max(np.where(chosen, share * ops.transfer_ns / np.maximum(ops.work_ns, 1), 0))[matches.of_row]
         factors = np.ones(self._replay.tasks.length)
-        factors[ops.row] = np.clip(1 - cut, 0, 1)
+        factors[ops.task] = np.clip(1 - cut, 0, 1)
         return ScaleTasks(factors < 1, factors)
 
     def as_tasks(self, chosen: Mask) -> Mask:
-        return np.isin(np.arange(self._replay.tasks.length), self.rows.row[chosen])
+        return np.isin(np.arange(self._replay.tasks.length), self.rows.task[chosen])

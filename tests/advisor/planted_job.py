@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from msprof_py import advise, batch
-from msprof_py.synthetic.communication import plain_collective
 from msprof_py.synthetic.dump import Dump, Group, Op, Primitive
+from tests.made_up.communication import plain_collective
 
 MS, MB = 1_000_000, 2**20
 SPEED = 20

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 from msprof_py.parsers.ascend.enums import ACL
 from msprof_py.synthetic.dump import COMPUTE_STREAM, Dump, Op, times
-from msprof_py.synthetic.framework import FrameworkWriter
 from msprof_py.synthetic.records import EPOCH_NS, HOST_TICK_NS
+from tests.made_up.framework import FrameworkWriter
 
 US, STEPS, LAYERS, PARAMETERS = 1000, 5, 8, 12
 ANCHOR_TICKS = 60_480_000_000_000

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from msprof_py import summary
 from tests.advisor.planted_job import MB, SPEED, MeshJob
 from tests.support import rows
 
@@ -17,20 +16,17 @@ def test_one_bucket_after_the_backward_pass(tmp_path):
     assert "several buckets" in found["gradient_buckets"].remedy
     assert found["gradient_buckets"].saving_ns == pytest.approx(np.median(job.step_ns - mended.step_ns), rel=0.15)
     assert found["exposed_communication"].saving_ns < found["gradient_buckets"].saving_ns / 5
-    assert [advice.code for advice in summary(tmp_path).jobs[0].advice] == ["single_bucket"]
 
 
 def test_inference_hears_nothing_of_gradients(tmp_path):
     found = MeshJob(2, buckets=AT_THE_END, trains=False).findings(tmp_path)
     assert not any("gradient" in f"{code} {finding.text} {finding.remedy}" for code, finding in found.items())
     assert found["exposed_communication"].saving_ns == pytest.approx(48 * MB / SPEED, rel=0.05)
-    assert summary(tmp_path).jobs[0].advice == []
 
 
 def test_waiting_for_a_peer_is_not_blamed_on_the_buckets(tmp_path):
     found = MeshJob(2, buckets=((3, 8 * MB),), pace=[[1], [1.5]]).findings(tmp_path)
     assert found["straggler"].ranks == [1] and "gradient_buckets" not in found
-    assert summary(tmp_path).jobs[0].advice == []
 
 
 @pytest.mark.parametrize(("kind", "whole", "bus"), [("allReduce", 1, 2 * 2 / 3), ("allGather", 3, 2 / 3)])

@@ -120,8 +120,8 @@ def test_harmful_variables_are_named_and_defaults_only_beside_their_symptom(tmp_
 
 def test_a_pause_that_nothing_explains_is_not_given_a_cause(tmp_path):
     found = {f.code: f for f in msprof_py.advise(Program("host_pause").write(tmp_path / "rank_ascend_pt")).findings}
-    assert "cannot tell" in found["host_pause"].text and found["host_pause"].saving_ns is None
-    assert found["slow_step"].text.startswith("Step 3 takes")
+    assert "cannot tell" in found["host_pause"].text and "(step 3)" in found["host_pause"].text
+    assert found["host_pause"].saving_ns == pytest.approx(300e6 / 5, rel=0.01) and "slow_step" not in found
 
 
 def test_the_host_is_not_judged_without_launches(tmp_path):
@@ -139,7 +139,11 @@ def test_lost_kernels_are_not_blamed_on_the_host(tmp_path):
 
 @needs_corpus
 def test_the_host_table_ranks_by_what_the_device_lost(tmp_path):
-    calls = msprof_py.summary(copy_of(CORPUS / "torch-npu/db-2rank/rank0_ascend_pt", tmp_path), top=-1).host_calls
+    calls = (
+        msprof_py.summary(copy_of(CORPUS / "torch-npu/db-2rank/rank0_ascend_pt", tmp_path), top=-1)
+        .jobs[0]
+        .detail.host_calls
+    )
     longest = max(calls, key=lambda call: call.self_ns)
     assert "Synchronize" in longest.name and longest.self_ns > 80e6 and longest.idle_ns < 1e6
     assert calls[0].idle_ns == max(call.idle_ns for call in calls) > 3e6
@@ -173,7 +177,7 @@ def test_the_rarer_rules_on_a_planted_trace(tmp_path):
 def test_a_faster_host_gains_no_more_than_the_device_is_idle(tmp_path):
     source = copy_of(CORPUS / "reported/mtia.json.gz", tmp_path)
     step = msprof_py.open(source).jobs[0].step
-    assert 0 < savings(source)["launch_bound"] <= step.period_ns - step.compute_ns
+    assert 0 < sum(savings(source).values()) <= step.period_ns - step.compute_ns
     [job] = msprof_py.whatif(source, NoHost()).jobs
     assert job.predicted_step_ns == pytest.approx(step.compute_ns, rel=1e-6)
     assert sum(job.kinds_ns.values()) == job.predicted_step_ns
@@ -183,4 +187,4 @@ def test_a_faster_host_gains_no_more_than_the_device_is_idle(tmp_path):
 @needs_corpus
 def test_one_slow_call_in_one_step_may_be_set_up(tmp_path):
     first = msprof_py.advise(copy_of(CORPUS / "critical-path/cuda_event_sync.json.gz", tmp_path)).findings[0]
-    assert "one call of aten::empty" in first.text and "graph" not in first.remedy
+    assert "aten::empty" in first.text and "set-up" in first.doubts[0] and "graph" not in first.remedy

@@ -38,7 +38,7 @@ FAULTS = {  # the kernels that are added, and the microseconds that mending them
     "idle_cores": ([simple("Mine", 1000, blocks=12)], 750),
     "slow_products": ([matmul(4096, 4096, 2048, 0.16, mac=0.2, mte2=0.9)], 1.875 * PRODUCT_US),
     "idle_pipes": ([simple("Mine", 1000, vec=0.48, mte2=0.4)], 400),
-    "memory_bound": ([simple("Mine", 1000, mte2=0.95)], None),
+    "slow_access": ([simple("Mine", 1000, mte2=0.95)], None),
 }
 MENDED = {"precision": "full_precision", "alignment": "unaligned_shapes", "attention": "unfused_attention"}
 
@@ -141,6 +141,7 @@ def test_real_faults_come_first_with_the_measured_saving(mended, case):
 
 @pytest.mark.parametrize("name", ["before", "after"])
 @pytest.mark.parametrize("case", ["healthy", "loader", "sync", "launches", "copies", "allocator", "optimizer"])
+@pytest.mark.heavy
 def test_real_programs_with_other_faults_have_no_large_finding_on_kernels(mended, case, name):
     found = on_kernels(mended(case, name)).values()
     assert max((finding.saving_ns or 0 for finding in found), default=0) <= 0.03 * MEASURED[case][name]["step_ns"]

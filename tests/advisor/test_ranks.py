@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from msprof_py import advise, batch
-from msprof_py.synthetic.hybrid import HybridJob
 from tests.advisor.planted_job import MS, MeshJob
+from tests.made_up.hybrid import HybridJob
 from tests.support import CORPUS, copy_of, needs_corpus
+
+pytestmark = pytest.mark.heavy
 
 JOB_CODES = {
     *("straggler", "missing_ranks", "uneven_stages", "uneven_batches", "scattered_pauses", "pipeline_bubbles"),

@@ -1,23 +1,18 @@
 """Rules on the capture itself: whether its figures can be trusted, and what stands out in it."""
 
-from collections.abc import Iterator, Mapping
-from statistics import median
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from msprof_py.advisor import Case, Finding, rule
 from msprof_py.diagnostics import catalogue
-from msprof_py.ranks import RankList
 from msprof_py.results.across_ranks import hangs
 from msprof_py.results.capture import Diagnostic, capture
-from msprof_py.results.serving import Served, steps_by_phase
-from msprof_py.results.step_time import periods
+from msprof_py.results.layout import unusable_projects
 from msprof_py.results.work import host_times
-from msprof_py.units import counted, duration, listed, percent, shortened
+from msprof_py.units import counted, duration, percent, shortened
+from msprof_py.vocabulary.ranks import RankList
 
 _NO_DOUBT = ("missing_ranks", "rank_conflict", "unread_output")
 """Warnings that have a finding of their own, or that concern another capture."""
-_UNUSUAL_STEP = 1.5
-"""How many times as long as a typical step one must take to be pointed out."""
 
 
 @rule(brief=True, needs_steps=False)
@@ -49,15 +44,15 @@ def _quoted(note: Diagnostic) -> str:
 
 @rule(brief=True, needs_steps=False)
 def left_out(case: Case) -> Iterator[Finding]:
-    if projects := [row for row in case.job.left_out if row["status"] != "ignored"]:
+    if projects := unusable_projects(case.job):
         first = projects[0]
         yield Finding(
             "left_out",
             f"No figure includes {counted(len(projects), 'project')} that could not be used. "
-            f"{shortened(first['project'])} ({first['status']}): {shortened(first['message'] or '', 300)}",
-            "Mend or fetch those files again, then run `batch` again.",
+            f"{shortened(first.project)} ({first.status}): {shortened(first.message or '', 300)}",
+            "Repair or fetch those files again, then run `batch` again.",
             severity="problem",
-            ranks=sorted({row["rank_id"] for row in projects} - {None}),
+            ranks=sorted({project.rank_id for project in projects if project.rank_id is not None}),
             section="left-out",
         )
 
@@ -79,49 +74,6 @@ def unfinished(case: Case) -> Iterator[Finding]:
             ranks=absent,
             section="hangs",
         )
-
-
-class _LongStep(NamedTuple):
-    ratio: float
-    index_id: int
-    text: str
-
-
-@rule(brief=True)
-def unusual_steps(case: Case) -> Iterator[Finding]:
-    lengths = {step.index_id: step.period_ns for step in periods(case.job)}
-    if len(lengths) < 3 or max(lengths.values()) < _UNUSUAL_STEP * min(lengths.values()):
-        return
-    first, second, *_ = lengths
-    kinds = {f"{phase} step": steps for phase, steps in steps_by_phase(case.job).items()}
-    kinds = kinds or {"step": dict.fromkeys(lengths, Served(1, 0))}
-    long = {step.index_id: step for kind in kinds.items() for step in _long_steps(lengths, *kind)}
-    if warm_up := long.pop(first, None):
-        remedy = f"If it is warm-up, leave it out with --steps {second}-."
-        yield Finding("warm_up", warm_up.text, remedy, section="breakdown")
-    if long:
-        worst, *others = sorted(long.values(), key=lambda step: -step.ratio)
-        also = f" Also long: step{'s' * (len(others) > 1)} {listed([str(step.index_id) for step in others])}."
-        yield Finding(
-            "slow_step",
-            worst.text + also * bool(others),
-            f"See what is different about it with `advise --steps {worst.index_id}`.",
-            evidence={"steps": sorted(long)[:20]},
-            section="breakdown",
-        )
-
-
-def _long_steps(lengths: Mapping[int, int], kind: str, steps: Mapping[int, Served]) -> Iterator[_LongStep]:
-    """A step that serves more tokens than the others may take longer in proportion. One with no count is not judged."""
-    tokens = {index: step.tokens for index, step in steps.items() if step.tokens and index in lengths}
-    if len(tokens) < 3:
-        return
-    times, first = {index: lengths[index] - steps[index].waiting_ns for index in tokens}, next(iter(lengths))
-    typical_ns, usual_tokens = (median(of[index] for index in of if index != first) or 1 for of in (times, tokens))
-    for index, time_ns in times.items():
-        if (ratio := time_ns / typical_ns) >= _UNUSUAL_STEP * max(tokens[index] / usual_tokens, 1):
-            against = f"a typical {kind} ({duration(time_ns)} against {duration(typical_ns)})"
-            yield _LongStep(ratio, index, f"Step {index} takes {ratio:.1f} times as long as {against}.")
 
 
 @rule()

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from msprof_py.advisor import MINOR_SHARE, PROBLEM_SHARE, Case, Finding, rule
-from msprof_py.advisor.host import NEGLIGIBLE_SHARE, times
+from msprof_py.advisor import MINOR_SHARE, NEGLIGIBLE_SHARE, PROBLEM_SHARE, Case, Claim, Finding, rule
+from msprof_py.advisor.host import times
 from msprof_py.advisor.lateness import BACKWARD_KERNEL, IMBALANCES, main_imbalance
 from msprof_py.advisor.ops import EXPOSED, Ops
 from msprof_py.advisor.places import place_of_tasks
-from msprof_py.arrays import NULL, Mask, encode, group_by, pick
-from msprof_py.findings import Severity
-from msprof_py.op_types import bus_factor, whole_size_factor
+from msprof_py.advisor.remedies import communication as remedies
+from msprof_py.arrays import NULL, Mask, encode, group_by, neighbours, pick
 from msprof_py.units import duration, listed, percent, size
+from msprof_py.vocabulary.findings import Severity
+from msprof_py.vocabulary.model_parts import Pass
+from msprof_py.vocabulary.op_types import bus_factor, whole_size_factor
 
 _SMALL_BYTES, _MANY = 2**20, 10
 _LARGE_MESSAGE_SPEED = 10
@@ -23,26 +25,39 @@ _SMALLEST_BUCKET = 2**16
 _NOT_FOR_GRADIENTS = re.compile(r"tp|mp|embd|tensor|.*embedding|model_parallel", re.IGNORECASE)
 _WORTH_NAMING = 0.1
 _ROWS = 5
-_REMEDIES = {
-    "all-reduce": "Overlap each all-reduce with compute that does not need its result, or keep its group within one "
-    "machine. If it comes from tensor parallelism, use less of that.",
-    "all-gather": "Gather the next layer's parameters while this one computes (prefetching in FSDP, "
-    "--overlap-param-gather in Megatron), or shard over fewer ranks.",
-    "reduce-scatter": "Overlap it with the compute that follows, send a narrower data type, or shard over fewer ranks.",
-    "all-to-all": "Start the all-to-all asynchronously and compute what does not depend on it meanwhile, send a "
-    "narrower data type, or keep its group within fewer machines.",
-    "across stages": "Most of it is in groups that span the pipeline's stages, as for the gradient of an embedding "
-    "that the first and the last stage share. Untie those weights, or place the two stages on faster links.",
-    "send and receive": "Overlap sends and receives with compute, or place neighbouring stages on faster links.",
-    "gradients": "Send the gradients in a narrower data type, or accumulate them over several batches before reducing.",
-}
-_ANY_REMEDY = "Start the collectives asynchronously so that compute hides them, or send less."
 
 
 @rule()
-def gradient_buckets(case: Case) -> Iterator[Finding]:
+def accumulation_syncs(case: Case) -> Iterator[Claim]:
+    """All-reduces of gradients after which another forward pass comes before the optimizer does."""
+    ops, tasks = Ops.of(case), case.replay.tasks
+    rows, chosen = ops.rows, _gradient_ops(case, ops)[0] & (ops.rows.family == "all-reduce")
+    kernels = tasks.take((tasks.category == "compute") & np.isin(tasks.model_pass, (Pass.FORWARD, Pass.OPTIMIZER)))
+    _, following = neighbours([kernels.rank, kernels.step], kernels.request_ns, [rows.rank, rows.step], rows.request_ns)
+    alike = group_by(rows.rank, rows.step, encode(rows.group_id), rows.bytes)
+    is_early = chosen & (pick(kernels.model_pass, following) == Pass.FORWARD)
+    is_early &= alike.max(chosen & ~is_early)[alike.of_row]
+    if not is_early.any():
+        return
+    fix, count = ops.shortened(is_early, 1), ops.per_step(1, chosen) / max(ops.per_step(1, chosen & ~is_early), 1)
+    if (saving_ns := case.gain(fix) or 0) >= NEGLIGIBLE_SHARE * case.step_ns:
+        text = (
+            f"Gradients are accumulated over {count:.0f} micro-batches, and each of them all-reduces. Only the last "
+            f"needs to. The others' all-reduces take {duration(ops.per_step(rows.transfer_ns, is_early))} "
+            f"{case.a_step}."
+        )
+        where = place_of_tasks(case, ops.as_tasks(is_early))
+        finding = Finding(
+            "accumulation_syncs", text, case.remedy(remedies.NO_SYNC), saving_ns, where=where, section="collectives"
+        )
+        yield Claim(finding, tasks=ops.as_tasks(is_early), fix=(fix,), part_of=EXPOSED)
+
+
+@rule()
+def gradient_buckets(case: Case) -> Iterator[Claim]:
     ops = Ops.of(case)
     chosen, backward_ns = _gradient_ops(case, ops)
+    chosen = chosen & ~case.claimed_tasks[ops.rows.task]
     if not chosen.any() or not ops.rows.is_sure[chosen].all():
         return
     exposed_ns, transfer_ns = ops.exposed_ns(chosen), ops.per_step(ops.rows.transfer_ns, chosen)
@@ -56,17 +71,15 @@ def gradient_buckets(case: Case) -> Iterator[Finding]:
     if (ops.rows.bytes[chosen] != NULL).all():
         sent += f" ({size(ops.per_step(ops.rows.bytes, chosen))})"
     text = f"{sent}, and {duration(exposed_ns)} of that is not hidden behind the backward pass."
-    remedy = "Make the last bucket smaller, so that less is left to send when the backward pass ends"
-    if count < 1.5 or exposed_ns > 0.9 * transfer_ns:
-        remedy = "Reduce the gradients in several buckets while the backward pass is still running"
-    settings = "bucket_cap_mb in DistributedDataParallel, --overlap-grad-reduce in Megatron"
-    remedy += f" ({settings}{', all_reduce_fusion_config in MindSpore' * (case.platform == 'ascend')})."
+    is_late = count < 1.5 or exposed_ns > 0.9 * transfer_ns
+    remedy = case.remedy(remedies.SEVERAL_BUCKETS if is_late else remedies.SMALLER_LAST_BUCKET)
     # The last bucket can never be hidden, since its gradients come last.
     if (share := min(0.9, room_ns / most_ns)) * most_ns < MINOR_SHARE * case.step_ns:
         return
-    saving_ns = case.gain(ops.shortened(chosen, share), part_of=EXPOSED)
+    fix = ops.shortened(chosen, share)
     evidence = {"collectives": count, "transfer_ns": round(transfer_ns), "exposed_ns": round(exposed_ns)}
-    yield Finding("gradient_buckets", text, remedy, saving_ns, evidence=evidence, section="collectives")
+    finding = Finding("gradient_buckets", text, remedy, case.gain(fix), evidence=evidence, section="collectives")
+    yield Claim(finding, tasks=ops.as_tasks(chosen), fix=(fix,), part_of=EXPOSED)
 
 
 def _gradient_ops(case: Case, ops: Ops) -> tuple[Mask, float]:
@@ -89,7 +102,7 @@ def _gradient_ops(case: Case, ops: Ops) -> tuple[Mask, float]:
     steps, groups = group_by(tasks.rank, tasks.step), group_by(encode(rows.group_id))
     first = steps.min(np.where(is_backward, tasks.start_ns, np.iinfo(np.int64).max))[steps.of_row]
     last = steps.max(np.where(is_backward, tasks.end_ns, 0))[steps.of_row]
-    is_early = chosen & (rows.start_ns < first[rows.row]) & (last[rows.row] > 0)
+    is_early = chosen & (rows.start_ns < first[rows.task]) & (last[rows.task] > 0)
     chosen &= ~groups.max(is_early)[groups.of_row]
     backward_ns = replay.per_step(
         tasks.work_ns, (tasks.category == "compute") & (tasks.start_ns >= first) & (tasks.end_ns <= last)
@@ -99,17 +112,18 @@ def _gradient_ops(case: Case, ops: Ops) -> tuple[Mask, float]:
 
 
 @rule()
-def small_messages(case: Case) -> Iterator[Finding]:
+def small_messages(case: Case) -> Iterator[Claim]:
     ops = Ops.of(case)
     rows = ops.rows
     latency_share = 1 - rows.bytes / _LARGE_MESSAGE_SPEED / np.maximum(rows.transfer_ns, 1)
     chosen = (rows.bytes > 0) & (rows.bytes < _SMALL_BYTES) & (latency_share > 0.5) & rows.is_sure & ~rows.is_pairwise
     if (count := ops.per_step(1, chosen)) < _MANY:
         return
-    saving_ns = case.gain(ops.shortened(chosen, latency_share * (1 - 1 / _MANY)), part_of=EXPOSED)
+    fix = ops.shortened(chosen, latency_share * (1 - 1 / _MANY))
+    saving_ns = case.gain(fix)
     if not saving_ns or saving_ns < NEGLIGIBLE_SHARE * case.step_ns:
         return
-    yield Finding(
+    finding = Finding(
         "small_messages",
         f"{times(count, 'collective')} {case.a_step} carry only {size(rows.bytes[chosen].mean())} on average, and take "
         f"{duration(ops.per_step(rows.transfer_ns, chosen))} in all. At that size the time is latency, not bandwidth. "
@@ -121,9 +135,10 @@ def small_messages(case: Case) -> Iterator[Finding]:
         evidence={"types": _by_type(ops, chosen)},
         section="collectives",
     )
+    yield Claim(finding, tasks=ops.as_tasks(chosen), fix=(fix,), part_of=EXPOSED)
 
 
-@rule(brief=True, general=True)
+@rule(brief=True)
 def exposed_communication(case: Case) -> Iterator[Finding]:
     step = case.job.step
     if not step or not step.exposed_communication_ns:
@@ -142,7 +157,12 @@ def exposed_communication(case: Case) -> Iterator[Finding]:
     is_sure = ops.per_step(rows.transfer_ns, chosen & ~rows.is_sure) <= ops.per_step(rows.transfer_ns, chosen) / 4
     saving_ns = case.gain_beyond(EXPOSED, ops.shortened(chosen, 1)) if is_sure else None
     parts = [f"{row['type']} {duration(row['exposed_ns'])}" for row in types if row["exposed_ns"] >= exposed_ns / 20]
-    text = f"Communication that no compute hides takes {duration(exposed_ns)} {case.a_step} ({case.share(exposed_ns)})"
+    whole_ns = step.exposed_communication_ns
+    text = f"Communication that no compute hides takes {duration(whole_ns)} {case.a_step} ({case.share(whole_ns)})"
+    others = ["the pipeline's receives"] if (is_bubble & ~chosen).any() else []
+    others += ["the ranks whose ops were not read"] if len(case.replay.rank_ids) < len(case.job.ranks) else []
+    if others and abs(whole_ns - exposed_ns) > whole_ns / 20:
+        text += f". Without {listed(others)}, it is {duration(exposed_ns)}"
     text += f": {listed(parts)}." if len(parts) > 1 else f", in {types[0]['type']} ops."
     text += " Some of these run at once." * (sum(row["exposed_ns"] for row in types) > 1.05 * exposed_ns)
     if waiting_ns >= exposed_ns / 10:
@@ -157,16 +177,16 @@ def exposed_communication(case: Case) -> Iterator[Finding]:
     elif is_waiting and (saving_ns or 0) < MINOR_SHARE * case.step_ns:
         saving_ns, text = None, f"{text} A faster network would gain next to nothing."
         remedy = (
-            f"Mend {IMBALANCES[cause.code]} first."
+            f"Fix {IMBALANCES[cause.code]} first."
             if cause
             else f"Start each {types[0]['type']} asynchronously, and compute what does not depend on it meanwhile."
         )
     else:
-        is_rest = any(finding.section == "collectives" and finding.saving_ns for finding in case.findings)
-        after = ", once the other findings on communication are mended" * is_rest
+        is_rest = any(finding.section == "collectives" and finding.saving_ns for finding in case.earlier.findings)
+        after = ", once the other findings on communication are fixed" * is_rest
         text += f" The saving is the most to expect: that of hiding every transfer{after}." * (saving_ns is not None)
         if is_waiting and cause:
-            remedy = f"Mend {IMBALANCES[cause.code]} first. {remedy}"
+            remedy = f"Fix {IMBALANCES[cause.code]} first. {remedy}"
     if (
         exposed_ns >= PROBLEM_SHARE * case.step_ns
         if saving_ns is None
@@ -190,11 +210,11 @@ def _remedy(case: Case, ops: Ops, chosen: Mask) -> str:
     is_gradient, kinds = _gradient_ops(case, ops)[0], ops.rows.family.copy()
     kinds[is_gradient] = "gradients"
     kinds[(ops.by_group("spans_stages") > 0) & (ops.rows.family == "all-reduce")] = "across stages"
-    if any(finding.code == "gradient_buckets" for finding in case.findings) and (chosen & ~is_gradient).any():
+    if any(finding.code == "gradient_buckets" for finding in case.earlier.findings) and (chosen & ~is_gradient).any():
         chosen = chosen & ~is_gradient
     masks = {kind: chosen & (kinds == kind) for kind in sorted(set(kinds[chosen]))}
     heaviest = max(masks, key=lambda kind: ops.exposed_ns(masks[kind]) - ops.waiting_ns(masks[kind]))
-    return _REMEDIES.get(heaviest, _ANY_REMEDY)
+    return case.remedy(remedies.BY_KIND.get(heaviest, remedies.ANY_KIND))
 
 
 def _at_a_glance(case: Case, exposed_ns: int) -> Iterator[Finding]:
@@ -215,7 +235,8 @@ def _by_type(ops: Ops, chosen: Mask) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = []
     kinds = group_by(encode(rows.op_type), rows["size"])
     factors = [
-        (whole_size_factor(row.op_type, row.size) or np.nan) * (bus_factor(row.op_type, row.size) or np.nan)
+        (whole_size_factor(row.op_type, row.size, is_hccl=ops.is_hccl) or np.nan)
+        * (bus_factor(row.op_type, row.size) or np.nan)
         for row in rows.only("op_type", "size").take(kinds.first).rows()
     ]
     bus_bytes = rows.bytes * pick(np.array(factors, float), kinds.of_row)

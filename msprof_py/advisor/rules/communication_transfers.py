@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msprof_py.advisor import MINOR_SHARE, Case, Finding, rule
+from msprof_py.advisor import MINOR_SHARE, Case, Claim, Finding, rule
 from msprof_py.advisor.host import times
 from msprof_py.advisor.ops import EXPOSED, Ops
+from msprof_py.advisor.remedies import communication as remedies
+from msprof_py.analysis.replay import Change
 from msprof_py.arrays import NULL, Frame, Mask, encode, group_by, match
-from msprof_py.findings import Severity
-from msprof_py.intervals import covered
-from msprof_py.ranks import RankList
+from msprof_py.arrays.intervals import covered
 from msprof_py.results.communication import group_member, stalled_transfers, transfers
 from msprof_py.units import counted, duration, rate, shortened
+from msprof_py.vocabulary.findings import Severity
+from msprof_py.vocabulary.ranks import RankList
 
 _ALIGNMENT = 512
 _SLOWER = 0.8
@@ -24,11 +26,11 @@ _MOST_RANKS_ASKED, _OPS_NAMED = 16, 5
 class _Loss(NamedTuple):
     gbps: float
     usual_gbps: float
-    saving_ns: int | None
+    fix: tuple[Change, ...]
 
 
 @rule()
-def slow_copies(case: Case) -> Iterator[Finding]:
+def slow_copies(case: Case) -> Iterator[Finding | Claim]:
     """SDMA copies between devices that are slower than others of their size, because of their size or their time."""
     ops = Ops.of(case)
     if not (copies := _copies(ops)).length:
@@ -41,27 +43,30 @@ def slow_copies(case: Case) -> Iterator[Finding]:
     text = f"In {count} {case.a_step}, the pieces that are copied are no multiple of {_ALIGNMENT} bytes"
     remedy = f"Pad the tensors or buckets so that each rank's share is a multiple of {_ALIGNMENT} bytes."
     evidence = {"ops": [shortened(name) for name in list(dict.fromkeys(ops.rows.name[affected]))[:_OPS_NAMED]]}
-    if loss := _loss(case, ops, copies, is_unaligned):
+    if loss := _loss(ops, copies, is_unaligned):
         if loss.gbps < _SLOWER * loss.usual_gbps:
             text += f". These move at {rate(loss.gbps)}, and aligned ones at {rate(loss.usual_gbps)}."
-            yield Finding("unaligned_messages", text, remedy, loss.saving_ns, evidence=evidence, section="collectives")
+            saving_ns = case.gain(*loss.fix)
+            finding = Finding("unaligned_messages", text, remedy, saving_ns, evidence=evidence, section="collectives")
+            yield Claim(finding, fix=loss.fix, part_of=EXPOSED)
     elif affected.any():
         text += ", which can slow SDMA down. The capture has no aligned copies of that size to measure the loss by."
         is_large = ops.exposed_ns(affected) - ops.waiting_ns(affected) >= MINOR_SHARE * case.step_ns
         severity: Severity = "note" if is_large else "minor"
         yield Finding("unaligned_messages", text, remedy, None, severity, evidence=evidence, section="collectives")
 
-    loss = _loss(case, ops, copies.take(~is_unaligned), is_beside_compute[~is_unaligned])
+    loss = _loss(ops, copies.take(~is_unaligned), is_beside_compute[~is_unaligned])
     if loss and loss.gbps < _SLOWER * loss.usual_gbps:
-        yield Finding(
+        finding = Finding(
             "bandwidth_contention",
             f"Copies between devices move at {rate(loss.gbps)} while a kernel runs beside them, and at "
             f"{rate(loss.usual_gbps)} otherwise. The two compete for the bandwidth of the device's memory.",
             "Time the job with this overlap switched off, or overlap these collectives with kernels that use less "
             "memory bandwidth.",
-            loss.saving_ns,
+            case.gain(*loss.fix),
             section="collectives",
         )
+        yield Claim(finding, fix=loss.fix, part_of=EXPOSED)
 
 
 def _copies(ops: Ops) -> Frame:
@@ -74,7 +79,7 @@ def _copies(ops: Ops) -> Frame:
     return Frame.concatenate(parts) if parts else Frame(op=np.empty(0, np.int64))
 
 
-def _loss(case: Case, ops: Ops, copies: Frame, is_suspect: Mask) -> _Loss | None:
+def _loss(ops: Ops, copies: Frame, is_suspect: Mask) -> _Loss | None:
     """Compares the suspects with the other copies of about their size on the same kind of link, if there are any."""
     alike = group_by(encode(copies.transport), np.log2(copies.bytes).round().astype(np.int64))
     usual_bytes, usual_ns = (alike.sum(copies[name] * ~is_suspect)[alike.of_row] for name in ("bytes", "duration_ns"))
@@ -85,10 +90,10 @@ def _loss(case: Case, ops: Ops, copies: Frame, is_suspect: Mask) -> _Loss | None
         return None
     gbps, usual_gbps = (float(own.bytes.sum() / time.sum()) for time in (own.duration_ns, own.usual_ns))
     if gbps >= _SLOWER * usual_gbps:
-        return _Loss(gbps, usual_gbps, 0)
+        return _Loss(gbps, usual_gbps, ())
     lost = np.bincount(own.op, np.maximum(own.duration_ns - own.usual_ns, 0), ops.rows.length)
     share = lost / np.maximum(np.bincount(copies.op, copies.duration_ns, ops.rows.length), 1)
-    return _Loss(gbps, usual_gbps, case.gain(ops.shortened(share > 0, share), part_of=EXPOSED))
+    return _Loss(gbps, usual_gbps, (ops.shortened(share > 0, share),))
 
 
 @rule()
@@ -103,8 +108,7 @@ def retransmission(case: Case) -> Iterator[Finding]:
             f"An RDMA transfer from rank {worst['rank']}{'' if peer is None else f' to rank {peer}'} took "
             f"{duration(worst['duration_ns'])}, in {shortened(worst['name'])}. That is as long as it takes to send a "
             f"lost packet again.{doubt}" + f" There are {len(stalls)} such transfers." * (len(stalls) > 1),
-            "Check the switches and network cards on that path for dropped packets, and that HCCL_RDMA_TC and "
-            "HCCL_RDMA_SL match the network's lossless queue.",
+            case.remedy(remedies.LOSSLESS_QUEUE),
             severity="problem",
             ranks=ranks,
             evidence={"steps": sorted({stall["index_id"] for stall in stalls} - {None})},

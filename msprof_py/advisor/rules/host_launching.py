@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from msprof_py.advisor import MINOR_SHARE, Case, Finding, rule
-from msprof_py.advisor.host import LAUNCH_BOUND, NEGLIGIBLE_SHARE, HostCalls, stall, times
+from msprof_py.advisor import MINOR_SHARE, NEGLIGIBLE_SHARE, Case, Claim, Finding, rule
+from msprof_py.advisor.host import LAUNCH_BOUND, HostCalls, stall, times
+from msprof_py.advisor.instances import stretch_instance
 from msprof_py.advisor.places import place_of
+from msprof_py.advisor.remedies import host as remedies
 from msprof_py.analysis.idle import idle_by_span
 from msprof_py.analysis.replay import NoHost, ScaleSpans, ScaleTasks
 from msprof_py.analysis.replay.columns import enclosing, outermost
@@ -18,21 +20,12 @@ _UPDATES = r"^aten::(?:_foreach_)?(?:add|sub|mul|div|lerp|addcmul|addcdiv|sqrt|m
 _NOT_AN_UPDATE = r"Backward|^nn\.Module|^aten::(?:\w*mm|matmul|linear|conv\w*)$"
 _FUSED_PASSES = 3
 """A fused update moves about as much memory as this many of the elementwise operators that it replaces."""
-_GRAPHS = {
-    "ascend": "Capture the step as a graph (torch.npu.NPUGraph, or torch.compile with TorchAir), set "
-    "TASK_QUEUE_ENABLE=2 and CPU_AFFINITY_CONF=1, or give each launch more work with a larger batch.",
-    "cuda": 'Capture the step as a CUDA graph (torch.cuda.graph, or torch.compile(mode="reduce-overhead")), or give '
-    "each launch more work with a larger batch.",
-    "rocm": 'Capture the step as a HIP graph (torch.cuda.graph, or torch.compile(mode="reduce-overhead")), or give '
-    "each launch more work with a larger batch.",
-    "other": "Capture or compile the step as a graph, or give each launch more work with a larger batch.",
-}
 _IDLE_WORTH_NAMING = 0.1
 _SHORT_GAP_NS = 10_000
 
 
 @rule()
-def unfused_optimizer(case: Case) -> Iterator[Finding]:
+def unfused_optimizer(case: Case) -> Iterator[Claim]:
     replay, spans = case.replay, case.replay.spans
     step = enclosing(spans.parent, replay.spans_named(_ELEMENTWISE_OPTIMIZERS))
     # With a closure, the optimizer's step holds the forward and backward passes too. The update comes after them.
@@ -55,11 +48,8 @@ def unfused_optimizer(case: Case) -> Iterator[Finding]:
         f"{duration(replay.per_step(replay.tasks.work_ns, kernels))}. Launching them takes the host "
         f"{duration(calls.time_ns)}"
     )
-    remedy = "Create the optimizer with fused=True."
-    if name not in ("Adam", "AdamW", "SGD"):
-        remedy = "Use a fused version of this optimizer, or compile its step with torch.compile."
-    if case.platform == "ascend":
-        remedy = "Use a fused optimizer from torch_npu.optim, such as NpuFusedAdamW or NpuFusedSGD."
+    has_fused = name in (("AdamW", "SGD") if case.platform == "ascend" else ("Adam", "AdamW", "SGD"))
+    remedy = case.remedy(remedies.FUSED_OPTIMIZER if has_fused else remedies.COMPILE_THE_OPTIMIZER)
     on_host = ScaleSpans(calls.mask, 1 / passes if in_loop else 0.5)
     yield from stall(
         case, "unfused_optimizer", calls, text, remedy, on_host, ScaleTasks(kernels, min(_FUSED_PASSES / passes, 1))
@@ -80,56 +70,43 @@ def data_parallel_in_one_process(case: Case) -> Iterator[Finding]:
         )
 
 
-@rule(general=True)
-def launch_bound(case: Case) -> Iterator[Finding]:
+@rule()
+def launch_bound(case: Case) -> Iterator[Claim]:
+    """Only for time that is spread over many short launches. The rules on stalls have taken the rest."""
     replay, step = case.replay, case.job.step
     if case.on_host or case.is_one_shot or not replay.has_host or not step:
         return
     if (saving_ns := case.gain_beyond(LAUNCH_BOUND, NoHost()) or 0) <= NEGLIGIBLE_SHARE * case.step_ns:
         return
-    left, spans = ~replay.inside(case.blamed_spans), replay.spans
-    is_kernel = replay.tasks.category == "compute"
-    idle_ns = replay.per_step(spans.idle_ns, left)
-    in_program = left & np.isin(spans.layer, ("python", "model"))
-    others = (finding.saving_ns or 0 for finding in case.findings if finding.section == "host-spans")
-    after = ", once the other host findings are mended" * (max(others, default=0) >= MINOR_SHARE * case.step_ns)
+    left, spans, stretches = ~replay.inside(case.claimed_spans), replay.spans, replay.stretches
+    is_kernel, is_left = replay.tasks.category == "compute", case.unclaimed_stretches
+    idle_ns = replay.per_step(stretches.idle_ns, is_left)
+    in_program = is_left & pick(np.isin(spans.layer, ("python", "model")), stretches.span, False)
+    others = (finding.saving_ns or 0 for finding in case.earlier.findings if finding.section == "host-spans")
+    after = ", once the other host findings are fixed" * (max(others, default=0) >= MINOR_SHARE * case.step_ns)
     mean_ns = replay.tasks.work_ns[is_kernel].mean() if is_kernel.any() else 0
-    is_late = idle_ns > saving_ns / 4
-    cause = "The host does not keep the device fed. It" if is_late else "Short gaps follow the kernels. The host"
     text = (
-        f"{cause} launches {times(replay.per_step(is_kernel), 'kernel')} "
-        f"{case.a_step}, of {duration(mean_ns)} on average, and the device is idle for "
-        f"{percent(step.free_ns, step.period_ns)} of the time. The saving is the most to expect: that of a host that "
-        f"takes no time{after}."
+        f"The host launches {times(replay.in_typical_step(1, is_kernel, replay.tasks.step), 'kernel')} "
+        f"{case.a_step}, of "
+        f"{duration(mean_ns)} on average, and the device is idle for {percent(step.free_ns, step.period_ns)} of the "
+        f"time. The saving is the most to expect: that of a host that takes no time{after}."
     )
-    remedy = _GRAPHS[case.platform]
-    if not case.has_framework:
-        remedy = (
-            "Launch fewer and larger kernels, or capture them as a graph. To see what the host does meanwhile, profile "
-            "from within the framework."
-        )
+    remedy = case.remedy(remedies.GRAPH if case.has_framework else remedies.FEWER_LAUNCHES)
     if replay.spans_named(r"GraphLaunch|^aclmdl(?:RI)?Execute").any():
-        remedy = "Part of the work runs as a graph already. Move the rest into it, or do it while the graph runs."
-    elif is_late and replay.per_step(spans.idle_ns, in_program) > idle_ns / 2:
+        remedy = case.remedy(remedies.REST_INTO_THE_GRAPH)
+    elif idle_ns > saving_ns / 4 and replay.per_step(stretches.idle_ns, in_program) > idle_ns / 2:
         remedy = f"Most of the waiting is for Python code between the operators: shorten that first. {remedy}"
-    longest = np.where(left, spans.idle_ns, 0).argmax()
-    if step.steps < 3 and spans.idle_ns[longest] > spans.idle_ns[left].sum() / 2 and not in_program[longest]:
-        text += (
-            f" Most of the waiting is in one call of {shortened(spans.name[longest])}, which may be first-use set-up."
-        )
-        remedy = "Capture several steps after the warm-up, to see whether that call is slow each time."
     rows = [
         {"host was in": "code with no span" if name == "ProfilerStep" else name, "device_idle_ns": time_ns}
         for (name, _), time_ns in list(idle_by_span(replay, left).items())[:4]
     ]
     where = place_of(case, left, spans.idle_ns) if idle_ns and (spans.layer == "python").any() else None
-    if saving_ns >= MINOR_SHARE * case.step_ns:
-        much = ", above all with Python stacks" * bool((spans.kind == "python_function").any())
-        case.cannot_see(f"The profiler itself slows the host{much}, so an unprofiled run has less to gain there.")
-    yield Finding(LAUNCH_BOUND, text, remedy, saving_ns, where=where, evidence={"idle": rows}, section="host-spans")
+    finding = Finding(LAUNCH_BOUND, text, remedy, saving_ns, where=where, evidence={"idle": rows}, section="host-spans")
+    finding.instance = stretch_instance(case, is_left & (stretches.idle_ns > 0)) if idle_ns else None
+    yield Claim(finding, fix=() if after else (NoHost(),))
 
 
-@rule(general=True)
+@rule()
 def tiny_kernels(case: Case) -> Iterator[Finding]:
     """The device takes a microsecond or more to get from one kernel to the next, even when both are queued."""
     tasks, replay = case.replay.tasks, case.replay
@@ -151,7 +128,7 @@ def tiny_kernels(case: Case) -> Iterator[Finding]:
         )
 
 
-@rule(general=True)
+@rule()
 def unexplained_idle(case: Case) -> Iterator[Finding]:
     """Idle time that a faster host would not win back, or of which the capture cannot tell."""
     replay, step = case.replay, case.job.step

@@ -9,11 +9,12 @@ import numpy as np
 from msprof_py.advisor import Case, Finding, rule
 from msprof_py.advisor.ops import Ops
 from msprof_py.arrays import Frame, Mask, encode, find, group_by, order_by, run_starts
+from msprof_py.arrays.intervals import covered
 from msprof_py.cluster.stragglers import THRESHOLD
-from msprof_py.intervals import covered
-from msprof_py.ranks import RankList
 from msprof_py.results.communication import first_ops, group_member, peer_waits
+from msprof_py.results.layout import is_size_stated
 from msprof_py.units import counted, duration, shortened
+from msprof_py.vocabulary.ranks import RankList
 
 _MOST_RANKS_ASKED = 8
 _LARGEST_CONTROL_MESSAGE = 1024
@@ -40,7 +41,7 @@ def absent_ranks(case: Case) -> Iterator[Finding]:
     job = case.job
     if not (missing := RankList.parse(job.missing_ranks)) or not job.all_ranks:
         return
-    size = f"{job.world_size:,}" if job.row["world_size_stated"] else f"at least {job.world_size:,}"
+    size = f"{job.world_size:,}" if is_size_stated(job) else f"at least {job.world_size:,}"
     text = f"The job has {size} ranks, and there is no profile of {missing.in_words()}."
     remedy = "To compare the ranks, put all their profiles in one folder and run `batch` on it."
     peer = _most_awaited(case) if case.can_replay else None
@@ -89,7 +90,7 @@ def _straggler(case: Case, peer: Awaited) -> Finding:
         peer.later_ns,
         ranks=[] if peer.rank_id is None else [peer.rank_id],
         evidence={"wait_ns": peer.later_ns, "first_collective_wait_ns": peer.first_ns},
-        section="ranks",
+        section="timeline",
     )
 
 

@@ -1,12 +1,11 @@
-"""Rules on what the program was started with, and on how full its memory is."""
+"""Rules on what the program was started with."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from msprof_py.advisor import Case, Finding, rule
-from msprof_py.results.capture import device_memory, environment
-from msprof_py.results.memory import memory_peaks
-from msprof_py.units import listed, percent, shortened, size
+from msprof_py.results.capture import environment
+from msprof_py.units import listed, shortened
 
 
 class Variable(NamedTuple):
@@ -23,7 +22,7 @@ def _below(limit: int) -> Callable[[str], bool]:
 
 _VARIABLES = {
     "ASCEND_LAUNCH_BLOCKING": Variable(lambda value: value == "1", "makes each launch wait for its kernel", "unset it"),
-    "TASK_QUEUE_ENABLE": Variable(lambda value: value == "0", "launches from the Python thread", "set it to 1 or 2"),
+    "TASK_QUEUE_ENABLE": Variable(lambda value: value == "0", "launches from the Python thread", "set it to 1"),
     "ASCEND_GLOBAL_LOG_LEVEL": Variable(lambda value: value in ("0", "1"), "logs every call", "set it to 3"),
     "ACLNN_CACHE_LIMIT": Variable(
         lambda value: bool(value) and _below(10_000)(value), "caches few operator plans", "raise it to 10000 or more"
@@ -32,7 +31,7 @@ _VARIABLES = {
     "PYTORCH_NPU_ALLOC_CONF": Variable(
         lambda value: "expandable_segments:True" not in value,
         "does not let segments grow",
-        "add expandable_segments:True",
+        "set it to expandable_segments:True, with no max_split_size_mb or garbage_collection_threshold",
         "allocator",
     ),
     "HCCL_ALGO": Variable(bool, "overrides HCCL's own choice of algorithm", "unset it", "exposed_communication"),
@@ -41,12 +40,11 @@ _VARIABLES = {
         Variable(bool, "must match the switches' settings", "check it against them", "slow_link"),
     ),
 }
-_NEARLY_FULL = 0.9
 
 
-@rule(general=True)
+@rule()
 def harmful_environment(case: Case) -> Iterator[Finding]:
-    found = {finding.code for finding in case.findings if finding.saving_ns != 0}
+    found = {finding.code for finding in case.earlier.findings if finding.saving_ns != 0}
     harmful = {
         name: (value, variable)
         for name, value in environment(case.rank).items()
@@ -63,19 +61,3 @@ def harmful_environment(case: Case) -> Iterator[Finding]:
             " ".join(f"{name}: {variable.remedy}." for name, (_, variable) in harmful.items()),
             evidence={name: value or None for name, (value, _) in harmful.items()},
         )
-
-
-@rule()
-def memory_nearly_full(case: Case) -> Iterator[Finding]:
-    capacity = device_memory(case.rank)
-    for peak in memory_peaks(case.rank, 3)[:1] if capacity else ():
-        used = max(peak.peaks.values())
-        if capacity and peak.device_id >= 0 and used >= _NEARLY_FULL * capacity:
-            held = listed([f"{shortened(held.owner)} ({size(held.bytes)})" for held in peak.holders if held.owner])
-            yield Finding(
-                "memory_peak",
-                f"Memory on {peak.where} peaks at {size(used)}, {percent(used, capacity)} of what it has."
-                + f" The largest recorded holders are {held}." * bool(held),
-                "Leave room, or the allocator will free and retry: checkpoint activations, or use a smaller batch.",
-                section="memory",
-            )

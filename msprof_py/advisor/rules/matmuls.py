@@ -1,4 +1,4 @@
-"""Rules on how a model's matrix products are written. They come first, since they explain the most."""
+"""Rules on how a model's matmuls are written."""
 
 import json
 from collections.abc import Iterator
@@ -6,27 +6,26 @@ from contextlib import suppress
 
 import numpy as np
 
-from msprof_py.advisor import PROBLEM_SHARE, Case, Finding, rule
+from msprof_py.advisor import PROBLEM_SHARE, Case, Claim, Finding, rule
 from msprof_py.advisor.kernels import Kernels, faster
+from msprof_py.advisor.remedies import kernels as remedies
 from msprof_py.analysis.replay.columns import named
 from msprof_py.arrays import NULL, Array, Frame, Mask, group_by, match, pick
 from msprof_py.calculators.efficiency.calculator import TF32_KERNEL
 from msprof_py.calculators.efficiency.tensors import DATA_TYPES
 from msprof_py.results.efficiency import compute_ns, reachable_ns
+from msprof_py.results.program import has_16_bit_units
 from msprof_py.store.schema.efficiency import SHORTEST_KERNEL_NS
 from msprof_py.units import duration, listed
 
 _SHORTEST_PRODUCT_NS = 5000
+"""Even the smallest matmul takes about this long to start and to end."""
 _BATCHED = r"bmm|BatchMatMul|^aten::matmul$"
 _SOFTMAX = r"(?i)^(?!.*(log_?softmax|entropy)).*softmax"
 _MOST_KERNELS_BETWEEN = 8
+"""Between attention's two matmuls lie a scale, a mask, the softmax, dropout and a few casts."""
 _NOTABLE_SHARE = 0.01
-_FUSED_ATTENTION = {
-    "ascend": "Call torch_npu.npu_fusion_attention (npu_fused_infer_attention_score for inference), or "
-    "torch.nn.functional.scaled_dot_product_attention.",
-    "other": "Call torch.nn.functional.scaled_dot_product_attention on 16-bit tensors, with is_causal=True in place "
-    "of a causal mask. If you do already, torch.nn.attention.sdpa_kernel shows why it fell back.",
-}
+"""Of the kernel time. A smaller softmax between two matmuls is seldom attention."""
 _FP32_KERNEL = r"sgemm|scudnn|f32f32_f32|_SB_|(?:dgrad|wgrad\w*)_engine<float|gemv\w*<int, int, float"
 _IN_16_BITS = {"fp32": 0.25, "tf32": 0.6, "hf32": 0.6, "fp64": 0.125}
 """What a product takes in 16 bits, as a share of its time, where its shapes and the chip's peaks are not known."""
@@ -38,11 +37,16 @@ _MEMORY_BOUND_BELOW = 50
 """In FLOPs a byte. Such a product gains only by moving half the bytes."""
 _FAST_ROW_BYTES = {"ascend": 256, "other": 16}
 """Rows must be a multiple of this long for the fast kernels."""
-_CLEARLY_SLOW, _MOST_PADDING, _TILE = 1.5, 1.125, 64
+_CLEARLY_SLOW = 1.5
+"""Alignment is blamed only where a matmul takes this many times its estimated time, since that estimate is rough."""
+_MOST_PADDING = 1.125
+"""Padding that adds more work than this may well cost what it gains."""
+_TILE = 64
+"""A GPU multiplies whole tiles of about this side, however little of the last one is used."""
 
 
 @rule()
-def unfused_attention(case: Case) -> Iterator[Finding]:
+def unfused_attention(case: Case) -> Iterator[Claim]:
     if not (kernels := Kernels.of(case)):
         return
     calls, is_softmax = kernels.calls, kernels.named(_SOFTMAX)
@@ -62,11 +66,11 @@ def unfused_attention(case: Case) -> Iterator[Finding]:
 
     def describe(_: Mask) -> tuple[str, str]:
         text = (
-            f"Attention is written out as matrix products and a softmax, which take {kernels.time_of(chosen)}. "
+            f"Attention is written out as matmuls and a softmax, which take {kernels.time_of(chosen)}. "
             "Each of these operators moves the whole matrix of scores through memory; a fused kernel "
             "never stores it."
         )
-        return text, _FUSED_ATTENTION.get(case.platform, _FUSED_ATTENTION["other"])
+        return text, case.remedy(remedies.FUSED_ATTENTION)
 
     # With `always`, the products that would not gain are listed too.
     if around_ns > _NOTABLE_SHARE * calls.total_ns.sum():
@@ -108,8 +112,8 @@ def _between_products(calls: Frame, is_softmax: Mask, is_product: Mask) -> Mask:
 
 
 @rule()
-def full_precision(case: Case) -> Iterator[Finding]:
-    if not (kernels := Kernels.of(case)) or not _has_16_bit_units(case):
+def full_precision(case: Case) -> Iterator[Claim]:
+    if not (kernels := Kernels.of(case)) or not has_16_bit_units(case.rank):
         return
     calls, types = kernels.calls, kernels.calls.data_type.copy()
     for name, pattern in (("tf32", TF32_KERNEL), ("fp32", _FP32_KERNEL)):
@@ -134,34 +138,24 @@ def full_precision(case: Case) -> Iterator[Finding]:
 
     def describe(_: Mask) -> tuple[str, str]:
         used = sorted(set(types[products]), key=lambda name: -calls.total_ns[products & (types == name)].sum())
-        text = f"Products in {listed(used)} take {kernels.time_of(products)}: {kernels.names_of(products)}."
+        text = f"Matmuls in {listed(used)} take {kernels.time_of(products)}: {kernels.names_of(products)}."
         if around.any():
             text += f" The fp32 operators around them take another {duration(kernels.per_step(around))}."
         if {used[0], "fp16"} <= tflops.keys():
             text += f" This chip's peak in 16 bits is {tflops['fp16'] / tflops[used[0]]:.0f} times that in {used[0]}."
-        device = "npu" if case.platform == "ascend" else "cuda"
         is_old = "bf16" not in tflops if tflops else named(calls.kernel, "^(volta|turing)_").any()
         dtype = "float16" if is_old else "bfloat16"
-        remedy = f'Run the model under torch.autocast("{device}", dtype=torch.{dtype}), and check its accuracy.'
-        if share <= 0.5:
-            remedy = "The other products use fewer bits. Convert these too, unless they need the precision."
+        remedy = case.remedy(remedies.AUTOCAST if share > 0.5 else remedies.NARROW_THE_REST, dtype=dtype)
         if "fp32" in used and tflops.keys() & {"tf32", "hf32"}:
-            flag = "npu.matmul.allow_hf32" if case.platform == "ascend" else "backends.cuda.matmul.allow_tf32"
-            remedy += f" If the tensors must stay in fp32, torch.{flag} = True gains a part of this."
+            remedy += f" {case.remedy(remedies.FAST_FP32)}"
         return text, remedy
 
-    explained = kernels.explained.copy()
-    yield from faster(case, "full_precision", products | around, new_ns, describe)
-    kernels.explained &= explained | products  # the operators around them may have faults of their own
-
-
-def _has_16_bit_units(case: Case) -> bool:
-    before_volta = "SELECT 1 FROM device_properties WHERE compute_major BETWEEN 1 AND 6"
-    return not case.rank.query(before_volta)
+    # The operators around the matmuls may have faults of their own.
+    yield from faster(case, "full_precision", products | around, new_ns, describe, explains=products)
 
 
 @rule()
-def unaligned_shapes(case: Case) -> Iterator[Finding]:
+def unaligned_shapes(case: Case) -> Iterator[Claim]:
     if not (kernels := Kernels.of(case)):
         return
     calls, is_ascend = kernels.calls, case.platform == "ascend"
@@ -189,12 +183,12 @@ def unaligned_shapes(case: Case) -> Iterator[Finding]:
         best = _padded(odd, needed * (2 if is_ascend else 8))
         best = np.where(best <= _MOST_PADDING * odd, best, _padded(odd, needed))
         text = (
-            f"Matrix products with unaligned rows (of length {listed([f'{length:.0f}' for length in odd])}) take "
+            f"Matmuls with unaligned rows (of length {listed([f'{length:.0f}' for length in odd])}) take "
             f"{kernels.time_of(chosen)}, at {kernels.peak_share(chosen)} of the peak. The fast kernels need "
             f"rows that are a multiple of {needed[0]:.0f} elements."
         )
         pads = listed([f"{old:.0f} to {new:.0f}" for old, new in zip(odd, best, strict=True)])
-        return text, f"Pad the vocabulary, layer or batch that has this size: {pads}."
+        return text, case.remedy(remedies.PAD_TOKENS if _counts_tokens(kernels, odd[0]) else remedies.PAD, pads=pads)
 
     yield from faster(case, "unaligned_shapes", chosen, new_ns, describe)
 
@@ -208,14 +202,23 @@ def unaligned_kernels(case: Case) -> Iterator[Finding]:
     if chosen.any() and kernels.per_step(chosen) > PROBLEM_SHARE * case.step_ns:
         yield Finding(
             "unaligned_shapes",
-            f"Matrix products take {kernels.time_of(chosen)} in kernels for unaligned rows, which are often several "
+            f"Matmuls take {kernels.time_of(chosen)} in kernels for unaligned rows, which are often several "
             "times slower. Their matrices' sizes are not on record, so the gain cannot be told.",
-            "Pad the vocabulary, layer or batch to a multiple of 64."
+            case.remedy(remedies.PAD_UNKNOWN_SIZE)
             + " To see which, capture with record_shapes=True." * (not any(kernels.calls.shapes[chosen])),
             severity="problem",
             evidence={"operators": kernels.table(chosen)},
             section="operators",
         )
+
+
+def _counts_tokens(kernels: Kernels, length: float) -> bool:
+    """A weight's side is a row length somewhere in the forward pass. The tokens are the rows of the activations."""
+    calls = kernels.calls
+    is_forward = (calls.kind == "matmul") & ~kernels.calls_with(kernels.is_backward)
+    is_batched = calls.b[:, 0] > calls.b[:, 1] * calls.b[:, 2]
+    in_weights = (is_forward & ~is_batched & (calls.b[:, 1:] == length).any(axis=1)).any()
+    return bool(not in_weights and (is_forward & ((calls.result[:, 1] == length) | is_batched)).any())
 
 
 def _row_lengths(calls: Frame, is_product: Mask) -> Array:

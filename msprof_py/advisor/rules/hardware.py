@@ -4,22 +4,28 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from msprof_py.advisor import Case, Finding, rule
+from msprof_py.advisor import Case, Claim, Finding, rule
 from msprof_py.advisor.kernels import LONG_KERNEL_NS, Kernels, faster
-from msprof_py.arrays import Array, Frame, Mask, encode, group_by, pick
+from msprof_py.advisor.remedies import kernels as remedies
+from msprof_py.arrays import Frame, Mask, encode, group_by
 from msprof_py.calculators.efficiency.counters import BUSY, SATURATED
-from msprof_py.results import Rank
 from msprof_py.results.efficiency import unblocked_ns
+from msprof_py.results.program import core_mhz_at
 from msprof_py.store.schema.efficiency import SHORT_KERNEL_NS
-from msprof_py.units import listed, percent
+from msprof_py.units import listed, percent, rate
 
-_IF_CANNS = "If it is one of CANN's, try a newer CANN, another shape or data type, or tune it with AOE."
 _ENOUGH_CORES = 0.75
+"""With this share of the cores at work, a better split could gain a quarter at most."""
 _NO_WORK = 0.01
+"""A pipe that works for a smaller share of the cycles is said to do next to nothing."""
 _SLOW, _OUT_OF_REACH = 2, 1.25
 """A product is slow if it takes twice as long as it could, and is expected to come within a quarter of that."""
+_FAR_FROM_THE_LIMIT = 0.2
+"""Of the bandwidth that a kernel can reach."""
 _LOW_FREQUENCY = 0.95
+"""Of the rated frequency. The recorded one wavers by a few percent on a healthy device."""
 _NOTABLE_SHARE = 0.1
+"""Of the kernel time, for a finding that has no saving to show that it matters."""
 
 
 def _beside_ai_cpu(calls: Frame) -> Mask:
@@ -32,7 +38,7 @@ def _beside_ai_cpu(calls: Frame) -> Mask:
 
 
 @rule()
-def ai_cpu(case: Case) -> Iterator[Finding]:
+def ai_cpu(case: Case) -> Iterator[Claim]:
     if not (kernels := Kernels.of(case)):
         return
     calls = kernels.calls
@@ -44,18 +50,14 @@ def ai_cpu(case: Case) -> Iterator[Finding]:
 
     def describe(chosen: Mask) -> tuple[str, str]:
         text = f"Kernels on the AI CPU take {kernels.time_of(chosen, calls.ai_cpu_ns)}: {kernels.names_of(chosen)}."
-        remedy = "The AI Cores have no kernel for such an operator with these types or shapes. "
-        if wide := sorted({"fp64", "int64"} & set(calls.data_type[chosen])):
-            remedy += f"Use 32-bit tensors in place of {listed(wide)}. Otherwise write it with other operators"
-        else:
-            remedy += "Try another data type, or write it with other operators"
-        return text, f"{remedy}, such as a mask and a product in place of indexing."
+        wide = sorted({"fp64", "int64"} & set(calls.data_type[chosen]))
+        return text, case.remedy(remedies.AI_CPU_WIDE_TYPES if wide else remedies.AI_CPU, types=listed(wide))
 
     yield from faster(case, "ai_cpu", chosen, new_ns, describe, always=True)
 
 
 @rule()
-def scalar_bound(case: Case) -> Iterator[Finding]:
+def scalar_bound(case: Case) -> Iterator[Claim]:
     if not (kernels := Kernels.of(case)):
         return
     calls = kernels.calls
@@ -69,25 +71,21 @@ def scalar_bound(case: Case) -> Iterator[Finding]:
             f"The scalar unit bounds {kernels.names_of(chosen)}, for {kernels.time_of(chosen)}: "
             f"{'the other pipes do next to nothing' if busiest < _NO_WORK else others}."
         )
-        remedy = (
-            "In your own kernel, replace loops over elements (GetValue, SetValue) with vector instructions, and use "
-            f"larger tiles, so that each instruction does more. {_IF_CANNS}"
-        )
+        remedy = remedies.VECTORIZE
         if _beside_ai_cpu(calls)[chosen].all():
             text += " An AI CPU kernel of the same name runs beside it, so the cores are probably waiting for its work."
-            remedy = "Give each launch more work, or larger tiles, so that less of its time goes on scheduling."
+            remedy = remedies.LESS_SCHEDULING
         elif ((calls.kind == "matmul") & (calls.core == "vector"))[chosen].all():
-            text += " By its name it is a matrix product, yet it runs on the vector cores and never uses the cube."
-            remedy = "Multiply on the cube unit, with Ascend C's Matmul interface, in place of a loop over elements."
-        return text, remedy
+            text += " By its name it is a matmul, yet it runs on the vector cores and never uses the cube."
+            remedy = remedies.USE_THE_CUBE
+        return text, case.remedy(remedy)
 
-    explained = kernels.explained.copy()
-    yield from faster(case, "scalar_bound", chosen, new_ns, describe)
-    kernels.explained = explained | (kernels.explained & ~(calls.blocks > 0))  # too few blocks are another cause
+    # Too few blocks are another cause, so `idle_cores` still looks at the kernels whose blocks are known.
+    yield from faster(case, "scalar_bound", chosen, new_ns, describe, explains=~(calls.blocks > 0))
 
 
 @rule()
-def idle_cores(case: Case) -> Iterator[Finding]:
+def idle_cores(case: Case) -> Iterator[Claim]:
     if not (kernels := Kernels.of(case)):
         return
     calls = kernels.calls
@@ -111,20 +109,19 @@ def idle_cores(case: Case) -> Iterator[Finding]:
             f"Cores stand idle during {kernels.names_of(chosen)}, for {kernels.time_of(chosen)}. "
             f"{calls.name[worst]} {how}{', so its last round is part empty' * bool(blocks[worst] > present[worst])}."
         )
-        return text, f"In your own kernel, make the number of blocks a multiple of the number of cores. {_IF_CANNS}"
+        return text, case.remedy(remedies.FILL_THE_CORES)
 
     yield from faster(case, "idle_cores", chosen, new_ns, describe)
-    kernels.explained |= calls.bound == "scalar"
 
 
 @rule()
-def low_frequency(case: Case) -> Iterator[Finding]:
+def low_frequency(case: Case) -> Iterator[Claim]:
     if case.platform != "ascend" or not (kernels := Kernels.of(case)):
         return
     calls, mhz = kernels.calls, np.full(kernels.calls.length, np.nan)
     for rank in kernels.ranks:
         own = calls.rank == rank.rank_id
-        mhz[own] = _frequency_at(rank, calls.start_ns[own] + calls.total_ns[own].astype(np.int64) // 2)
+        mhz[own] = core_mhz_at(rank, calls.start_ns[own] + calls.total_ns[own].astype(np.int64) // 2)
     rated = kernels.by_rank(lambda _, limits: limits.core_mhz)
     # The memory has a clock of its own.
     chosen = (mhz < _LOW_FREQUENCY * rated) & ~np.isin(calls.bound, ("mte2", "mte3")) & (calls.core != "ai_cpu")
@@ -135,27 +132,19 @@ def low_frequency(case: Case) -> Iterator[Finding]:
             f"The AI Cores ran at {mean:,.0f} MHz on average, and not at {rated[chosen].max():,.0f} MHz, during "
             f"kernels that take {kernels.time_of(chosen)}."
         )
-        return text, "Check the device's temperature and power limit with npu-smi, and the machine's cooling."
+        return text, case.remedy(remedies.CHECK_COOLING)
 
     yield from faster(case, "low_frequency", chosen, calls.total_ns * mhz / rated, describe)
 
 
-def _frequency_at(rank: Rank, times: Array) -> Array:
-    rows = rank.query(
-        """SELECT time_ns, value FROM counter_samples WHERE device_id = :device AND value > 0 AND kind_id IN
-               (SELECT id FROM counter_kinds WHERE component = 'AI Core' AND name = 'freq') ORDER BY time_ns"""
-    )
-    changes = np.array([row["time_ns"] for row in rows], np.int64)
-    return pick(np.array([row["value"] for row in rows], float), np.searchsorted(changes, times, "right") - 1, np.nan)
-
-
 @rule()
-def slow_products(case: Case) -> Iterator[Finding]:
+def slow_products(case: Case) -> Iterator[Claim]:
     if not (kernels := Kernels.of(case)):
         return
     calls, reachable_ns = kernels.calls, kernels.reachable_ns
     # A product that could be done in less than this is too small to fill the chip.
     chosen = np.isin(calls.kind, ("matmul", "convolution")) & (reachable_ns >= LONG_KERNEL_NS) & ~kernels.explained
+    chosen &= calls.bound != "scalar"
     # Go by the fastest rank: what one rank alone does slowly is the fault of that rank.
     shapes = group_by(encode(calls.name), encode(calls.shapes), encode(calls.data_type))
     on_rank = group_by(shapes.of_row, calls.rank)
@@ -169,19 +158,14 @@ def slow_products(case: Case) -> Iterator[Finding]:
             f"they are large enough for more. They take {kernels.time_of(chosen)}. The capture does not show why, so "
             "the saving is the most to expect."
         )
-        tuner = "AOE" if case.platform == "ascend" else "PYTORCH_TUNABLEOP_ENABLED=1"
-        if case.platform != "ascend" and (calls.kind[chosen] == "convolution").mean() > 0.5:
-            tuner = "torch.backends.cudnn.benchmark = True"
-        return (
-            text,
-            f"Let {tuner} choose other kernels for them, or try them transposed or split along the longest side.",
-        )
+        is_convolution = (calls.kind[chosen] == "convolution").mean() > 0.5
+        return text, case.remedy(remedies.TUNE_CONVOLUTIONS if is_convolution else remedies.TUNE_MATMULS)
 
     yield from faster(case, "slow_products", chosen, new_ns, describe)
 
 
 @rule()
-def idle_pipes(case: Case) -> Iterator[Finding]:
+def idle_pipes(case: Case) -> Iterator[Claim]:
     if not (kernels := Kernels.of(case)):
         return
     calls = kernels.calls
@@ -194,7 +178,7 @@ def idle_pipes(case: Case) -> Iterator[Finding]:
             f"No pipe works for even {BUSY:.0%} of the cycles in {kernels.names_of(chosen)}, for "
             f"{kernels.time_of(chosen)}. Loading, computing and storing seem to wait for each other."
         )
-        return text, f"In your own kernel, overlap them with double buffering, and use larger tiles. {_IF_CANNS}"
+        return text, case.remedy(remedies.DOUBLE_BUFFER)
 
     yield from faster(case, "idle_pipes", chosen, new_ns, describe)
 
@@ -204,23 +188,28 @@ def memory_bound(case: Case) -> Iterator[Finding]:
     if not (kernels := Kernels.of(case)):
         return
     calls = kernels.calls
-    chosen = np.isin(calls.bound, ("mte2", "mte3")) & ~kernels.is_matrix & ~kernels.explained
-    if chosen.any() and calls.total_ns[chosen].sum() >= _NOTABLE_SHARE * calls.total_ns.sum():
-        yield Finding(
-            "memory_bound",
-            f"Kernels that wait for memory take {kernels.time_of(chosen)}: {kernels.names_of(chosen)}.",
-            "Only moving less data makes them faster: use narrower data types, or fuse them with their neighbours.",
-            evidence={"operators": kernels.table(chosen)},
-            section="roofline",
-        )
+    waiting = np.isin(calls.bound, ("mte2", "mte3")) & ~kernels.is_matrix & ~kernels.explained
+    is_far = calls.bytes / calls.total_ns.clip(1) < _FAR_FROM_THE_LIMIT * kernels.by_rank(
+        lambda _, chip: chip.reachable_gbps
+    )
+    for chosen, remedy in ((waiting & ~is_far, remedies.MOVE_LESS), (waiting & is_far, remedies.SLOW_COPIES)):
+        if chosen.any() and calls.total_ns[chosen].sum() >= _NOTABLE_SHARE * calls.total_ns.sum():
+            text = f"Kernels that wait for memory take {kernels.time_of(chosen)}: {kernels.names_of(chosen)}."
+            if not np.isnan(gbps := calls.bytes[chosen].sum() / calls.total_ns[chosen].sum()):
+                text += f" They move {rate(gbps)}."
+            code = "memory_bound" if remedy is remedies.MOVE_LESS else "slow_access"
+            yield Finding(
+                code, text, case.remedy(remedy), evidence={"operators": kernels.table(chosen)}, section="roofline"
+            )
 
 
 @rule()
 def unseen_kernels(case: Case) -> Iterable[Finding]:
     """Says what the rules on kernels had to do without."""
-    if kernels := Kernels.of(case):
+    if (kernels := Kernels.of(case)) and not kernels.explained.all():
         calls, is_ascend = kernels.calls, case.platform == "ascend"
-        if calls.total_ns[calls.shapes.astype(bool)].sum() < calls.total_ns.sum() / 2:
+        own_ns = calls.total_ns * (calls.kind != "random")  # a generator has no inputs, and so no shapes
+        if own_ns[calls.shapes.astype(bool)].sum() < own_ns.sum() / 2:
             how = "operators at profiling level 1" if is_ascend else "with record_shapes=True and without graph replay"
             case.cannot_see(f"Most kernels have no shapes on record, which limits the advice on them. Capture {how}.")
         if is_ascend and not calls.bound.astype(bool).any():
@@ -239,14 +228,11 @@ def dynamic_shapes(case: Case) -> Iterator[Finding]:
     is_new = (shapes.min(calls.step) == shapes.max(calls.step))[shapes.of_row]
     chosen = is_new & (names.min(calls.step) < names.max(calls.step))[names.of_row]
     if len(np.unique(calls.step[chosen])) >= 3 and chosen.mean() >= 2 * _NOTABLE_SHARE:
-        remedy = "If the host is the limit, pad the inputs to a few fixed sizes."
-        if case.platform == "ascend":
-            remedy += " Keep torch.npu.set_compile_mode(jit_compile=False), so that no new shape is compiled."
         yield Finding(
             "dynamic_shapes",
             f"{percent(chosen.mean())} of the calls have shapes that come in no other step. The host must choose a "
             "kernel for each anew, and the step cannot be replayed as one graph.",
-            remedy,
+            case.remedy(remedies.FEW_SHAPES),
             evidence={"operators": kernels.table(chosen)},
             section="roofline",
         )
