@@ -1,24 +1,34 @@
 """Arguments that several commands share."""
 
-from typing import Annotated
+import inspect
+from typing import Annotated, Any, get_args
 
 import typer
 
-Target = Annotated[
-    str,
-    typer.Argument(metavar="P", help="A profile, a folder of profiles or a result database.", show_default=False),
-]
-StepsOption = Annotated[
-    str | None, typer.Option("--steps", "--step", metavar="RANGE", help="Only these steps: 3, 2-5 or 2-.")
-]
-RanksOption = Annotated[str | None, typer.Option("--ranks", "--rank", metavar="LIST", help="Only these ranks: 0,4-7.")]
-WindowOption = Annotated[
-    str | None, typer.Option("--window", metavar="FROM-TO", help="Only this time from the start: 10ms-25ms.")
-]
-JobOption = Annotated[
-    str | None, typer.Option("--job", metavar="JOB", help="Only this job of a batch: its number, name or folder.")
-]
-TopOption = Annotated[int, typer.Option("--top", min=1, metavar="N", help="Rows in each table.")]
+from msprof_py.vocabulary import options
+from msprof_py.vocabulary.options import Option
+
+
+def for_typer(parameter: inspect.Parameter, option: Option) -> Any:
+    if parameter.kind != parameter.KEYWORD_ONLY:
+        return _argument(option)
+    return _option(f"--{parameter.name.replace('_', '-')}", option)
+
+
+def _argument(option: Option) -> Any:
+    return typer.Argument(metavar=option.metavar, help=option.meaning, show_default=False)
+
+
+def _option(flag: str, option: Option) -> Any:
+    least = 1 if flag == "--top" else None
+    return typer.Option(option.flag or flag, metavar=option.metavar, min=least, help=option.meaning)
+
+
+Target = Annotated[str, _argument(get_args(options.Target)[1])]
+StepsOption = Annotated[str | None, _option("--steps", get_args(options.StepsOption)[1])]
+RanksOption = Annotated[str | None, _option("--ranks", get_args(options.RanksOption)[1])]
+WindowOption = Annotated[str | None, _option("--window", get_args(options.WindowOption)[1])]
+JobOption = Annotated[str | None, _option("--job", get_args(options.JobOption)[1])]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 WorkersOption = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Processes to use; 1 starts no child. [default: by the cores]")
@@ -28,4 +38,3 @@ CommunicationOption = Annotated[
     list[str] | None,
     typer.Option("--communication", metavar="REGEX", help="Also count trace kernels with such names as communication."),
 ]
-GATE_FAILED = 4

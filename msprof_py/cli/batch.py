@@ -39,11 +39,13 @@ def command(
     force: ForceOption = False,
     communication: CommunicationOption = None,
     find_steps: Annotated[
-        bool,
+        bool | None,
         typer.Option(
-            "--find-steps", help="Find the steps of a capture that marks none, from the repetition of its kernels."
+            "--find-steps/--no-find-steps",
+            help="A capture with no marks gets steps where its kernels plainly repeat. Take even two repeats, or none.",
+            show_default=False,
         ),
-    ] = False,
+    ] = None,
     step_span: Annotated[
         str | None, typer.Option(metavar="NAME", help="Take each host span of this name as the start of a step.")
     ] = None,
@@ -51,7 +53,8 @@ def command(
 ) -> None:
     """Parse every new or changed project under a folder, and compare the ranks in cluster.db.
 
-    Exits with 3 if a project failed or a job has no usable rank. The rest is analysed all the same.
+    Exits with 3 if a project failed, a job has no usable rank, or history.db could not be written. The rest is
+    analysed all the same.
 
     \b
     Examples:
@@ -98,5 +101,5 @@ def _describe(result: "BatchResult", job_depth: int | None) -> None:
     after_batch(Path(result.database))
     terminal.say("")
     if job_depth is None and sum(job.missing_ranks is not None for job in result.jobs) > 1:
-        terminal.say("Several jobs lack ranks. If they are one job with a folder for each node, use --job-depth.")
+        terminal.say("Several jobs lack ranks. If they are one job all the same, say so with --job-depth.")
     terminal.say(f"The results are in {result.database}. For what to change, run `msprof-py advise`.")

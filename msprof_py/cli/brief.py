@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from msprof_py.answers.summary import summary_of
+from msprof_py.analyses.summary import summary_of
+from msprof_py.analyses.summary.page import brief
 from msprof_py.cli import terminal
-from msprof_py.present.pages.summary import brief
 from msprof_py.results import Result
-from msprof_py.selection import Selection
+from msprof_py.vocabulary.selection import Selection
 
 
 def after_parse(database: Path) -> None:

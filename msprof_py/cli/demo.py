@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import msprof_py
-from msprof_py.cli import advise, terminal
+from msprof_py.cli import terminal
 
 
 def command(
@@ -19,7 +19,7 @@ def command(
     """
     database = msprof_py.demo(folder, progress=True)
     terminal.say(f"Wrote the dumps of a made-up job to {folder}. Its rank 2 was made slow.", "")
-    advise.command(str(database))
+    terminal.show(msprof_py.advise(database).document())
     job = shlex.quote(str(folder))
     tips = (f"summary {job}", f"report {job}", f"whatif {job} --mend-rank 2 --network 0.5", f"efficiency {job}")
     terminal.say("", "Try next", *(f"  msprof-py {tip}" for tip in tips))

@@ -33,7 +33,7 @@ def command(
     \b
     Examples:
       msprof-py export ./PROF_xxx --format csv --output tables/
-      msprof-py export ./dumps --format timeline --step 3 --output step3.json.gz
+      msprof-py export ./dumps --format timeline --steps 3 --output step3.json.gz
       msprof-py export trace.json --format zipkin --endpoint http://localhost:9411/api/v2/spans
     """
     written = msprof_py.export(

@@ -6,7 +6,7 @@ import typer
 
 from msprof_py.cli import batch, terminal
 from msprof_py.cli.arguments import CommunicationOption, ForceOption, WorkersOption
-from msprof_py.errors import UsageError
+from msprof_py.vocabulary.errors import UsageError
 
 
 def command(
@@ -26,11 +26,13 @@ def command(
     ] = None,
     communication: CommunicationOption = None,
     find_steps: Annotated[
-        bool,
+        bool | None,
         typer.Option(
-            "--find-steps", help="Find the steps of a capture that marks none, from the repetition of its kernels."
+            "--find-steps/--no-find-steps",
+            help="A capture with no marks gets steps where its kernels plainly repeat. Take even two repeats, or none.",
+            show_default=False,
         ),
-    ] = False,
+    ] = None,
     step_span: Annotated[
         str | None, typer.Option(metavar="NAME", help="Take each host span of this name as the start of a step.")
     ] = None,
@@ -52,7 +54,7 @@ def command(
     Examples:
       msprof-py parse --project ./PROF_xxx
       msprof-py parse --project trace.json.gz --output /tmp/trace.db
-      msprof-py parse --project ./worker_ascend_pt --find-steps
+      msprof-py parse --project ./worker_ascend_pt --step-span forward
     """
     from msprof_py.pipeline.options import parse_options
     from msprof_py.pipeline.project import parse_project
@@ -86,7 +88,7 @@ def command(
         workers=workers,
         force=force,
         progress=True,
-        meanwhile=lambda: import_module("msprof_py.cli.brief"),
+        meanwhile=lambda: [import_module(f"msprof_py.{name}") for name in ("cli.brief", "present.terminal")],
     )
     if not result.parsed:
         terminal.say(f"{result.database} is up to date: the project is unchanged. Use --force to parse it again.")

@@ -14,6 +14,7 @@ from msprof_py.cli.arguments import JobOption, JsonOption, RanksOption, Target
 from msprof_py.units import printable
 
 _ROWS_PER_TABLE = 10_000
+_ROWS_AT_A_TERMINAL = 200
 
 
 class Layout(str, Enum):
@@ -47,7 +48,11 @@ def command(
     layout = Layout.json if as_json else Layout.csv if as_csv else layout
     with streaming_query(target, sql, ranks=ranks, job=job) as (names, rows):
         plain = ([cell.hex() if isinstance(cell, bytes) else cell for cell in row] for row in rows)
-        {Layout.table: _print_table, Layout.csv: _print_csv, Layout.json: _print_json}[layout](names, plain)
+        most = _ROWS_AT_A_TERMINAL if layout == Layout.table and sys.stdout.isatty() else None
+        printer = {Layout.table: _print_table, Layout.csv: _print_csv, Layout.json: _print_json}[layout]
+        printer(names, islice(plain, most))
+        if next(plain, None):
+            terminal.complain(f"These are the first {most} rows. For all, pipe the output or add --csv or --json.")
 
 
 def _print_table(names: list[str], rows: Iterator[list[Any]]) -> None:

@@ -9,7 +9,6 @@ from msprof_py.units import printable
 
 if TYPE_CHECKING:
     from msprof_py.present.document import Document
-    from msprof_py.shown import Shown
 
 
 def never_fail_to_encode() -> None:
@@ -44,7 +43,3 @@ def show(document: "Document") -> None:
     from msprof_py.present.terminal import as_text
 
     print(as_text(document, colour=sys.stdout.isatty()))
-
-
-def answer(value: "Shown", as_json: bool) -> None:
-    say_json(value) if as_json else show(value.document())

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Groups, Ints, find, group_by, match, order_by, pick
-from msprof_py.errors import ProfileError, UsageError
 from msprof_py.exporters.options import ExportOptions
-from msprof_py.files import replacing
 from msprof_py.results.connections import open_database
+from msprof_py.store.files import replacing
 from msprof_py.store.schema import analysed, common
 from msprof_py.store.view_model import DatabaseView
+from msprof_py.vocabulary.errors import ProfileError, UsageError
 
 _TOTAL = "Total HCCL Operators"
 _LARGE_PACKET_BYTES = {"RDMA": 500_000, "HCCS": 32_000_000, "PCIE": 32_000_000, "SDMA": 0, "SIO": 32_000_000}

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from msprof_py.errors import UsageError
 from msprof_py.pipeline.discovery import identify
 from msprof_py.results import Result
 from msprof_py.results.locate import PathArgument, project_of
-from msprof_py.selection import Selection
 from msprof_py.store.database import is_of
 from msprof_py.store.schema.history import HISTORY
+from msprof_py.vocabulary.errors import UsageError
+from msprof_py.vocabulary.selection import Selection
 
 
 def check_destination(source: PathArgument, output: Path) -> None:

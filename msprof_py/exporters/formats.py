@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msprof_py import results
-from msprof_py.errors import ProfileError, UsageError, cannot_write
 from msprof_py.exporters.destination import check_destination
 from msprof_py.exporters.options import ExportOptions
-from msprof_py.ranks import Ranks
 from msprof_py.results.locate import PathArgument, project_of
-from msprof_py.selection import Steps
+from msprof_py.vocabulary.errors import ProfileError, UsageError, cannot_write
+from msprof_py.vocabulary.ranks import Ranks
+from msprof_py.vocabulary.selection import Steps
 
 
 class Format(NamedTuple):

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from msprof_py import results
 from msprof_py.exporters.destination import check_destination
-from msprof_py.files import replacing
+from msprof_py.exporters.report import report_page
 from msprof_py.present.document import Document
 from msprof_py.present.html import as_page
-from msprof_py.present.pages.report import report_page
-from msprof_py.ranks import Ranks
-from msprof_py.selection import Steps
+from msprof_py.store.files import replacing
+from msprof_py.vocabulary.ranks import Ranks
+from msprof_py.vocabulary.selection import Steps
 
 
 def report(

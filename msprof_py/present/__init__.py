@@ -1,1 +1,1 @@
-"""How answers are shown. A page turns an answer into one Document, which the terminal and HTML both render."""
+"""How answers are shown. An answer turns itself into one Document, which the terminal and HTML both render."""

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timezone
 from itertools import cycle
 from typing import Any, Literal
 
 import numpy as np
 
+from msprof_py.arrays import Array
 from msprof_py.present.document import Axis as Axis
 from msprof_py.present.document import Chart, Key, Line, View
-from msprof_py.units import duration, percent, size
+from msprof_py.units import date, duration, percent, size
 
 ROW_HEIGHT = 22
 AXIS_HEIGHT = 56
@@ -48,7 +48,7 @@ def written(axis: Axis, value: float) -> str:
     if axis.labels:
         return f"{axis.title} {axis.labels[round(value)]}".strip()
     if axis.unit == "date":
-        return f"{datetime.fromtimestamp(value / 1e9, timezone.utc):%Y-%m-%d %H:%M} UTC"
+        return f"{date(int(value))} UTC"
     return _WRITERS.get(axis.unit, "{:,.4g}".format)(value)
 
 
@@ -106,3 +106,25 @@ def bars(
     if horizontal:
         return Chart(title, values, names, [view], height=AXIS_HEIGHT + (ROW_HEIGHT + 6) * len(names.labels))
     return Chart(title, names, values, [view], height=230)
+
+
+def stacked(title: str, x: Axis, y: Axis, at: Array, series: Mapping[str, Array]) -> Chart | None:
+    """Areas on top of each other, each level until the next of the rising `at`. A dashed line marks the highest
+    point."""
+    edges = np.append(at, at[-1] + max((at[-1] - at[0]) / len(at), 1))
+    if not (
+        chart := bars(
+            title,
+            Axis(labels=[written(x, place) for place in at.tolist()]),
+            y,
+            {name: one.tolist() for name, one in series.items()},
+        )
+    ):
+        return None
+    [view] = chart.views
+    bar = np.rint(view.marks["left"] + 0.4).astype(int)
+    view.marks = {**view.marks, "left": edges[bar], "right": edges[bar + 1]}
+    totals = np.sum(list(series.values()), axis=0)
+    top, when = float(totals.max()), float(at[totals.argmax()])
+    view.legend = [*view.legend, Key(f"peak, {written(y, top)}", "quiet", shape="dashed")]
+    return Chart(title, x, y, [view], [Line([when, when], [0, 1.05 * top], "quiet", dashed=True)])

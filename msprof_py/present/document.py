@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from msprof_py.findings import Finding
+from msprof_py.vocabulary.findings import Finding
 
 Format = Callable[[Any], str] | None
 """How a column of figures is written; None for a column of text."""
@@ -90,14 +90,12 @@ class View:
     marks: Mapping[str, Any]
     """Columns of equal length: `left`, `right`, `low` and `high` for boxes, or `x`, `y` and `size` for dots.
 
-    Every mark has a `colour`, by name, and a `tip` that describes it. It may have a `strength` from 0 to 1, a `label`
-    to write in it, the `step` that a click on it chooses, and `more` text to show after that click.
+    Every mark has a `colour`, by name, and a `tip` that describes it. It may have a `strength` from 0 to 1,
+    the `step` that a click on it chooses, and `more` text to show after that click.
     """
     name: str = ""
     note: str = ""
     legend: Sequence[Key] = ()
-    step: str = ""
-    """The step that it shows, if a click on a mark can choose it."""
 
 
 @dataclass
@@ -118,11 +116,29 @@ class Chart:
     views: Sequence[View]
     lines: Sequence[Line] = ()
     height: int = 260
-    zoom: bool = False
-    """Whether dragging pans it along x, and tools zoom it."""
 
 
-Block = Text | Table | Shares | Findings | Chart
+@dataclass
+class Scene:
+    """One step on a timeline."""
+
+    name: str
+    step: str
+    times: tuple[int, int, int]
+    """From when there is something to see, and when the step begins and ends."""
+    drawings: Mapping[str, object]
+    note: str = ""
+
+
+@dataclass
+class Tracks:
+    """A timeline, which only HTML draws. The package `tracks` makes its ranks and drawings."""
+
+    ranks: Sequence[object]
+    scenes: Sequence[Scene]
+
+
+Block = Text | Table | Shares | Findings | Chart | Tracks
 
 
 @dataclass

@@ -11,7 +11,7 @@ from rich.console import Console, RenderableType
 from rich.padding import Padding
 
 from msprof_py.present.document import Block, Document, Findings, Shares, Table, Text
-from msprof_py.present.findings import evidence, folded, gain
+from msprof_py.present.findings import details, evidence, folded, gain
 from msprof_py.units import duration, percent, printable, shortened
 
 _BAR_WIDTH = 20
@@ -97,7 +97,7 @@ def _findings(block: Findings, indent: int, width: int) -> Iterator[tuple[Render
             yield _text(" "), 0
         heading = ": ".join(filter(None, (f"{number}. {finding.code}", gain(finding, block.step_ns))))
         yield _text(heading, _COLOURS[finding.severity]), indent
-        lines = (finding.text, finding.where and f"Where: {finding.where}", finding.remedy and f"Try: {finding.remedy}")
+        lines = (finding.text, *(f"{label}: {line}" for label, line in details(finding)))
         yield from ((_text(line), indent + 3) for line in lines if line)
         for part in evidence(finding) if block.evidence else ():
             yield from _block(part, indent + 3, width)

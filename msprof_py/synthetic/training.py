@@ -12,27 +12,49 @@ from msprof_py.arrays import Array, Ints
 from msprof_py.synthetic.dump import COMPUTE_STREAM, Dump, Group, Op
 from msprof_py.synthetic.records import DEVICE_TICK_NS, EPOCH_NS, TASK_IDS
 
-_TOKENS, _HIDDEN, _WEIGHT, _HEADS, _BIAS = (8, 512, 1024), (4096, 4096), (1024, 4096), (8, 16, 512, 64), (1024,)
-_FORWARD = (  # each operator with its microseconds
-    (Op("RmsNorm", "AI_VECTOR_CORE", 48, (_TOKENS, _BIAS), (_TOKENS, (8, 512, 1))), 20),
-    (Op("MatMulV2", "AI_CORE", 24, (_TOKENS, _WEIGHT), (_HIDDEN,)), 120),
-    (Op("FlashAttentionScore", "MIX_AIC", 8, (_HEADS, _HEADS, _HEADS), (_HEADS, (8, 16, 512), (8, 16, 512))), 150),
+_TOKENS, _WIDE, _HEADS, _ROWS, _BIAS = (4096, 1024), (4096, 4096), (8, 16, 512, 64), (4096, 1), (1024,)
+_QKV, _SQUARE, _UP, _DOWN, _STATISTICS = (1024, 3072), (1024, 1024), (1024, 4096), (4096, 1024), (8, 16, 512, 8)
+
+
+def _matmul(left: tuple[int, int], right: tuple[int, int], name: str = "MatMulV2") -> tuple[Op, int]:
+    """At about 250 TFLOPS."""
+    return Op(name, "AI_CORE", 24, (left, right), ((left[0], right[1]),)), 2 * left[0] * left[1] * right[
+        1
+    ] // 250_000_000
+
+
+def _gradients(weight: tuple[int, int]) -> tuple[tuple[Op, int], ...]:
+    return _matmul((4096, weight[1]), weight[::-1]), _matmul((weight[0], 4096), (4096, weight[1]), "MatMulV3")
+
+
+_NORM = Op("RmsNorm", "AI_VECTOR_CORE", 48, (_TOKENS, _BIAS), (_TOKENS, _ROWS)), 20
+_NORM_GRAD = Op("RmsNormGrad", "AI_VECTOR_CORE", 48, (_TOKENS, _TOKENS, _ROWS, _BIAS), (_TOKENS, _BIAS)), 40
+_FORWARD = (  # one layer: each operator with its microseconds
+    _NORM,
+    _matmul(_TOKENS, _QKV),
+    (Op("FlashAttentionScore", "MIX_AIC", 8, (_HEADS,) * 3, (_STATISTICS, _STATISTICS, _HEADS)), 150),
+    _matmul(_TOKENS, _SQUARE),
     (Op("RandomUniform", "AI_CPU", 0, ((2,), ()), (_TOKENS,)), 25),
-    (Op("Add", "AI_VECTOR_CORE", 48, (_TOKENS, _TOKENS), (_TOKENS,)), 10),
-    (Op("SwiGlu", "AI_VECTOR_CORE", 48, (_HIDDEN,), (_HIDDEN,)), 22),
-    (Op("MatMulV3", "AI_CORE", 24, (_HIDDEN, _WEIGHT), (_TOKENS,)), 105),
+    (Op("Add", "AI_VECTOR_CORE", 48, (_TOKENS, _TOKENS), (_TOKENS,)), 20),
+    _NORM,
+    _matmul(_TOKENS, _UP),
+    (Op("Gelu", "AI_VECTOR_CORE", 48, (_WIDE,), (_WIDE,)), 62),
+    _matmul(_WIDE, _DOWN, "MatMulV3"),
     (Op("ReduceMean", "MIX_AIV", 48, (_TOKENS,), ((),)), 12),
 )
 _BACKWARD = (
-    (Op("MatMulV3", "AI_CORE", 24, (_TOKENS, _HIDDEN), (_WEIGHT,)), 130),
-    (Op("SwiGluGrad", "AI_VECTOR_CORE", 48, (_HIDDEN, _HIDDEN), (_HIDDEN,)), 30),
-    (Op("FlashAttentionScoreGrad", "MIX_AIC", 8, (_HEADS,) * 5, (_HEADS,) * 3), 270),
-    (Op("Mul", "AI_VECTOR_CORE", 48, (_TOKENS, ()), (_TOKENS,)), 9),
-    (Op("MatMulV2", "AI_CORE", 24, ((4096, 3072), (1024, 3072)), (_TOKENS,)), 95),
+    *_gradients(_DOWN),
+    (Op("GeluGrad", "AI_VECTOR_CORE", 48, (_WIDE, _WIDE), (_WIDE,)), 90),
+    *_gradients(_UP),
+    _NORM_GRAD,
     (Op("ZerosLike", "AI_VECTOR_CORE", 1, (), (_BIAS,)), 3),
-    (Op("RmsNormGrad", "AI_VECTOR_CORE", 48, (_TOKENS, _TOKENS, (8, 512, 1), _BIAS), (_TOKENS, _BIAS)), 40),
+    *_gradients(_SQUARE),
+    (Op("FlashAttentionScoreGrad", "MIX_AIC", 8, (_HEADS,) * 5, (_HEADS,) * 3), 270),
+    *_gradients(_QKV),
+    _NORM_GRAD,
+    (Op("Mul", "AI_VECTOR_CORE", 48, (_TOKENS, ()), (_TOKENS,)), 15),
 )
-_UPDATE = Op("ApplyAdamW", "AI_VECTOR_CORE", 48, (_WEIGHT,) * 4 + ((),), (_WEIGHT,) * 3), 14
+_UPDATE = Op("ApplyAdamW", "AI_VECTOR_CORE", 48, (_UP,) * 4 + ((),), (_UP,) * 3), 54
 _GATHER_STREAM, _REDUCE_STREAM = 5, 6
 _BYTES_PER_NS = 20
 _STEP_START, _STEP_END = 60000, 60001
@@ -95,6 +117,8 @@ class _Step:
         self._mark(_STEP_START)
         self.planted["copies"].append(self._control("MEMCPY_ASYNC", self._now + self._about(60_000)))
         forward, backward = job.kernels_per_step * 2 // 5, job.kernels_per_step // 2
+        if layers := min(forward // len(_FORWARD), backward // len(_BACKWARD)):
+            forward, backward = layers * len(_FORWARD), layers * len(_BACKWARD)
         for index in range(forward):
             if index % 20 == 0:
                 self._collective("allGather", _GATHER_STREAM, 4 * 2**20)

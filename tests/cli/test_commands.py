@@ -72,10 +72,9 @@ def test_a_folder_of_projects_is_parsed_on_first_use(dump):
 def test_a_project_that_lost_a_file_is_not_shown_in_silence(dump, caplog):
     database = msprof_py.parse(dump).database
     min(dump.glob("device_0/data/stars_soc*slice_1")).unlink()
-    for target in (dump, database):
-        caplog.clear()
-        msprof_py.open(target)
-        assert "changed after it was parsed" in caplog.text
+    before = rows(database, "SELECT count(*) FROM tasks")
+    msprof_py.open(database)
+    assert "it is parsed again" in caplog.text and rows(database, "SELECT count(*) FROM tasks") < before
 
 
 def test_a_result_older_than_its_trace_is_not_shown_in_silence(tmp_path, caplog):
@@ -87,7 +86,7 @@ def test_a_result_older_than_its_trace_is_not_shown_in_silence(tmp_path, caplog)
     trace.write_text(trace.read_text().replace("2", "30"))
     os.utime(database, (1, 1))
     msprof_py.summary(trace)
-    assert "changed after it was parsed" in caplog.text
+    assert rows(database, "SELECT start_ns >= 1e18, end_ns - start_ns FROM spans") == [(1, 30_000)]
 
 
 def test_query_json_is_json_and_mistakes_are_wrong_usage(training_database):
@@ -102,10 +101,10 @@ def test_summary_json_has_the_planted_figures_for_a_range_of_steps(training, tra
     output = run("summary", training_database, "--json", "--steps", "2-").stdout
     assert_follows_schema("summary", output)
     summary, later = json.loads(output), training.compute[training.compute[:, 0] >= training.steps[1, 0]]
-    [device] = summary["devices"]
+    [device] = summary["jobs"][0]["detail"]["devices"]
     assert (device["steps"], device["compute_ns"]) == (2, (later[:, 1] - later[:, 0]).sum())
     everything = msprof_py.summary(training_database, steps=(2, 3), top=-1)
-    assert sum(operator.total_ns for operator in everything.operators) == device["compute_ns"]
+    assert sum(operator.total_ns for operator in everything.jobs[0].detail.operators) == device["compute_ns"]
 
 
 @pytest.mark.parametrize("steps", ["7-9", "3-2", "x", "1,2", ""])

@@ -5,8 +5,10 @@ import gzip
 import pytest
 from typer.testing import CliRunner
 
-from msprof_py.cli import app
+from msprof_py.cli import application
 from tests.support import ROOT
+
+pytestmark = pytest.mark.heavy
 
 STORED = ROOT / "tests/store/version1"
 COMMANDS = [
@@ -41,11 +43,11 @@ def job(tmp_path_factory):
 def test_it_answers_and_leaves_the_databases_alone(job, tmp_path, pattern, command, shown):
     [target], before = job.glob(pattern), {path: path.read_bytes() for path in job.rglob("*.db")}
     name, *options = command.format(target=target, out=tmp_path).split()
-    done = CliRunner().invoke(app, [name, str(target), *options], catch_exceptions=False)
+    done = CliRunner().invoke(application(), [name, str(target), *options], catch_exceptions=False)
     assert done.exit_code == 0 and shown in done.stdout
     assert {path: path.read_bytes() for path in job.rglob("*.db")} == before
 
 
 def test_a_query_reaches_new_columns_and_the_ranks(job):
     sql = "SELECT count(DISTINCT rank_id), min(index_id) FROM tasks"
-    assert CliRunner().invoke(app, ["query", str(job), sql, "--csv"]).stdout.splitlines()[1] == "2,1"
+    assert CliRunner().invoke(application(), ["query", str(job), sql, "--csv"]).stdout.splitlines()[1] == "2,1"

@@ -73,3 +73,22 @@ def views(path, name):
         [dict(zip(v["marks"], row, strict=True)) for row in zip(*v["marks"].values(), strict=True)] for v in packed
     )
     return dict(zip(re.findall("<option.*?>(.*?)</option>", text), marks, strict=True))
+
+
+def scenes(path):
+    """For each step of the timeline, by its name: the bars of each track, as (name, start, length, count, busy)."""
+    text, found = section(path, "timeline"), {}
+    for name, packed in zip(
+        re.findall("<option.*?>(.*?)</option>", text), re.findall('data-packed="(.*?)"', text), strict=True
+    ):
+        found[name] = {
+            key: [
+                (drawing["names"][name][0], *figures)
+                for lane in drawing.get("lanes", ())
+                for name, *figures in zip(
+                    *(lane[column] for column in ("name", "start", "length", "count", "busy")), strict=True
+                )
+            ]
+            for key, drawing in json.loads(gzip.decompress(base64.b64decode(packed))).items()
+        }
+    return found

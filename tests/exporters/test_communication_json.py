@@ -5,7 +5,7 @@ import pytest
 
 import msprof_py
 from msprof_py.store.schema import common
-from msprof_py.synthetic import scenes
+from tests.made_up import scenes
 from tests.official_tables import read_csv
 from tests.planted_scenes import parsed
 from tests.support import CORPUS, copy_of, needs_corpus, plant_ops, plant_tasks, planted_database, rows

@@ -1,8 +1,7 @@
 """What the report holds, read from its file. test_report_in_browser.py has what needs a browser."""
 
-import json
 import random
-import shlex
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -11,15 +10,19 @@ from html import unescape
 import pytest
 
 import msprof_py
+from msprof_py.exporters import report
+from msprof_py.exporters.report import resources as report_resources
+from msprof_py.exporters.report import timeline as report_timeline
 from msprof_py.present.charts import Axis, Series, bars, lines
 from msprof_py.present.document import Chapter, Document, Section
 from msprof_py.present.html import as_cell
-from msprof_py.present.pages import report, report_resources, report_timeline
 from msprof_py.store.schema import analysed, resources
-from tests.exporters.pages import section, sections, views, write_job
+from tests.exporters.pages import scenes, section, sections, views, write_job
 from tests.history.nights import write_night
 from tests.planted_run import at, planted_run
 from tests.support import CORPUS, needs_corpus, plant_ops, plant_tasks, planted_database, run
+
+pytestmark = pytest.mark.heavy
 
 FAILED = "could not be worked out"
 
@@ -31,8 +34,8 @@ def job(tmp_path_factory):
     return folder
 
 
-def times(marks, name):
-    return [(mark["left"], mark["right"]) for mark in marks if mark["tip"].startswith(f"{name}\n")]
+def times(tracks, name):
+    return [(start, start + length) for bars in tracks.values() for own, start, length, *_ in bars if own == name]
 
 
 def test_the_charts_hold_the_planted_figures(tmp_path):
@@ -40,33 +43,29 @@ def test_the_charts_hold_the_planted_figures(tmp_path):
     tips = [mark["tip"] for mark in views(path, "breakdown")[""] if mark["step"] == "3"]
     parts = {"compute": 600, "exposed communication": 200, "idle": 250}
     assert tips == [f"Step 3, {name}: {time}.00 us of 1.05 ms" for name, time in parts.items()]
-    steps = views(path, "timeline")
+    steps = scenes(path)
     assert len(steps) == 3 and "memory" not in sections(path)
-    marks = next(marks for name, marks in steps.items() if name.startswith("Step 3"))
-    on_rows = [mark for mark in marks if mark["low"] > 1]
-    [(start, end)], [reducing] = times(on_rows, "net/MatMul"), times(on_rows, "allReduce")
-    assert (end - start, *(edge - start for edge in reducing)) == pytest.approx((450, 350, 650))
+    tracks = next(tracks for name, tracks in steps.items() if name.startswith("Step 3"))
+    del tracks["path"]
+    [(start, end)], [reducing] = times(tracks, "net/MatMul"), times(tracks, "allReduce")
+    assert (end - start, *(edge - start for edge in reducing)) == (450_000, 350_000, 650_000)
 
 
 def test_the_critical_path_runs_through_the_slow_rank(job, tmp_path):
-    marks = next(iter(views(msprof_py.report(job, tmp_path / "job.html"), "timeline").values()))
-    assert [end - start for start, end in times(marks, "gemm on rank 2")] == pytest.approx([1.5])
-    underlined = {round(mark["low"]) for mark in marks if mark["tip"] == "On the critical path"}
-    kernels = [mark for mark in marks if mark["tip"].startswith("gemm\n")]
-    assert [round(mark["low"]) in underlined for mark in kernels] == [False, False, True, False]
+    tracks = next(iter(scenes(msprof_py.report(job, tmp_path / "job.html")).values()))
+    assert [end - start for start, end in times(tracks, "rank 2: gemm")] == pytest.approx([1_500_000], 0.01)
+    assert [key for key in tracks if key.startswith("under") and "stream" in key] == ["under 2/stream 0.7"]
 
 
-def test_steps_and_ranks_that_do_not_fit_get_a_command_that_works(job, tmp_path, monkeypatch):
+def test_what_does_not_fit_is_named_and_the_page_holds_no_path(job, tmp_path, monkeypatch):
     monkeypatch.setattr(report_timeline, "_MOST_STEPS", 2)
     monkeypatch.setattr(report_timeline, "MOST_RANKS", 2)
     path = msprof_py.report(job, tmp_path / "job.html")
-    assert [name.split(", ")[1] for name in views(path, "timeline")] == ["typical", "slowest"]
+    assert [name.split(", ")[1] for name in scenes(path)] == ["typical", "slowest"]
     assert "2 of 6 steps fit" in section(path, "timeline")
     cells = {mark["tip"].split(", c")[0]: mark["more"] for mark in views(path, "heat-map")["Compute"]}
     assert cells["Rank 2, step 5"] == "" and cells["Rank 3, step 5"].startswith("Rank 3 is not in")
-    run(*shlex.split(cells["Rank 3, step 6"].split("\n")[1])[1:-1], tmp_path / "step.json")
-    events = json.loads((tmp_path / "step.json").read_text())["traceEvents"]
-    assert {event["dur"] for event in events if event.get("name") == "gemm"} == {1000}
+    assert cells["Rank 3, step 6"].endswith(f"msprof-py view {job.name}") and str(job.parent) not in path.read_text()
 
 
 def test_a_crowded_step_keeps_its_long_tasks_and_all_its_busy_time(tmp_path, monkeypatch):
@@ -74,11 +73,11 @@ def test_a_crowded_step_keeps_its_long_tasks_and_all_its_busy_time(tmp_path, mon
         plant_tasks(out, "compute", [(100 * n, 100 * n + 50) for n in range(5000)])
         plant_tasks(out, "compute", [(500_000, 600_000)], name="long")
 
-    monkeypatch.setattr(report_timeline, "_MARKS_IN_STEP", 400)
-    [marks] = views(msprof_py.report(planted_database(tmp_path / "run.db", plant)), "timeline").values()
-    stream = [mark for mark in marks if mark["low"] > 1 and mark["tip"] != "On the critical path"]
-    assert len(marks) <= 400 and times(stream, "long") == [(500, 600)]
-    assert sum(float(mark["tip"].split("\n")[1].removesuffix(" us")) for mark in stream) == pytest.approx(350, 0.01)
+    monkeypatch.setattr(report_timeline, "_BARS_IN_STEP", 400)
+    [tracks] = scenes(msprof_py.report(planted_database(tmp_path / "run.db", plant))).values()
+    stream = tracks["0/stream 0.0"]
+    assert len(stream) <= 400 and ("long", 500_000, 100_000, 1, 100_000) in stream
+    assert sum(busy for *_, busy in stream) == 350_000
 
 
 def test_a_brief_memory_peak_survives_the_thinning(tmp_path):
@@ -104,7 +103,7 @@ def test_sections_with_no_data_are_left_out(tmp_path):
 
 
 def test_a_part_that_fails_leaves_a_sentence(tmp_path, monkeypatch):
-    monkeypatch.setattr(report_timeline, "activity", lambda *_: 1 / 0)
+    monkeypatch.setattr(report_timeline, "JobTracks", lambda *_: 1 / 0)
     path = msprof_py.report(planted_run(tmp_path / "run.db"))
     assert f"{FAILED}: division by zero" in section(path, "timeline") and "MatMul" in section(path, "operators")
 
@@ -130,12 +129,13 @@ def test_1024_ranks_of_300_steps_stay_small_and_keep_the_slow_rank(job, tmp_path
     compute = views(path, "heat-map")["Compute"]
     assert len(compute) == 64 * 100
     assert max(compute, key=lambda mark: mark["strength"])["tip"] == "Rank 2, step 5, compute: 9.00 ms"
+    assert len({mark["strength"] for mark in views(path, "heat-map")["Exposed communication"][:6400:100]}) > 1
     assert section(path, "ranks").count("<tr>") == 1 + 1024 + 1
     assert "rank_database_missing" in section(path, "diagnostics")
 
 
 def test_the_tables_of_a_large_job_cover_a_sample_and_say_so(job, tmp_path, monkeypatch):
-    monkeypatch.setattr("msprof_py.answers.summary._MOST_RANKS_READ", 2)
+    monkeypatch.setattr("msprof_py.analyses.summary._MOST_RANKS_READ", 2)
     assert "These figures cover 2 of the " in msprof_py.report(job, tmp_path / "all.html").read_text()
     assert "These figures cover" not in msprof_py.report(job, tmp_path / "two.html", ranks="0-1").read_text()
 
@@ -149,6 +149,19 @@ def test_of_many_jobs_the_latest_has_its_trend_and_every_one_a_link(tmp_path, mo
     assert [name for name in sections(path) if name.startswith("timeline")] == ["timeline-1", "timeline-3"]
     assert "2 earlier jobs" in section(path, "trend-3") and "--job 2" in section(path, "rest-2")
     assert '<a href="#chapter-2">night1</a>' in section(path, "jobs-0")
+
+
+def test_the_first_screen_has_the_verdict_of_every_series(tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "JOBS_IN_FULL", 1)
+    for night in range(6):
+        write_night(tmp_path / f"train/night{night}", night, scale=2 if night == 5 else 1)
+        write_night(tmp_path / f"serve/night{night}", night + 0.5, kernels={"decode": 50})
+    msprof_py.batch(tmp_path, workers=1)
+    path = msprof_py.report(tmp_path)
+    first = section(path, sections(path)[0])
+    assert "train/night5" in first and "<td>slower</td>" in first and "<td>unchanged</td>" in first
+    assert f"timeline-{re.search(r'chapter-(.*?).>', first)[1]}" in sections(path)
+    assert "began (UTC)" in section(path, "jobs-0") and path.read_text().count('<a href="#chapter-0">') == 12
 
 
 def test_a_failed_project_is_named(tmp_path):

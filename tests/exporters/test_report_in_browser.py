@@ -1,11 +1,10 @@
 """The report as a reader meets it. Opening a page is the costly part, so the tests share a few."""
 
-import shutil
 import sqlite3
 from contextlib import closing, contextmanager
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import msprof_py
 from msprof_py.exporters.html import write_page
@@ -13,11 +12,12 @@ from msprof_py.present.charts import Axis, bars
 from msprof_py.present.document import Chapter, Document, Table, section
 from msprof_py.present.html import as_cell
 from msprof_py.units import duration, whole
+from tests import browser as pointer
+from tests.browser import chromium, of_timeline, until, watched
 from tests.exporters.pages import HOSTILE, LONG_NAME, write_job
 from tests.support import CORPUS, needs_corpus, rows
 
-CHROMIUM = shutil.which("chromium")
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+pytestmark = pytest.mark.heavy
 DRAWN = "() => [...document.querySelectorAll('figure')].every(figure => figure.plot)"
 PLACE = """(figure, [x, y]) => {
     const view = Bokeh.index.find_one(figure.plot), { left, top } = view.canvas_view.el.getBoundingClientRect();
@@ -27,26 +27,18 @@ PLACE = """(figure, [x, y]) => {
 
 @pytest.fixture(scope="module")
 def browser():
-    if not CHROMIUM:
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        expect.set_options(timeout=30_000)
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=[*QUIET, "--no-first-run", "--disable-gpu"])
+    with chromium() as launched:
+        yield launched
 
 
 @contextmanager
 def opened(browser, path, **options):
     """Offline. The page must draw every chart, with no console message and no request but for itself."""
-    page, messages, requests = browser.new_page(offline=True, **options), [], []
-    page.on("console", lambda message: messages.append(message.text))
-    page.on("pageerror", lambda error: messages.append(str(error)))
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(path.as_uri())
-    page.wait_for_function(DRAWN, polling=100)
-    assert "could not be worked out" not in page.inner_text("body")
-    yield page
-    page.close()
-    assert messages == [] and len(requests) == 1
+    with watched(browser, path.as_uri(), offline=True, **options) as page:
+        page.wait_for_function(DRAWN, polling=100)
+        assert "could not be worked out" not in page.inner_text("body")
+        yield page
+        assert len(page.requests) == 1
 
 
 @pytest.fixture(scope="module")
@@ -105,8 +97,11 @@ def test_the_first_screen_has_the_step_and_findings_that_open_and_lead_on(page):
     assert finding.bounding_box()["y"] < 600 and "Rank 2" in finding.inner_text() and "Try:" not in finding.inner_text()
     finding.locator("summary").click()
     assert "Try:" in finding.inner_text()
-    finding.locator("a").click()
-    assert page.locator(":target").get_attribute("id") in ("ranks", "heat-map")
+    finding.locator("a[data-ranks]").click()
+    assert page.locator(":target tr.meant td").first.inner_text() == "2"
+    finding.locator("a[data-show]").click()
+    until(page, "timeline.range")
+    assert page.locator(":target").get_attribute("id") == "timeline"
 
 
 def test_tables_and_peaks_speak_for_every_rank(page):
@@ -120,38 +115,45 @@ def test_tables_and_peaks_speak_for_every_rank(page):
 
 def test_the_slow_step_is_named_and_a_click_shows_it(page):
     assert "Step 5 takes 9.12 ms, 5.6 times as long" in page.inner_text("#breakdown")
-    assert of_plot(page, "timeline", "plot.x_range.end") == pytest.approx(1.62)
-    page.mouse.click(*place(page, "breakdown", 4, 3))
-    expect(page.locator("#timeline option:checked")).to_have_text("Step 5: 9.12 ms, slowest")
-    page.wait_for_function("() => document.querySelector('#timeline figure').plot.x_range.end > 9")
-    page.mouse.click(*place(page, "heat-map", 1, 3))
-    expect(page.locator("#timeline option:checked")).to_contain_text("Step 2:")
+    shown = page.locator("#breakdown figcaption a")
+    for _ in range(2):  # the second click is on the same bar
+        page.mouse.click(*place(page, "breakdown", 4, 3))
+        expect(page.locator("#timeline option:checked")).to_have_text("Step 5: 9.12 ms, slowest")
+        until(page, "timeline.to - timeline.from > 9e6")
+        expect(shown).to_be_visible()
+        page.mouse.click(*place(page, "heat-map", 1, 3))
+        expect(page.locator("#timeline option:checked")).to_contain_text("Step 2:")
+        expect(shown).to_be_hidden()
 
 
-def test_the_timeline_zooms_and_pans(page):
+def test_the_timeline_zooms_pans_folds_and_reads_out(page):
     def shown():
-        return of_plot(page, "timeline", "[plot.x_range.start, plot.x_range.end]")
+        return of_timeline(page, "[timeline.from, timeline.to]")
 
-    whole_step, (x, y) = shown(), place(page, "timeline", 0.8, 3)
-    page.mouse.move(x, y)
+    page.click("[data-action=all]")
+    whole_step, kernel = shown(), pointer.bars(page, "/stream", "gemm")[0]
+    pointer.click(page, kernel)
+    expect(page.locator("#timeline figcaption")).to_contain_text("gemm")
     page.keyboard.down("Control")
     page.mouse.wheel(0, -400)
     page.keyboard.up("Control")
-    page.wait_for_function("() => document.querySelector('#timeline figure').plot.x_range.start > 0")
+    until(page, f"timeline.from > {whole_step[0]}")
     zoomed = shown()
-    page.mouse.down()
-    page.mouse.move(x - 80, y, steps=3)
-    page.mouse.up()
+    pointer.drag(page, (kernel["x"], kernel["y"]), (kernel["x"] - 80, kernel["y"]))
     assert zoomed[1] < whole_step[1] and shown()[0] > zoomed[0]
-    page.locator("#timeline .plot").press("0")
-    assert shown() == pytest.approx(whole_step)
+    for button in (*page.locator(".tools button").all(), *[page.locator("[data-action=out]")] * 12):
+        button.click()
+    page.locator(".timeline").press("0")
+    assert shown() == whole_step and len(of_timeline(page, "timeline.marks")) == 1
+    page.click(".labels [data-key='0/steps'] button >> nth=0")
+    assert not pointer.bars(page, "0/stream")
 
 
 def test_the_heat_map_says_what_its_colours_mean_and_its_readout_follows_the_measure(page):
     page.mouse.click(*place(page, "heat-map", 0, 2))
     for measure, figure, strongest, meaning in (
         ("Compute", "1.50 ms", {2}, "computed for longer"),
-        ("Waited for peers", "0 ns", {0, 1, 3}, "the slow ranks are the pale ones"),
+        ("Waited for peers", "0 ns", {0, 1, 3}, "A pale rank need not be slow"),
     ):
         page.select_option("#heat-map select", measure)
         expect(page.locator("#heat-map output")).to_have_text(f"Rank 2, step 1, {measure.lower()}: {figure}")
@@ -188,9 +190,10 @@ def test_charts_take_the_keyboard(page):
 
 
 def test_names_stay_text(page):
-    mark = next(mark for mark in marks(page, "timeline") if mark["tip"].startswith(f"{HOSTILE}\n"))
-    page.mouse.move(*place(page, "timeline", (mark["left"] + mark["right"]) / 2, mark["low"] + 0.3))
-    expect(page.locator(".bk-tooltip-content").last).to_contain_text(HOSTILE.strip())
+    page.click("[data-action=all]")
+    bar = pointer.bars(page, "/stream", HOSTILE[:60])[0]
+    page.mouse.move(bar["x"], bar["y"])
+    expect(page.locator(".tip")).to_contain_text(HOSTILE[:60])
     assert page.evaluate("window.ran") is None and page.locator("img").count() == 0
     assert HOSTILE in page.locator("#operators code").all_text_contents()
 
@@ -200,7 +203,7 @@ def test_print_keeps_the_charts_within_the_paper(page):
     page.emulate_media(media="print")
     widths = page.locator(".plot").evaluate_all("plots => plots.map(plot => plot.getBoundingClientRect().width)")
     page.emulate_media(media="screen")
-    assert len(widths) > 3 and max(widths) < 650  # A4 has about 720 pixels between its margins
+    assert len(widths) >= 3 and max(widths) < 650  # A4 has about 720 pixels between its margins
 
 
 def test_a_narrow_dark_window_with_touch(phone):
@@ -219,6 +222,7 @@ def test_a_narrow_dark_window_with_touch(phone):
 def test_sorting_and_searching_a_table_that_is_too_long_for_the_page(browser, tmp_path):
     # The operator with the most calls is among the last by total time.
     found = [(f"op{at}", 10**6 if at == 2900 else at % 97, 10**9 - 30_000 * at) for at in range(3000)]
+    found[5] = (LONG_NAME, *found[5][1:])
     blocks = Table({"name": None, "count": whole, "total": duration}, found)
     chart = bars(HOSTILE, Axis(labels=["$$x$$", r"\(y\)"]), Axis("$$z$$"), {HOSTILE: [1, 2]}, horizontal=True)
     document = Document(HOSTILE, [Chapter("", sections=[section("long", "Long", blocks, chart)])])
@@ -232,6 +236,9 @@ def test_sorting_and_searching_a_table_that_is_too_long_for_the_page(browser, tm
             assert page.inner_text("#long td") == first
         page.fill("#long [type=search]", "OP290")
         assert "op2900" in names.all_inner_texts() and names.count() < 12
+        page.fill("#long [type=search]", "wrapper<functor,")  # as on the screen, where the namespaces are left out
+        page.emulate_media(media="print")
+        assert names.count() == 1 and "1 of" in page.inner_text("#long .search")
 
 
 def test_the_list_of_jobs_has_links_and_says_which_lack_the_steps(browser, tmp_path):
@@ -268,6 +275,6 @@ def test_the_collectives_of_eight_ranks_are_the_sums_over_them(browser, tmp_path
     for op_type, *figures in (row for database in databases for row in rows(database, sql)):
         sums[op_type] = [a + b for a, b in zip(sums.get(op_type, [0] * 3), figures, strict=True)]
     with opened(browser, msprof_py.report(tmp_path)) as page:
-        shown = [[row[name] for name in ("type", "count", "total", "exposed")] for row in table(page, "collectives")]
+        shown = [[row[name] for name in ("type", "calls", "total", "exposed")] for row in table(page, "collectives")]
     assert len(databases) == 8 and [row[3] for row in shown] == ["37.25 ms", "9.64 ms"]
     assert sorted(shown) == sorted([name, str(count), *map(duration, times)] for name, (count, *times) in sums.items())

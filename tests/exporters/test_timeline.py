@@ -8,7 +8,7 @@ from itertools import combinations
 import pytest
 
 import msprof_py
-from msprof_py.answers.replay import critical_path
+from msprof_py.analyses.critical_path import critical_path
 from msprof_py.exporters.timeline import cut, device
 from msprof_py.store.schema import common
 from tests.cluster.traces import write_job

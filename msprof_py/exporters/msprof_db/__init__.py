@@ -8,10 +8,10 @@ from msprof_py.exporters.destination import check_destination
 from msprof_py.exporters.msprof_db import communication, metadata, metrics, tasks
 from msprof_py.exporters.msprof_db.tables import Output
 from msprof_py.exporters.options import ExportOptions
-from msprof_py.files import replacing
 from msprof_py.parsers.msprof_db.finding import EXPORT_APPLICATION_ID
 from msprof_py.results.connections import open_database
 from msprof_py.store.database import writing
+from msprof_py.store.files import replacing
 from msprof_py.store.schema import common
 
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, find, match, pick
+from msprof_py.arrays.intervals import Intervals, subtract
 from msprof_py.calculators.common.overlap import Lanes
 from msprof_py.calculators.common.work import work_by_device
 from msprof_py.exporters.msprof_db.tables import Output
-from msprof_py.intervals import Intervals, subtract
 from msprof_py.parsers.ascend.layouts import NONE
 from msprof_py.parsers.msprof_db.tasks import API_LEVELS, TENSOR_COLUMNS
 from msprof_py.store.schema import analysed, ascend, common, hardware

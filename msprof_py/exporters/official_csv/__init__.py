@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from msprof_py.errors import UsageError
 from msprof_py.exporters.official_csv import statistics, step_trace, tasks
 from msprof_py.exporters.official_csv.sheet import Sheet, write_sheet
 from msprof_py.exporters.options import ExportOptions
 from msprof_py.results.connections import open_database
+from msprof_py.vocabulary.errors import UsageError
 
 
 def export(database: Path, output: Path, options: ExportOptions) -> list[Path]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from msprof_py.arrays import NULL, Array, Ints, Mask
 from msprof_py.exporters.spreadsheet import inert
-from msprof_py.files import replacing
+from msprof_py.store.files import replacing
 
 MISSING = "N/A"
 _ROWS_PER_BLOCK = 16_000

@@ -4,7 +4,7 @@ import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints, Mask, neighbours, occurrence, pick
 from msprof_py.exporters.official_csv.sheet import Cells, Sheet, integers, microseconds, moments, side_by_side
-from msprof_py.store.schema import analysed, common, hardware
+from msprof_py.store.schema import analysed, common, hardware, serving
 from msprof_py.store.view_model import DatabaseView
 
 _PLATFORM_THAT_PRINTS_ZEROS = 5
@@ -12,7 +12,7 @@ _PLATFORM_THAT_PRINTS_ZEROS = 5
 
 def step_trace(view: DatabaseView) -> Sheet:
     steps = view.columns(analysed.iterations)
-    if not steps.length:
+    if not steps.length and not view.length(serving.repetitions):  # found steps are our own reading
         steps = view.columns(analysed.steps, where=analysed.steps.c.host_start_ns.is_not(None))
         steps.update(dict.fromkeys(("forward_start_ns", "backward_end_ns"), np.full(steps.length, NULL)))
     steps = steps.take(np.lexsort((steps.end_ns, steps.device_id)))

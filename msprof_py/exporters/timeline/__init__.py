@@ -9,18 +9,18 @@ from typing import IO, Any, cast
 
 from msprof_py import __version__
 from msprof_py.arrays import Frame
-from msprof_py.errors import UsageError
 from msprof_py.exporters.timeline.counters import write_counters
 from msprof_py.exporters.timeline.cut import Cut
 from msprof_py.exporters.timeline.device import DeviceWriter
 from msprof_py.exporters.timeline.events import EventFile, compact
 from msprof_py.exporters.timeline.host import Host
 from msprof_py.exporters.timeline.path import critical_paths, write_path
-from msprof_py.files import replacing
 from msprof_py.results import Device, Rank, Result
-from msprof_py.selection import FOREVER, StepRange, condition
+from msprof_py.store.files import replacing
 from msprof_py.store.schema.common import HOST_DEVICE
 from msprof_py.store.view_model import DatabaseView
+from msprof_py.vocabulary.errors import UsageError
+from msprof_py.vocabulary.selection import FOREVER, StepRange, condition
 
 
 def export_result(result: Result, output: Path) -> list[Path]:
@@ -59,7 +59,7 @@ def _has_chosen_steps(rank: Rank) -> bool:
 
 def _stated_id(rank: Rank) -> int | None:
     """None for a lone rank that nothing numbers, so that it stays unnumbered when it is read back."""
-    return None if rank.row["rank_source"] == "default" and len(rank.job.all_ranks) == 1 else rank.rank_id
+    return None if not rank.is_numbered and len(rank.job.all_ranks) == 1 else rank.rank_id
 
 
 def _header(ranks: list[Rank], origin: int) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame, Ints
+from msprof_py.arrays.intervals import Intervals, intersect, merge, subtract
 from msprof_py.exporters.timeline.cut import Cut, batches
 from msprof_py.exporters.timeline.events import EventFile, Track, slice_template, slice_templates
 from msprof_py.exporters.timeline.host import Host
-from msprof_py.intervals import Intervals, intersect, merge, subtract
 from msprof_py.results import Device
-from msprof_py.selection import Window
+from msprof_py.vocabulary.selection import Window
 
 _SLICES_PER_WRITE = 20_000
 _OP_FACTS = (

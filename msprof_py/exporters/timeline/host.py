@@ -5,9 +5,9 @@ import numpy as np
 from msprof_py.arrays import NULL, Ints
 from msprof_py.exporters.timeline.cut import Cut, batches
 from msprof_py.exporters.timeline.events import EventFile, Track, slice_template, slice_templates
-from msprof_py.selection import FOREVER
 from msprof_py.store.view_model import DatabaseView
 from msprof_py.store.writer import ID_RANGE
+from msprof_py.vocabulary.selection import FOREVER
 
 
 class Host:

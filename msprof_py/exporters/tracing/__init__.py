@@ -1,6 +1,6 @@
 """Spans for tracing back ends, through OpenTelemetry's own encoders and exporters."""
 
-from msprof_py.errors import UsageError
+from msprof_py.vocabulary.errors import UsageError
 
 try:
     import opentelemetry.exporter.otlp.proto.http

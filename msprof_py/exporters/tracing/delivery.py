@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import requests
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from msprof_py.errors import ProfileError, UsageError
 from msprof_py.exporters.tracing.spans import Trace
+from msprof_py.vocabulary.errors import ProfileError, UsageError
 
 Rejections = Callable[[requests.Response], tuple[int, str]]
 """How many spans of a batch a successful response says were dropped all the same, and why."""

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from msprof_py.exporters.options import ExportOptions
 from msprof_py.exporters.tracing.delivery import full_url, send
 from msprof_py.exporters.tracing.spans import Trace
-from msprof_py.files import replacing
+from msprof_py.store.files import replacing
 
 _PROTOBUF_SUFFIXES = (".pb", ".binpb")
 

@@ -18,10 +18,10 @@ from sqlalchemy import text
 
 from msprof_py import __version__
 from msprof_py.arrays import NULL, Ints, Mask, find, pick
-from msprof_py.errors import UsageError
 from msprof_py.store.database import reading_result
 from msprof_py.store.schema import PROJECT, analysed, common
 from msprof_py.store.view_model import DatabaseView
+from msprof_py.vocabulary.errors import UsageError
 
 LEVELS = {
     "model": ("model",),

@@ -10,7 +10,7 @@ from opentelemetry.exporter.zipkin.node_endpoint import NodeEndpoint
 from msprof_py.exporters.options import ExportOptions
 from msprof_py.exporters.tracing.delivery import full_url, send
 from msprof_py.exporters.tracing.spans import Trace
-from msprof_py.files import replacing
+from msprof_py.store.files import replacing
 
 _WHOLE_TAGS = 0
 """As a limit on the length of tags, this means none. The encoder's own, 128, would cut shapes."""

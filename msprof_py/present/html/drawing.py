@@ -1,15 +1,15 @@
-"""A Chart as a Bokeh plot. The plot starts empty, and page.js gives it the marks of the chosen view.
+"""A Chart as a Bokeh plot. The plot starts empty, and charts.js gives it the marks of the chosen view.
 
 Bokeh is imported only when there is a chart, since that takes half a second.
 """
 
 import base64
 import gzip
-import json
 import math
 import re
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from msprof_py.present.document import Axis, Chart, View
@@ -42,7 +42,7 @@ class Drawn(NamedTuple):
     plot: Any
     """For `Bokeh.embed.embed_item`."""
     views: list[str]
-    """For each, its columns and the ends of its axes: JSON, gzipped, in Base64."""
+    """For each, its columns and the ends of its axes, `packed`."""
 
 
 def library() -> list[str]:
@@ -71,8 +71,14 @@ def draw(chart: Chart) -> Drawn:
         views[0]["y"],
         every_label=chart.height > 12 * len(chart.y.labels),
     )
-    packed = (gzip.compress(json.dumps(view, separators=(",", ":")).encode(), 5, mtime=0) for view in views)
-    return Drawn(json_item(plot), [base64.b64encode(view).decode() for view in packed])
+    return Drawn(json_item(plot), list(map(packed, views)))
+
+
+def packed(value: object) -> str:
+    """JSON, gzipped, in Base64."""
+    return base64.b64encode(
+        gzip.compress(msgspec.json.encode(value, enc_hook=lambda each: each.item()), 5, mtime=0)
+    ).decode()
 
 
 def _plot(chart: Chart, first: dict[str, Any]) -> Any:
@@ -86,7 +92,7 @@ def _plot(chart: Chart, first: dict[str, Any]) -> Any:
     ranges: Any = {f"{name}_range": models.Range1d(*first[name]) for name in "xy"}
     bare: Any = dict.fromkeys(("background_fill_color", "border_fill_color", "outline_line_color", "context_menu"))
     plot: Any = figure(height=chart.height, sizing_mode="stretch_width", tools="", **kinds, **ranges, **bare)
-    plot.toolbar_location, plot.toolbar.logo, plot.min_border_right = "above" if chart.zoom else None, None, 14
+    plot.toolbar_location, plot.min_border_right = None, 14
     columns = list(first["marks"])
     marks = models.ColumnDataSource({name: [] for name in columns}, name="marks")
     paint = {"fill_color": "colour", "fill_alpha": "strength" if "strength" in columns else 1, "line_color": None}
@@ -95,19 +101,8 @@ def _plot(chart: Chart, first: dict[str, Any]) -> Any:
     else:
         drawn = plot.quad("left", "right", "high", "low", source=marks, **paint)
     drawn.nonselection_glyph, drawn.selection_glyph = None, drawn.glyph.clone(line_color="#d01c8b", line_width=2)
-    if "label" in columns:
-        labels = models.ColumnDataSource({"x": [], "y": [], "text": []}, name="labels")
-        font = {"text_font_size": "11px", "text_color": "white", "text_baseline": "middle"}
-        plot.text("x", "y", "text", source=labels, x_offset=3, **font)
     plot.add_tools(models.HoverTool(renderers=[drawn], tooltips=_TIP, visible=False, limit=1, attachment="vertical"))
     plot.add_tools(models.TapTool(renderers=[drawn], mode="replace", visible=False))
-    if chart.zoom:
-        # Without Ctrl the wheel goes on scrolling the page.
-        wheel = models.WheelZoomTool(dimensions="width", modifiers={"ctrl": True}, maintain_focus=False, visible=False)
-        pan, zooms = models.PanTool(dimensions="width"), (models.ZoomInTool, models.ZoomOutTool)
-        buttons = [zoom(dimensions="width", factor=0.5) for zoom in zooms]
-        plot.add_tools(pan, models.BoxZoomTool(dimensions="width"), wheel, *buttons, models.ResetTool())
-        plot.toolbar.active_drag, plot.toolbar.active_scroll = pan, wheel
     return plot
 
 
@@ -159,12 +154,12 @@ def _scaled(chart: Chart, view: View, scales: dict[str, float]) -> dict[str, Any
             marks[name] = np.divide(np.array(column, float), scales.get(name, 1)).round(9).tolist()
         else:
             marks[name] = [COLOURS[colour] for colour in column] if name == "colour" else list(column)
-    x = _ends(chart.x, _values(chart, [view], _ACROSS) / scales["x"], is_tight=chart.zoom, is_vertical=False)
-    y = _ends(chart.y, _values(chart, [view], _UP) / scales["y"], is_tight=False, is_vertical=True)
+    x = _ends(chart.x, _values(chart, [view], _ACROSS) / scales["x"], is_vertical=False)
+    y = _ends(chart.y, _values(chart, [view], _UP) / scales["y"], is_vertical=True)
     return {"marks": marks, "x": x, "y": y}
 
 
-def _ends(axis: Axis, values: Any, *, is_tight: bool, is_vertical: bool) -> list[float]:
+def _ends(axis: Axis, values: Any, *, is_vertical: bool) -> list[float]:
     if axis.labels:
         return [-0.5, len(axis.labels) - 0.5][:: -1 if is_vertical else 1]
     low, high = (float(values.min()), float(values.max())) if len(values) else (1, 1)
@@ -176,7 +171,6 @@ def _ends(axis: Axis, values: Any, *, is_tight: bool, is_vertical: bool) -> list
     if not axis.from_zero:
         margin = max(0.1 * (high - low), 0.05 * abs(high)) or 1  # so that noise does not fill the chart
         return [low - margin, high + margin]
-    if not is_tight:
-        low, high = min(low, 0), max(high, 0)
-    margin = (high - low) * 0.04 * (not is_tight) if high > low else 1
+    low, high = min(low, 0), max(high, 0)
+    margin = (high - low) * 0.04 if high > low else 1
     return [low - margin * (low < 0), high + margin]

@@ -1,1 +1,0 @@
-"""What the commands return: figures from `results`, with the advisor's findings."""
