@@ -1,10 +1,13 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import msprof_py
 from msprof_py.synthetic.training import TrainingJob
-from tests.support import CAPTURES, CORPUS, copy_of
+from tests.support import CAPTURES, CORPUS, copy_of, needs_corpus
 
+os.environ.pop("COLUMNS", None)  # text is laid out for the width of the terminal
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
@@ -40,3 +43,17 @@ def mended(tmp_path_factory):
         return msprof_py.parse(found[0], folder / f"{case}-{name}.db").database
 
     return parsed
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the heavy tests, and those that read the corpus")
+    parser.addoption("--all", action="store_true", help="run them after all")
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_heavy(item):
+        return any(mark.name == "heavy" or mark == needs_corpus.mark for mark in item.iter_markers())
+
+    if config.getoption("quick") and not config.getoption("all"):
+        config.hook.pytest_deselected(items=[item for item in items if is_heavy(item)])
+        items[:] = [item for item in items if not is_heavy(item)]

@@ -12,7 +12,7 @@ SERVER = """
 import json, os, signal, sys
 import msprof_py.cli, msprof_py.cli.brief, msprof_py.present.terminal, msprof_py.scheduling.run
 from msprof_py.__main__ import main
-msprof_py.cli.app(["--version"], standalone_mode=False)  # Typer loads more when it first runs
+msprof_py.cli.application()(["--version"], standalone_mode=False)  # Typer loads more when it first runs
 sys.stdout.flush()
 for line in sys.stdin:
     if pid := os.fork():

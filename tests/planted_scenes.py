@@ -1,9 +1,9 @@
-"""Parses the scenes of msprof_py.synthetic.scenes. scripts/compare_official.py runs the official parser on the same."""
+"""Parses the scenes of tests.made_up.scenes. scripts/compare_official.py runs the official parser on the same."""
 
 import msprof_py
 from msprof_py.synthetic.dump import Dump
 from msprof_py.synthetic.records import EPOCH_NS
-from msprof_py.synthetic.scenes import MS
+from tests.made_up.scenes import MS
 from tests.support import rows
 
 US = 1000

@@ -76,7 +76,7 @@ def test_summaries_scale_sampled_counts(tmp_path):
             scope()
     database = msprof_py.parse(tmp_path)
     ((count, rate),) = rows(database, "SELECT count(*), sample_rate FROM spans")
-    (host,) = msprof_py.summary(database.database).host_calls
+    (host,) = msprof_py.summary(database.database).jobs[0].detail.host_calls
     assert 880 < count < 1120 and rate == host.sample_rate == 0.01 and host.count == count * 100
     assert notes(database) == {"sampled_scopes": 1}
 
@@ -136,6 +136,7 @@ def test_handed_over_work_knows_its_cause(tmp_path):
     assert rows(msprof_py.parse(tmp_path), CAUSES) == [("job", "submit")]
 
 
+@pytest.mark.heavy
 def test_memory_is_bounded_and_inputs_are_not_kept(tmp_path):
     with recorder.profile(tmp_path, shapes=True):
         array = np.zeros(3)

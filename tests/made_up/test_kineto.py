@@ -1,7 +1,7 @@
 import json
 
 import msprof_py
-from msprof_py.synthetic.kineto import STEPS, write_kineto_trace
+from tests.made_up.kineto import STEPS, write_kineto_trace
 from tests.support import rows
 
 
