@@ -17,15 +17,17 @@ from contextlib import closing, suppress
 from pathlib import Path
 from threading import Event
 from typing import Annotated, NamedTuple
+from unittest.mock import patch
 
 import psutil
 import typer
 
 import msprof_py
-from msprof_py.errors import SCRATCH_PREFIX
+from msprof_py.parsers.chrome.events import EventDecoder
 from msprof_py.pipeline.runner import SAVING
-from msprof_py.synthetic.kineto import write_kineto_trace
 from msprof_py.synthetic.training import TrainingJob
+from msprof_py.vocabulary.errors import SCRATCH_PREFIX
+from tests.made_up.kineto import write_kineto_trace
 
 OURS = [sys.executable, "-m", "msprof_py"]
 SAMPLE_SECONDS = 0.1
@@ -38,6 +40,7 @@ analysis = TraceAnalysis(trace_dir=sys.argv[1], include_last_profiler_step=True)
 analysis.get_temporal_breakdown(visualize=False)
 analysis.get_comm_comp_overlap(visualize=False)
 """
+LIBRARIES = "import msgspec, numpy, rich.table, sqlalchemy.dialects.sqlite, typer; typer.run(lambda workers=1: None)"
 Command = list[str | Path]
 app = typer.Typer(help=__doc__, add_completion=False, rich_markup_mode=None)
 
@@ -99,17 +102,26 @@ def compare(label: str, ours: Cost, theirs: Cost) -> None:
 
 
 def print_stages(project: Path, database: Path) -> None:
-    """Saving is the serial share: SQLite has one writer, so no number of workers shortens it."""
+    """No number of workers shortens saving, since SQLite has one writer, or a trace's parser outside its pieces."""
     seconds: dict[str, float] = {}
+    decode_piece, in_pieces = EventDecoder.decode_piece, []
+
+    def timed(*arguments: object) -> object:
+        began, decoded = time.perf_counter(), decode_piece(*arguments)
+        in_pieces.append(time.perf_counter() - began)
+        return decoded
+
     database.unlink(missing_ok=True)
-    disk = watching(
-        lambda: seconds.update(msprof_py.parse(project, database, workers=1).stage_seconds),
-        lambda: sum(file.stat().st_size for file in database.parent.glob(f"{SCRATCH_PREFIX}*/*")),
-    )
+    with patch.object(EventDecoder, "decode_piece", timed):
+        disk = watching(
+            lambda: seconds.update(msprof_py.parse(project, database, workers=1).stage_seconds),
+            lambda: sum(file.stat().st_size for file in database.parent.glob(f"{SCRATCH_PREFIX}*/*")),
+        )
     print("Seconds by stage, with one worker:")
     for name in sorted(seconds, key=seconds.__getitem__, reverse=True):
         print(f"  {name:<32}{seconds[name]:8.2f}") if seconds[name] >= 0.01 else None
-    print(f"Serial share: {seconds[SAVING] / sum(seconds.values()):.0%}. Disk space at the peak: {disk / 1e6:,.0f} MB.")
+    serial = sum(seconds.get(name, 0) for name in (SAVING, "TraceParser", "TimelineCapture")) - sum(in_pieces)
+    print(f"Serial share: {serial / sum(seconds.values()):.0%}. Disk space at the peak: {disk / 1e6:,.0f} MB.")
 
 
 @app.command()
@@ -133,6 +145,8 @@ def ascend(
         database, copy = scratch / "ours.db", scratch / "official" / dump.name
         parse: Command = [*OURS, "parse", "--project", dump, "--output", database, "--force"]
         fresh = lambda: database.unlink(missing_ok=True)  # noqa: E731
+        if details:
+            measure("import the libraries alone", runs, [sys.executable, "-c", LIBRARIES])
         ours = {"db": measure("parse", runs, parse, before=fresh)}
         if details:
             compare(
@@ -186,6 +200,54 @@ def trace(
                 measure("HTA load and overlap", hta_runs, [hta_python, "-c", HTA_PROGRAM, alone]),
             )
         print_stages(path, database)
+
+
+@app.command()
+def text(
+    dump: Annotated[Path, typer.Argument(help="A PROF_ folder.")],
+    output: Annotated[Path, typer.Argument(help="The mindstudio_profiler_output that the official parser made of it.")],
+    runs: int = 5,
+) -> None:
+    """An op_summary.csv against its own raw dump, and an Ascend timeline against json.load."""
+    with tempfile.TemporaryDirectory() as folder:
+        database = Path(folder) / "ours.db"
+
+        def alone(pattern: str) -> Path:  # files that lie beside it would be read with it
+            [file] = output.glob(pattern)
+            return Path(shutil.copy(file, tempfile.mkdtemp(dir=folder)))
+
+        def parse(label: str, path: Path) -> Cost:
+            command: Command = [*OURS, "parse", "--project", path, "--output", database]
+            return measure(label, runs, command, before=lambda: database.unlink(missing_ok=True))
+
+        sheet, timeline = alone("op_summary*.csv"), alone("msprof_[0-9]*.json")
+        compare(
+            "the CSV file against the raw dump", parse("parse op_summary.csv", sheet), parse("parse the dump", dump)
+        )
+        load: Command = [sys.executable, "-c", "import json, sys; json.load(open(sys.argv[1]))", timeline]
+        compare("ours against json.load", parse("parse the timeline", timeline), measure("json.load", runs, load))
+        print_stages(timeline, database)
+
+
+@app.command()
+def memory(allocations: int = 10_000_000) -> None:
+    """The calculators and `memory` on so many blocks, which are planted straight into the tables."""
+    with tempfile.TemporaryDirectory() as folder:
+        database = Path(folder) / "ours.db"
+        measure("calculators", 1, [sys.executable, "-m", "tests.made_up.allocations", database, str(allocations)])
+        measure("memory", 1, [*OURS, "memory", database])
+
+
+@app.command()
+def steps(most: int = 10_000) -> None:
+    """Each command on a quarter, a half and all of so many steps. No time should grow faster than the steps."""
+    for count in (most // 4, most // 2, most):
+        with tempfile.TemporaryDirectory() as root:
+            TrainingJob(ranks=2, steps=count, kernels_per_step=10).write(Path(root))
+            measure(f"batch, {count:,} steps", 1, [*OURS, "batch", "--root", root])
+            for command in ("summary", "advise", "layers", "efficiency", "critical-path", "report"):
+                measure(f"  {command}", 1, [*OURS, command, root])
+            measure("  diff", 1, [*OURS, "diff", root, root])
 
 
 @app.command()

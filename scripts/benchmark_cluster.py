@@ -71,7 +71,7 @@ def matching(scratch: Path, ranks: int, collectives: int) -> None:
 
 
 def write_hybrid(root: Path, ranks: int) -> None:
-    from msprof_py.synthetic.hybrid import HybridJob
+    from tests.made_up.hybrid import HybridJob
 
     HybridJob(tensor=4, pipeline=4, data=ranks // 16, steps=2, layers=1, slow_ranks=[SLOW_RANK]).write(root)
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time the commands on a root with many small jobs, beside a root with one. docs/history.md has the results."""
+"""Time the commands on a root with many small jobs, beside a root with one. docs/performance.md has the results."""
 
 import argparse
 import resource
@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from msprof_py.synthetic.kineto import BASE_NS, write_kineto_trace
+from tests.made_up.kineto import BASE_NS, write_kineto_trace
 
 DAY_NS = 86_400 * 10**9
 

@@ -10,8 +10,8 @@ import typer
 from benchmark import KERNELS_PER_STEP, OURS, TASKS_PER_STEP, compare, measure
 
 import msprof_py
-from msprof_py.synthetic.hybrid import HybridJob
 from msprof_py.synthetic.training import TrainingJob
+from tests.made_up.hybrid import HybridJob
 
 SLOW_RANK = 5
 HTA_PROGRAM = """

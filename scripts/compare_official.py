@@ -25,9 +25,9 @@ from typing import Any
 
 import msprof_py
 from msprof_py.calculators.ascend.pmu_events import GROUPS, WIDE_GROUPS, Metric
-from msprof_py.synthetic import scenes
 from msprof_py.synthetic.dump import COMPUTE_STREAM, Dump
 from msprof_py.synthetic.records import TASK_IDS
+from tests.made_up import scenes
 
 Case = tuple[Callable[[Dump], None], dict[str, Any]]
 Facts = dict[str, Any]

@@ -24,9 +24,9 @@ with atheris.instrument_imports(include=["msprof_py.parsers", "msprof_py.calcula
 from msprof_py import recorder
 from msprof_py.pipeline.discovery import identify
 from msprof_py.synthetic.dump import Dump
-from msprof_py.synthetic.kineto import write_kineto_trace
-from msprof_py.synthetic.scenes import SCENES
 from msprof_py.synthetic.training import TrainingJob
+from tests.made_up.kineto import write_kineto_trace
+from tests.made_up.scenes import SCENES
 
 FINDINGS = Path("fuzz-findings")
 LARGEST_SEED = 2**18
