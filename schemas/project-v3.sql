@@ -109,7 +109,7 @@ CREATE TABLE host_steps (
 	rank_id INTEGER
 );
 
-CREATE TABLE operators (
+CREATE TABLE operator_records (
 	id INTEGER NOT NULL,
 	name TEXT NOT NULL,
 	task_type TEXT NOT NULL,
@@ -131,6 +131,7 @@ CREATE TABLE operators (
 	output_data_types TEXT,
 	output_formats TEXT,
 	attributes TEXT,
+	list_id INTEGER,
 	PRIMARY KEY (id)
 );
 
@@ -435,17 +436,6 @@ CREATE TABLE node_records (
 	thread_id INTEGER NOT NULL,
 	time_ns INTEGER NOT NULL,
 	info_id INTEGER NOT NULL
-);
-
-CREATE TABLE tensor_lists (
-	id INTEGER NOT NULL,
-	input_shapes TEXT,
-	input_data_types TEXT,
-	input_formats TEXT,
-	output_shapes TEXT,
-	output_data_types TEXT,
-	output_formats TEXT,
-	PRIMARY KEY (id)
 );
 
 CREATE TABLE tensor_records (
@@ -965,6 +955,55 @@ CREATE TABLE reported_metrics (
 	PRIMARY KEY (id)
 );
 
+CREATE TABLE tensor_outlines (
+	id INTEGER NOT NULL,
+	input_shapes TEXT,
+	input_data_types TEXT,
+	input_formats TEXT,
+	output_shapes TEXT,
+	output_data_types TEXT,
+	output_formats TEXT,
+	PRIMARY KEY (id)
+);
+
+CREATE TABLE tensor_dimensions (
+	id INTEGER NOT NULL,
+	outline_id INTEGER NOT NULL,
+	input_1 INTEGER,
+	input_2 INTEGER,
+	input_3 INTEGER,
+	input_4 INTEGER,
+	input_5 INTEGER,
+	input_6 INTEGER,
+	input_7 INTEGER,
+	input_8 INTEGER,
+	input_9 INTEGER,
+	input_10 INTEGER,
+	input_11 INTEGER,
+	input_12 INTEGER,
+	input_13 INTEGER,
+	input_14 INTEGER,
+	input_15 INTEGER,
+	input_16 INTEGER,
+	input_17 INTEGER,
+	input_18 INTEGER,
+	input_19 INTEGER,
+	input_20 INTEGER,
+	output_1 INTEGER,
+	output_2 INTEGER,
+	output_3 INTEGER,
+	output_4 INTEGER,
+	output_5 INTEGER,
+	output_6 INTEGER,
+	output_7 INTEGER,
+	output_8 INTEGER,
+	output_9 INTEGER,
+	output_10 INTEGER,
+	output_11 INTEGER,
+	output_12 INTEGER,
+	PRIMARY KEY (id)
+);
+
 CREATE TABLE model_labels (
 	id INTEGER NOT NULL,
 	model_pass TEXT NOT NULL,
@@ -1243,6 +1282,41 @@ CREATE VIEW task_origins AS SELECT
 	g.annotation_span AS annotation_span
 FROM task_records t JOIN operators o ON o.id = t.operator_id JOIN span_origins g ON g.id = t.span_id
 WHERE o.category != 'envelope';
+
+CREATE VIEW tensor_lists AS SELECT
+	d.id AS id,
+	coalesce(printf(p.input_shapes, input_1, input_2, input_3, input_4, input_5, input_6, input_7, input_8, input_9, input_10, input_11, input_12, input_13, input_14, input_15, input_16, input_17, input_18, input_19, input_20), p.input_shapes) AS input_shapes,
+	p.input_data_types AS input_data_types,
+	p.input_formats AS input_formats,
+	coalesce(printf(p.output_shapes, output_1, output_2, output_3, output_4, output_5, output_6, output_7, output_8, output_9, output_10, output_11, output_12), p.output_shapes) AS output_shapes,
+	p.output_data_types AS output_data_types,
+	p.output_formats AS output_formats
+FROM tensor_dimensions d JOIN tensor_outlines p ON p.id = d.outline_id;
+
+CREATE VIEW operators AS SELECT
+	o.id AS id,
+	o.name AS name,
+	o.task_type AS task_type,
+	o.category AS category,
+	o.is_operator AS is_operator,
+	o.bounds_run AS bounds_run,
+	o.op_type AS op_type,
+	o.core_type AS core_type,
+	o.runtime_type AS runtime_type,
+	o.kernel_name AS kernel_name,
+	o.op_state AS op_state,
+	o.block_num AS block_num,
+	o.mix_block_num AS mix_block_num,
+	o.hf32 AS hf32,
+	CASE WHEN o.list_id IS NULL THEN o.input_shapes ELSE (SELECT l.input_shapes FROM tensor_lists l WHERE l.id = o.list_id) END AS input_shapes,
+	CASE WHEN o.list_id IS NULL THEN o.input_data_types ELSE (SELECT l.input_data_types FROM tensor_lists l WHERE l.id = o.list_id) END AS input_data_types,
+	CASE WHEN o.list_id IS NULL THEN o.input_formats ELSE (SELECT l.input_formats FROM tensor_lists l WHERE l.id = o.list_id) END AS input_formats,
+	CASE WHEN o.list_id IS NULL THEN o.output_shapes ELSE (SELECT l.output_shapes FROM tensor_lists l WHERE l.id = o.list_id) END AS output_shapes,
+	CASE WHEN o.list_id IS NULL THEN o.output_data_types ELSE (SELECT l.output_data_types FROM tensor_lists l WHERE l.id = o.list_id) END AS output_data_types,
+	CASE WHEN o.list_id IS NULL THEN o.output_formats ELSE (SELECT l.output_formats FROM tensor_lists l WHERE l.id = o.list_id) END AS output_formats,
+	o.attributes AS attributes,
+	o.list_id AS list_id
+FROM operator_records o;
 
 CREATE VIEW tasks AS SELECT
 	t.id AS id,

@@ -15,6 +15,7 @@ from msprof_py.calculators.efficiency.tensors import Tensor
 from msprof_py.results import Rank
 from msprof_py.results.described import described, work_of
 from msprof_py.store.schema import common, framework
+from msprof_py.store.schema.shapes import spelled_operators
 
 _COPY_ON_DEVICE = r"DtoD|Memset"
 
@@ -29,7 +30,7 @@ def read_calls(replay: Replay, ranks: list[Rank]) -> tuple[Frame, Ints]:
     is_work = (tasks.category == "compute") | ((tasks.category == "memory") & named(tasks.name, _COPY_ON_DEVICE))
     rows = np.flatnonzero(is_work & (tasks.operator_id != NULL))
     names = (*ascend_operators.COLUMNS, "block_num", "task_type")
-    operators, operator = described(ranks, common.operators, tasks.rank[rows], tasks.operator_id[rows], *names)
+    operators, operator = described(ranks, spelled_operators, tasks.rank[rows], tasks.operator_id[rows], *names)
     has_shapes = operators.input_shapes.astype(bool).any()
     span = np.full(len(rows), NULL) if has_shapes else _operator_spans(replay, ranks, tasks.span[rows])
 

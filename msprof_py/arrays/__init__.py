@@ -17,7 +17,7 @@ NULL = -1
 _INT64_ROOM = 2**62
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _MAD_TO_DEVIATION = 1.4826
-_FEW, _IN_CACHE = 2**12, 2**15
+_FEW, _IN_CACHE, _NEIGHBOURS_TRIED = 2**12, 2**15, 2
 
 
 class Frame(dict[str, Array]):
@@ -83,6 +83,9 @@ def find(sorted_ids: Array, ids: Array) -> Ints:
         asked, found = ids[start : start + _IN_CACHE], positions[start : start + _IN_CACHE]
         found[:] = guesses.take(slots(asked), mode="clip")
         wrong = np.flatnonzero(sorted_ids[found] != asked)
+        for _ in range(_NEIGHBOURS_TRIED if len(wrong) < len(asked) // 2 else 0):
+            found[wrong] = np.minimum(found[wrong] + 1, len(sorted_ids) - 1)
+            wrong = wrong[sorted_ids[found[wrong]] != asked[wrong]]
         found[wrong] = _search(sorted_ids, asked[wrong])
     return positions
 
@@ -143,6 +146,10 @@ class Groups(NamedTuple):
 
     def sizes(self) -> Ints:
         return np.bincount(self.of_row, minlength=len(self.first))
+
+    def members(self) -> list[Ints]:
+        """The rows of each group."""
+        return np.split(order_by(self.of_row), np.cumsum(self.sizes()))[:-1]
 
     def _reduce(self, operation: np.ufunc, result: Array, values: Array) -> Array:
         operation.at(result, self.of_row, values)

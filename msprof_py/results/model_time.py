@@ -1,5 +1,6 @@
 """A step in the terms of its model: passes, blocks and layers, and what the shapes say the model is."""
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -19,7 +20,8 @@ from msprof_py.vocabulary.rows import Rows
 
 _RANKS_READ, _MOST_STAGES = 4, 8
 _FIGURES = ("count", "total_ns", "communication_ns", "exposed_ns")
-_MOST_SHAPES = 2000
+_MOST_SHAPES, _MOST_DESCRIPTIONS = 2000, 50_000
+"""Only the longest are read: with dynamic shapes, every launch has its own."""
 _AGREEING = 0.3
 """Of the time of the MLP's matmuls."""
 _STANDS_OUT = 0.15
@@ -216,8 +218,10 @@ def _model(rank: Rank, where: str, steps: int) -> Model:
     calls = rank.query(
         f"""SELECT part_id, c.kind, coalesce(k.shape, o.input_shapes) AS inputs, o.output_shapes AS outputs,
                sum(count) AS count, sum(total_ns) AS total_ns
-            FROM work_records w JOIN work_classes c ON c.id = class_id LEFT JOIN operators o ON o.id = operator_id
-            LEFT JOIN span_kinds k ON k.id = kind_id WHERE inputs != '' AND {where}
+            FROM (SELECT part_id, class_id, operator_id, kind_id, sum(count) AS count, sum(total_ns) AS total_ns
+                  FROM work_records w WHERE {where} GROUP BY 3, 4, 1, 2 ORDER BY 6 DESC LIMIT {_MOST_DESCRIPTIONS})
+            JOIN work_classes c ON c.id = class_id LEFT JOIN operators o ON o.id = operator_id
+            LEFT JOIN span_kinds k ON k.id = kind_id WHERE inputs != ''
             GROUP BY 1, 2, 3, 4 ORDER BY total_ns DESC LIMIT {_MOST_SHAPES}"""
     )
 
@@ -297,19 +301,19 @@ def kernels_of_layer(rank: Rank, layer: int, most: int) -> Rows[LayerKernel]:
                (SELECT max(id) FROM task_steps WHERE index_id = :step AND device_id = :device)""",
         step=step.index_id if step else 0,
     )
-    found, seen = Rows[LayerKernel](), set[str]()
+    parts, seen = [], set[str]()
     for row in ranges.rows():
         block = BLOCK_NAMES[int(Labels.of(row.label_id).block)]
         if block == "attention" and seen & {"mlp", "moe"}:  # the next micro-batch
             break
         seen.add(block)
-        found += rank.select(
-            LayerKernel,
-            """SELECT :block AS block, ifnull(op_type, name) AS name, operator, input_shapes, duration_ns FROM kernels
-               WHERE id > :after AND id <= :last AND device_id = :device ORDER BY start_ns LIMIT :most""",
-            block=block,
-            after=row.after,
-            last=row.last,
-            most=most,
-        )
-    return Rows(found[:most])
+        parts.append([block, row.after, row.last])
+    return rank.select(  # in one query, since each query of `kernels` reads all of `task_pmu`
+        LayerKernel,
+        """SELECT json_extract(r.value, '$[0]') AS block, ifnull(op_type, name) AS name, operator, input_shapes,
+               duration_ns FROM json_each(:parts) r CROSS JOIN kernels k
+           WHERE k.id > json_extract(r.value, '$[1]') AND k.id <= json_extract(r.value, '$[2]') AND device_id = :device
+           ORDER BY r.key, start_ns LIMIT :most""",
+        parts=json.dumps(parts),
+        most=most,
+    )

@@ -75,11 +75,11 @@ def copy_additions(connection: sqlite3.Connection, schema: Schema, source: Path)
 
 def altered_tables(connection: sqlite3.Connection, schema: Schema) -> dict[str, list[str]]:
     """The columns that were added to our tables. They cannot be kept, since the rows are made anew."""
-    tables, found = schema.metadata.tables, {}
+    ours, found = {(name, column) for name, column, *_ in schema.help_rows()}, {}  # today's view may have been a table
     for name, sql in connection.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'").fetchall():
         # We write a column a line, and ALTER TABLE appends to the last one.
-        if name in tables and re.search(r", (?!\n)", sql):
-            found[name] = [column for column in _columns(connection, "main", name) if column not in tables[name].c]
+        if (name, None) in ours and re.search(r", (?!\n)", sql):
+            found[name] = [column for column in _columns(connection, "main", name) if (name, column) not in ours]
     return {name: columns for name, columns in found.items() if columns}
 
 

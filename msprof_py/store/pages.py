@@ -14,14 +14,14 @@ from sqlalchemy import Table
 
 from msprof_py.arrays import NULL, Array, Ints, group_by
 
-LARGEST_ID = 2**56 - 1
 LONGEST_TEXT = 100
 """In bytes. With the numbers beside it, a row stays far below the size at which it would spill to another page."""
 _LEAF, _INTERIOR = 13, 5
-_LEAF_HEADER, _INTERIOR_HEADER, _POINTER, _LARGEST_INTERIOR_CELL = 8, 12, 2, 12
+_LEAF_HEADER, _INTERIOR_HEADER, _POINTER, _LARGEST_INTERIOR_CELL = 8, 12, 2, 13
 _INTEGER_TYPES = {1: 1, 2: 2, 3: 3, 4: 4, 6: 5, 8: 6}
 """SQLite's "serial type" for an integer of each size in bytes."""
 _REAL_TYPE, _ZERO_TYPE, _FIRST_TEXT_TYPE = 7, 8, 13
+_LONGEST_VARINT = 9
 _LOCK_BYTE = 2**30
 """SQLite leaves the page at this offset unused."""
 _ROWS_AT_ONCE = 2**16
@@ -127,11 +127,10 @@ def _leaves(fields: list[_Field], ids: Ints, page_size: int) -> tuple[Array, Int
     """The leaf pages for some rows, and the last id on each. Rows of the same layout are built together."""
     marks = [field.is_null for field in fields if field.is_null is not None]
     if len(_varint(int(ids[0]))) != len(_varint(int(ids[-1]))):
-        marks.append(np.searchsorted(128 ** np.arange(1, 8), ids, "right"))
+        marks.append(np.searchsorted(128 ** np.arange(1, 9), ids, "right"))
     layouts: list[Array | slice] = [slice(None)]
     if marks:
-        groups = group_by(*marks)
-        layouts = [np.flatnonzero(groups.of_row == group) for group in range(len(groups.first))]
+        layouts = [*group_by(*marks).members()]
     built = [_cells(fields, ids, rows) for rows in layouts]
 
     per_page = (page_size - _LEAF_HEADER) // (max(cells.itemsize for cells in built) + _POINTER)
@@ -175,8 +174,10 @@ def _cells(fields: list[_Field], ids: Ints, rows: Array | slice) -> Array:
         put(end, f">{kind}{size}", field.values[rows] if field.values.ndim else field.values)
         end -= field.size
     put(end, f"V{end}", np.void(prefix + _varint(int(ids[0])) + header))
-    for digit in range(-(-int(ids[0] ^ ids[-1]).bit_length() // 7)):  # the higher digits are the same in all ids
-        put(len(prefix) + id_size - digit, "u1", ids >> 7 * digit | 0x80 if digit else ids & 0x7F)
+    end, bits = len(prefix) + id_size, 8 if id_size == _LONGEST_VARINT else 7
+    put(end, "u1", ids & (1 << bits) - 1)
+    for digit, shift in enumerate(range(bits, int(ids[0] ^ ids[-1]).bit_length(), 7), 1):  # the rest is the same in all
+        put(end - digit, "u1", ids >> shift | 0x80)
     return cells
 
 
@@ -190,8 +191,10 @@ def _interior(children: list[_Child], page_size: int) -> Array:
 
 
 def _varint(number: int) -> bytes:
-    """Seven bits a byte, the highest first. The top bit says that more follow."""
-    digits = [number & 0x7F]
-    while number := number >> 7:
+    """Seven bits a byte, the highest first. The top bit says that more follow, but a ninth byte uses all eight."""
+    is_longest = number >= 2**56
+    digits, number = ([number & 0xFF], number >> 8) if is_longest else ([number & 0x7F], number >> 7)
+    while number or (is_longest and len(digits) < _LONGEST_VARINT):
         digits.append(number & 0x7F | 0x80)
+        number >>= 7
     return bytes(reversed(digits))

@@ -9,7 +9,7 @@ from sqlalchemy import Column, Table
 from msprof_py.store.cache import Chunk, Piece
 from msprof_py.store.columns import dtype_of, insert
 from msprof_py.store.database import driver, writing
-from msprof_py.store.pages import LARGEST_ID, LONGEST_TEXT, fill_table
+from msprof_py.store.pages import LONGEST_TEXT, fill_table
 from msprof_py.store.view_model import CachedView
 from msprof_py.vocabulary.errors import cannot_write
 
@@ -20,16 +20,14 @@ _ROWS_WORTH_PAGES = 300
 def save_tables(database: Path, tables: Mapping[Table, list[Chunk]]) -> None:
     """Each table must be empty so far."""
     view = CachedView({table.name: chunks for table, chunks in tables.items()})
-    paged = [table for table, chunks in tables.items() if view.is_in_order(table) and _suits_pages(table, chunks)]
+    # Rows with hashes for ids are sorted, or each would land on another page.
+    tables = {table: view.sorted_chunks(table) if table.info["ids"] == "content" else tables[table] for table in tables}
+    paged = [table for table, chunks in tables.items() if _suits_pages(table, chunks)]
     with writing(database) as connection:
         roots = dict(driver(connection).execute("SELECT name, rootpage FROM sqlite_master"))
         for table, chunks in tables.items():
-            if table.info["ids"] == "content":  # in the order of the ids, or every row would land on another page
-                rows = view.columns(table)
-                insert(connection, table, rows, rows.length)
-            elif table not in paged:
-                for chunk in chunks:
-                    insert(connection, table, chunk.load_all(), chunk.length)
+            for chunk in chunks if table not in paged else ():
+                insert(connection, table, chunk.load_all(), chunk.length)
     try:
         for table in paged:
             fill_table(database, table, roots[table.name], ((c.load_all(), c.length) for c in tables[table]))
@@ -38,9 +36,11 @@ def save_tables(database: Path, tables: Mapping[Table, list[Chunk]]) -> None:
 
 
 def _suits_pages(table: Table, chunks: list[Chunk]) -> bool:
-    if table.info["ids"] == "content" or sum(chunk.length for chunk in chunks) < _ROWS_WORTH_PAGES * len(chunks):
+    if sum(chunk.length for chunk in chunks) < _ROWS_WORTH_PAGES * len(chunks):
         return False
-    if table.primary_key and not 0 < chunks[0].pieces["id"].low <= chunks[-1].pieces["id"].high <= LARGEST_ID:
+    if table.primary_key and not (
+        CachedView({table.name: chunks}).is_in_order(table) and chunks[0].pieces["id"].low > 0
+    ):
         return False
     return all(_has_fixed_size(column, chunk.pieces.get(column.name)) for chunk in chunks for column in table.c)
 

@@ -10,7 +10,7 @@ import numpy as np
 from sqlalchemy import Column, ColumnElement, Connection, RowMapping, Table, text
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, distinct, find, pick, run_starts
-from msprof_py.store.cache import Chunk
+from msprof_py.store.cache import ROWS_PER_CHUNK, Chunk, Piece
 from msprof_py.store.columns import as_array, dtype_of
 from msprof_py.store.database import driver
 
@@ -83,7 +83,8 @@ class DatabaseView(ViewModel):
             for column, is_integer in zip(wanted, integers, strict=True)
         )
         condition = 1 if where is None else where.compile(self.connection, compile_kwargs={"literal_binds": True})
-        sql = f'SELECT {listed} FROM "{table.name}" WHERE {condition} ORDER BY rowid'
+        order = "id" if table.primary_key else "rowid"  # a view has no rowid
+        sql = f'SELECT {listed} FROM "{table.name}" WHERE {condition} ORDER BY {order}'
         cells = chain.from_iterable(driver(self.connection).execute(sql))
         grid = np.fromiter(cells, np.int64 if all(integers) else object).reshape(-1, len(wanted))
         frame = Frame({column.name: grid[:, index].astype(dtype_of(column)) for index, column in enumerate(wanted)})
@@ -133,6 +134,18 @@ class CachedView(ViewModel):
             all(chunk.ids_rise for chunk in chunks)
             and all(first.pieces["id"].high < second.pieces["id"].low for first, second in pairwise(chunks))
         )
+
+    def sorted_chunks(self, table: Table) -> list[Chunk]:
+        """The table in memory, as chunks that are in order."""
+        chunks, (ids, order) = self._of(table), self._order(table)
+        written = {name for chunk in chunks for name in chunk.pieces}
+        pieces = {column.name: Piece(_load(chunks, column)) for column in table.c if column.name in written}
+        parts = (slice(low, low + ROWS_PER_CHUNK) for low in range(0, len(ids), ROWS_PER_CHUNK))
+        return [
+            Chunk(None, len(ids), {**pieces, "id": Piece(pieces["id"].values, low=low, high=high)}, True, order[part])
+            for part in parts
+            for low, high in [ids[part][[0, -1]].tolist()]
+        ]
 
     def length(self, table: Table) -> int:
         return sum(chunk.length for chunk in self._of(table)) if self.is_in_order(table) else super().length(table)

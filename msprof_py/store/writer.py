@@ -14,6 +14,8 @@ from msprof_py.store.columns import as_array
 
 ID_RANGE = 10**9
 """Each stage that writes a table counts its ids in a range of this size, so that none needs remapping."""
+_KEPT_BITS = 10
+"""A variant's id begins about as its base's does, so that both tables sort alike and are read side by side."""
 
 
 class Diagnostic(NamedTuple):
@@ -90,8 +92,8 @@ class Writer:
         row, which matters when every launch has new shapes. An empty change keeps the id of its base.
         """
         names = _content_columns(table)
-        digests = np.array([_digest(sorted((k, _plain(v)) for k, v in c.items())) for c in changes], np.uint64)
-        ids = (scramble(scramble(bases.id.view(np.uint64)) + digests[which]) >> np.uint64(1)).view(np.int64)
+        digests = np.array([_digest(sorted((k, _plain(v)) for k, v in c.items())) for c in changes], np.int64)
+        ids = (bases.id + (digests >> _KEPT_BITS)[which]) & (2**63 - 1)
         whole = [self.intern(table, **change) if len(change) == len(names) else NULL for change in changes]
         is_empty = np.array([not change for change in changes], bool)[which]
         known = np.where(is_empty, bases.id, np.array(whole, np.int64)[which])

@@ -13,7 +13,7 @@ from msprof_py.store.cache import CacheWriter
 from msprof_py.store.columns import as_array, insert
 from msprof_py.store.database import create_all, writing
 from msprof_py.store.declare import Schema, given_id, integer, real, text
-from msprof_py.store.pages import LARGEST_ID, fill_table
+from msprof_py.store.pages import fill_table
 from msprof_py.store.saving import save_tables
 from msprof_py.store.writer import Writer
 from tests.support import rows
@@ -67,7 +67,7 @@ def random_block(random, table, count, first_id):
     st.sampled_from(TABLES),
     st.lists(st.sampled_from([1, 2, 30, 700]), max_size=4),
     st.sampled_from([512, 4096, 32768]),
-    st.sampled_from([0, 100, 2**14 - 9, 10**9, 2**49 - 200, LARGEST_ID - 10**7]),
+    st.sampled_from([0, 100, 2**14 - 9, 10**9, 2**49 - 200, 2**56 - 200, 2**57 - 200, 2**63 - 10**7]),
 )
 def test_built_pages_hold_what_the_driver_stores(tmp_path_factory, seed, table, counts, page_size, first_id):
     folder, random, blocks = tmp_path_factory.mktemp("pages"), np.random.default_rng(seed), []

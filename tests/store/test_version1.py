@@ -59,3 +59,14 @@ def test_damage_is_blamed_on_the_file_and_not_on_its_temporary_copy(job):
     rows(database, "DROP TABLE operator_metrics")
     with pytest.raises(msprof_py.ProfileError, match=f"{database}: cannot read the database: no such table"):
         upgraded(database)
+
+
+def test_shapes_that_were_stored_as_text_come_through(job):
+    database = min(job.glob("*/*.db"))
+    queries = [
+        "SELECT * FROM tensor_lists ORDER BY id",
+        "SELECT name, input_shapes, input_data_types, output_shapes FROM tasks ORDER BY start_ns, name",
+        "SELECT DISTINCT name, input_shapes FROM operators WHERE input_shapes NOT NULL ORDER BY 1, 2",
+    ]
+    before = [rows(database, sql) for sql in queries]
+    assert [rows(upgraded(database), sql) for sql in queries] == before and len(before[0]) == 15

@@ -6,12 +6,11 @@ from sqlalchemy import Table
 from msprof_py.arrays import NULL, Frame, Ints, Mask, distinct, find
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import analysed, common, hardware
+from msprof_py.store.schema.shapes import EMPTY_LIST
 from msprof_py.store.view_model import ViewModel
 from msprof_py.store.writer import Writer
 
 _COUNTED_TYPES = ("AI_CORE", "AI_VECTOR_CORE", "MIX_AIC", "MIX_AIV", "KERNEL_AICORE", "KERNEL_AIVEC")
-_TYPES = ("input_data_types", "output_data_types")
-"""An operator has these if it has shapes, and they load faster, because they repeat."""
 
 
 class Gaps(Calculator):
@@ -29,7 +28,7 @@ class Gaps(Calculator):
     )
 
     def calculate(self, view: ViewModel, out: Writer) -> None:
-        operators = view.columns(common.operators, "id", "category", "task_type", "op_type", *_TYPES)
+        operators = view.columns(common.operators, "id", "category", "task_type", "op_type", "list_id")
         operator = view.mapped(common.task_records, "operator_id", lambda ids: find(operators.id, ids).astype(np.int32))
         runs = np.bincount(operator, minlength=operators.length)
 
@@ -46,9 +45,7 @@ class Gaps(Calculator):
         note = out.warn if is_measured.any() else out.inform  # a part of the counts could be taken for the whole
         note("missing_records", "pmu_records", unmeasured, "These kernels have no PMU counters.")
 
-        shapeless = operators.op_type.astype(bool) & ~(
-            operators[_TYPES[0]].astype(bool) | operators[_TYPES[1]].astype(bool)
-        )
+        shapeless = operators.op_type.astype(bool) & np.isin(operators.list_id, (NULL, EMPTY_LIST))
         out.inform(
             "missing_records", "tensor_records", runs[is_kernel & shapeless].sum(), "These kernels have no shapes."
         )

@@ -31,7 +31,7 @@ class Launches(WindowedCalculator):
     """Places each host task among the calls around it, and describes it from the records within those calls."""
 
     reads = (
-        *(common.capture, common.devices, common.span_records, ascend.batch_starts, ascend.tensor_lists),
+        *(common.capture, common.devices, common.span_records, ascend.batch_starts),
         *(*_STAMPED_TABLES, ascend.captured_streams, ascend.captured_ops, ascend.ai_cpu_streams),
         *dict.fromkeys(_EVIDENCE_TABLES.values()),
     )
@@ -195,8 +195,8 @@ def _describe(evidence: Frame, facts: Frame, view: ViewModel, out: Writer) -> In
     has_tensors = np.array([operator.pop("has_tensors", False) for operator in operators], bool)
     variants = group_by(cases.of_row, np.where(has_tensors[cases.of_row], list_id, NULL))
     case = cases.of_row[variants.first]
-    tensors = view.lookup(ascend.tensor_lists, np.where(has_tensors[case], list_id[variants.first], NULL))
-    return out.intern_variants(common.operators, tensors, operators, case)[variants.of_row]
+    list_id = np.where(has_tensors[case], list_id[variants.first], NULL)
+    return out.intern_variants(common.operators, Frame(id=list_id, list_id=list_id), operators, case)[variants.of_row]
 
 
 def _batch_ids(tasks: Frame, view: ViewModel) -> Ints:

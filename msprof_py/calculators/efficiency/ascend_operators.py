@@ -4,15 +4,16 @@ import math
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from msprof_py.arrays import Array, Frame
+from msprof_py.arrays import NULL, Array, Frame, group_by
 from msprof_py.calculators.efficiency import formulas
 from msprof_py.calculators.efficiency.formulas import Call, Cost, Operator, bytes_of, every_tensor
-from msprof_py.calculators.efficiency.tensors import Shapes, Tensor, alike, tensors_of
-from msprof_py.store.schema.ascend import TENSOR_COLUMNS
+from msprof_py.calculators.efficiency.tensors import Shapes, Tensor, alike, known, tensors_of
+from msprof_py.store.schema.shapes import DIMENSIONS, TENSOR_COLUMNS
 
 COLUMNS = ("name", "op_type", *TENSOR_COLUMNS)
 _STATISTICS_WIDTH = 8
@@ -154,6 +155,21 @@ def calls_of(operators: Frame) -> formulas.Alike:
         lists = [(text or "").split(";") for text in key[1:5]]
         call = Call(tensors_of(inputs.columns(rows), *lists[:2]), tensors_of(outputs.columns(rows), *lists[2:]))
         yield OPERATORS.entries[key[0]], rows, call
+
+
+def calls_by_outline(operators: Frame, outlines: Frame, dimensions: Frame) -> formulas.Alike:
+    """As `calls_of`, for the operators that have a row of `outlines` as their `outline`. Each has its `dimensions`."""
+    chosen = np.flatnonzero(operators.outline != NULL)
+    entries = OPERATORS.look_up(types_of(operators.only("name", "op_type").take(chosen)), type_of)
+    for alike_ones in group_by(entries, operators.outline[chosen]).members():
+        rows, sides = chosen[alike_ones], []
+        outline = outlines.take(operators.outline[rows[0]])
+        for side, names in DIMENSIONS.items():
+            pattern, types, formats = (outline[name] or "" for name in TENSOR_COLUMNS if name.startswith(side))
+            sizes = (known(dimensions[name][rows]) for name in names)
+            shapes = [tuple(islice(sizes, tensor.count("%d"))) for tensor in pattern.split(";")]
+            sides.append(tensors_of(shapes, types.split(";"), formats.split(";")))
+        yield OPERATORS.entries[entries[alike_ones[0]]], rows, Call(*sides)
 
 
 def types_of(operators: Frame) -> Array:

@@ -77,7 +77,8 @@ class Kernels:
 
     def _added_up(self, tasks: Frame) -> Frame:
         marked = pick(self._marks.flops, find(self._marks.id, tasks.id), np.nan)
-        groups = group_by(tasks.step_id, tasks.cost, marked > 0, tasks.part_id)
+        # In the order of the operators' ids, so that a join reads that table from front to back.
+        groups = group_by(tasks.cost, tasks.step_id, marked > 0, tasks.part_id)
         first, is_longest = groups.first, tasks.ns == groups.max(tasks.ns)[groups.of_row]
         longest = np.empty_like(first)
         longest[groups.of_row[is_longest]] = tasks.operator[is_longest]

@@ -18,7 +18,7 @@ def check_rates(work: Frame, peak_tflops: Array, limits: Limits, out: Writer) ->
     """Bytes that not even the cache could have served are dropped, so that no rate or saving rests on them."""
 
     def note(rows: Mask, text: str) -> None:
-        names = listed([shortened(name, 50) for name in dict.fromkeys(work.name[rows].tolist())])
+        names = listed([shortened(name, 50) for name in sorted(set(work.name[rows].tolist()))])
         out.inform("rate_above_peak", "operator_efficiency", work["count"][rows].sum(), f"{names}: {text}")
 
     too_many_flops = work.flops > 1000 * peak_tflops * work.total_ns

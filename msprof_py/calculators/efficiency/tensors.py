@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from msprof_py.arrays import Array, Ints
+from msprof_py.arrays import Array, Ints, group_by
 
 DATA_TYPES = {
     "fp64": (8, "double float64"),
@@ -82,6 +82,10 @@ def tensors_of(shapes: Sequence[tuple[Array, ...]], types: Sequence[str], layout
     return [Tensor(shape, data_type(name), layout, 2 if name.endswith("_x2") else 1) for shape, name, layout in named]
 
 
+def known(dimensions: Ints) -> Array:
+    return np.where(dimensions < _UNSET, dimensions, np.nan)
+
+
 class Shapes:
     """The shapes of many calls, from Ascend's `2,3;4` or PyTorch's `[[2,3],[4]]`."""
 
@@ -101,7 +105,7 @@ class Shapes:
         """The dimensions of each tensor of these calls, which must have one outline."""
         outline = self.outlines[rows[0]]
         numbers = self._numbers[self._starts[rows] + np.arange(len(outline))[:, None]]
-        dimensions = iter(np.where(numbers < _UNSET, numbers, np.nan)[np.frombuffer(outline, np.uint8) == 0])
+        dimensions = iter(known(numbers)[np.frombuffer(outline, np.uint8) == 0])
         shapes = [tuple(next(dimensions) for _ in tensor) for tensor in outline.split(bytes([-_NEXT_TENSOR]))]
         return [shape if len(shape) <= _MOST_DIMENSIONS else (shape[0] * np.nan,) for shape in shapes]
 
@@ -110,4 +114,4 @@ def alike(*columns: Sequence[Hashable]) -> Iterator[tuple[tuple[Any, ...], Ints]
     """Each distinct row of these columns, with the positions at which it stands."""
     codes: dict[tuple[Hashable, ...], int] = defaultdict(count().__next__)
     code = np.fromiter(map(codes.__getitem__, zip(*columns, strict=True)), np.int64, len(columns[0]))
-    return zip(codes, np.split(np.argsort(code, kind="stable"), np.cumsum(np.bincount(code))[:-1]), strict=False)
+    return zip(codes, group_by(code).members(), strict=True)

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from msprof_py.arrays import NULL, Frame
+from msprof_py.calculators.common.shapes import SHAPE_TABLES, spell_out
 from msprof_py.calculators.efficiency.tensors import DATA_TYPES, data_type
 from msprof_py.store.schema import analysed, common, layers
 from msprof_py.store.view_model import ViewModel
 from msprof_py.vocabulary.model_parts import Labels, Pass
 
-TABLES = (analysed.steps, common.operators, layers.model_structure)
+TABLES = (analysed.steps, common.operators, *SHAPE_TABLES, layers.model_structure)
 _STATES = {r"Adafactor": 0, r"Adam|Lamb|Adadelta": 2, r"RMSprop|Adagrad|Lion|Muon": 1}
 """How many tensors an optimizer keeps for each parameter. SGD keeps one if it has momentum."""
 _UPDATES = r"^aten::addcdiv_$|^ApplyAdam|^npu::npu_apply_adam"
@@ -150,7 +151,7 @@ def _calls_of_a_step(view: ViewModel, device_id: int) -> list[Call]:
     ranges = view.columns(layers.task_labels)
     passes = Labels.of(np.append(ranges.label_id, 0)[np.searchsorted(ranges.id, tasks.id)]).model_pass
     pairs, counts = np.unique(np.stack([tasks.operator_id, passes], axis=1), axis=0, return_counts=True)
-    kernels = view.lookup(common.operators, pairs[:_MOST_KINDS, 0], "op_type", "input_shapes", "input_data_types")
+    kernels = spell_out(view.lookup(common.operators, pairs[:_MOST_KINDS, 0]), view)
     kernels.update(count=counts[:_MOST_KINDS], model_pass=pairs[:_MOST_KINDS, 1])
     return calls + [
         Call(

@@ -12,6 +12,7 @@ from msprof_py.exporters.msprof_db.tables import Output
 from msprof_py.parsers.ascend.layouts import NONE
 from msprof_py.parsers.msprof_db.tasks import API_LEVELS, TENSOR_COLUMNS
 from msprof_py.store.schema import analysed, ascend, common, hardware
+from msprof_py.store.schema.shapes import spelled_operators
 from msprof_py.store.view_model import DatabaseView
 
 _LEVELS = {name: level for level, name in API_LEVELS.items()}
@@ -40,7 +41,7 @@ def write_calls(view: DatabaseView, capture: SimpleNamespace, out: Output) -> In
 
 def write_tasks(view: DatabaseView, capture: SimpleNamespace, calls: Ints, out: Output) -> Ints:
     """Return the ids of the tasks. A task's position among them is its globalTaskId."""
-    tasks, operators = view.columns(common.task_records), view.columns(common.operators)
+    tasks, operators = view.columns(common.task_records), view.columns(spelled_operators)
     operator = find(operators.id, tasks.operator_id)
     out.write(
         "TASK",

@@ -10,7 +10,7 @@ from msprof_py.parsers.ascend.base import StreamParser, or_null
 from msprof_py.parsers.ascend.dictionary import Dictionary
 from msprof_py.parsers.ascend.slices import Stream
 from msprof_py.parsers.ascend.tensors import write_lists
-from msprof_py.store.schema import ascend
+from msprof_py.store.schema import ascend, shapes
 from msprof_py.store.writer import Writer
 
 _MOST_CAPTURED_TENSORS = 4096
@@ -64,7 +64,7 @@ class ContextParser(StreamParser):
 
 class CapturedOpParser(StreamParser):
     kinds = ("additional.capture_op_info", "variable.capture_op_info")
-    writes = (ascend.captured_ops, ascend.node_infos, ascend.tensor_lists, ascend.names)
+    writes = (ascend.captured_ops, ascend.node_infos, shapes.tensor_dimensions, shapes.tensor_outlines, ascend.names)
 
     def decode(self, out: Writer) -> None:
         for stream in self.streams:

@@ -4,11 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from msprof_py.arrays import Array, Frame, Ints, group_by, order_by, rank_in_run, run_starts, scramble
+from msprof_py.arrays import NULL, Array, Frame, Ints, group_by, order_by, rank_in_run, run_starts, scramble
 from msprof_py.parsers.ascend import enums, layouts
 from msprof_py.parsers.ascend.base import StreamParser
 from msprof_py.parsers.ascend.slices import select
-from msprof_py.store.schema import ascend
+from msprof_py.store.schema import ascend, shapes
 from msprof_py.store.writer import Writer
 
 _TENSORS_PER_RECORD = 5
@@ -23,7 +23,7 @@ class TensorParser(StreamParser):
 
     effort = 6
     kinds = ("additional.tensor_info",)
-    writes = (ascend.tensor_records, ascend.tensor_lists)
+    writes = (ascend.tensor_records, shapes.tensor_dimensions, shapes.tensor_outlines)
 
     def decode(self, out: Writer) -> None:
         held = np.empty(0, layouts.TENSORS.dtype)
@@ -56,52 +56,60 @@ def _write_launches(records: Array, keys: Frame, out: Writer) -> None:
 
 
 def write_lists(tensors: Array, owner: Ints, count: int, out: Writer) -> Ints:
-    """Write `count` rows of `tensor_lists` and return their ids. `owner` rises, and says whose each tensor is.
-
-    Most launches repeat an earlier list, so the lists are hashed as numbers and only distinct ones become text.
-    """
+    """Store `count` lists of tensors, and return their ids. `owner` rises, and says whose each tensor is."""
     lists = group_by(_ids(tensors, owner, count))
     rows = np.flatnonzero(lists.first[lists.of_row[owner]] == owner)
     rows = rows[order_by(lists.of_row[owner[rows]])]
-    tensors, owner = tensors.take(rows, axis=0), lists.of_row[owner[rows]]
+    tensors, owner, count = tensors.take(rows, axis=0), lists.of_row[owner[rows]], len(lists.first)
     for word in range(_FIRST_DIMENSION + 1, layouts.TENSOR_WORDS):  # a shape stops at its first 0
         tensors[:, word] *= tensors[:, word - 1] != 0
-    columns = Frame(id=_ids(tensors, owner, len(lists.first)))
-    for kind, side in enumerate(("input", "output")):
+    ids, columns, is_long = _ids(tensors, owner, count), Frame(), np.zeros(count, bool)
+    for kind, names in enumerate(shapes.DIMENSIONS.values()):
         rows = np.flatnonzero(tensors[:, _KIND] == kind)
-        own, whose = tensors.take(rows, axis=0), owner[rows]
-        for what, texts in _describe(own, whose).items():
-            columns[f"{side}_{what}"] = np.full(len(lists.first), None)
-            columns[f"{side}_{what}"][whose[run_starts(whose)]] = texts
-    out.write(ascend.tensor_lists, **columns)
-    ids: Ints = columns.id[lists.of_row]
+        grid = _dimensions(tensors.take(rows, axis=0), owner[rows], count, len(names) + 1)
+        is_long |= (grid[len(names) :] != NULL).any(axis=0)
+        columns.update(zip(names, grid, strict=False))
+    for values in columns.values():
+        values[is_long] = NULL
+    outline_id = _write_outlines(tensors, owner, np.where(is_long, ids, NULL), out)
+    out.write(shapes.tensor_dimensions, id=ids, outline_id=outline_id, **columns)
+    return ids[lists.of_row]
+
+
+def _dimensions(tensors: Array, owner: Ints, count: int, most: int) -> Ints:
+    """Each owner's first dimension, its second, and so on up to `most`: a row each."""
+    is_given = tensors[:, _FIRST_DIMENSION:] != 0
+    owner = np.repeat(owner, np.count_nonzero(is_given, axis=1))
+    place = np.minimum(rank_in_run(run_starts(owner)), most - 1)
+    grid = np.full((place.max(initial=-1) + 1, count), NULL)
+    grid[place, owner] = tensors[:, _FIRST_DIMENSION:][is_given]
+    return grid
+
+
+def _write_outlines(tensors: Array, owner: Ints, own_id: Ints, out: Writer) -> Ints:
+    """Each list's row of `tensor_outlines`. A list with an `own_id` gets a row to itself, which spells it out."""
+    outline = np.minimum(tensors, 1)
+    outline[:, :_FIRST_DIMENSION] = tensors[:, :_FIRST_DIMENSION]
+    ids: Ints = np.where(own_id == NULL, _ids(outline, owner, len(own_id)), own_id)
+    examples, rows = group_by(ids).first, []
+    for example, low, high in zip(examples, *np.searchsorted(owner, [examples, examples + 1]), strict=True):
+        is_whole = own_id[example] != NULL
+        rows.append({"id": ids[example], **_in_words((tensors if is_whole else outline)[low:high].tobytes(), is_whole)})
+    out.write_rows(shapes.tensor_outlines, rows)
     return ids
 
 
-def _describe(tensors: Array, owner: Ints) -> dict[str, Array | list[str]]:
-    """The texts of each owner's tensors. All but the dimensions repeats, and is put into words once."""
-    dimensions, starts = tensors[:, _FIRST_DIMENSION:], run_starts(owner)
-    outline, owner = np.minimum(tensors, 1), np.cumsum(starts) - 1
-    outline[:, :_FIRST_DIMENSION] = tensors[:, :_FIRST_DIMENSION]
-    first = np.flatnonzero(starts)
-    outlines, edges = group_by(_ids(outline, owner, len(first))), np.append(first, len(owner))
-    texts = np.empty((3, len(outlines.first)), object)
-    for column, example in enumerate(outlines.first.tolist()):
-        texts[:, column] = _in_words(outline[edges[example] : edges[example + 1]].tobytes())
-    patterns, data_types, formats = texts[:, outlines.of_row]
-    shapes = "\n".join([*patterns.tolist(), ""]) % tuple(dimensions[dimensions != 0].tolist())
-    return {"shapes": shapes.split("\n")[:-1], "data_types": data_types, "formats": formats}
-
-
-@lru_cache(maxsize=2**14)
-def _in_words(outline: bytes) -> tuple[str, str, str]:
-    """A pattern for the shapes, such as `%d,%d;%d`; the data types; and the formats."""
-    tensors = np.frombuffer(outline, np.uint32).reshape(-1, layouts.TENSOR_WORDS).tolist()
-    return (
-        ";".join(",".join(["%d"] * sum(tensor[_FIRST_DIMENSION:])) for tensor in tensors),
-        ";".join(enums.DATA_TYPES(tensor[_DATA_TYPE]) for tensor in tensors),
-        ";".join(enums.tensor_format(tensor[_FORMAT]) for tensor in tensors),
-    )
+@lru_cache(maxsize=2**12)
+def _in_words(words: bytes, with_dimensions: bool) -> dict[str, str]:
+    """The shapes, or a pattern for them such as `%d,%d;%d`; the data types; and the formats."""
+    tensors, texts = np.frombuffer(words, np.uint32).reshape(-1, layouts.TENSOR_WORDS).tolist(), {}
+    for kind, side in enumerate(shapes.DIMENSIONS):
+        if own := [tensor for tensor in tensors if tensor[_KIND] == kind]:
+            sizes = ([str(size) if with_dimensions else "%d" for size in t[_FIRST_DIMENSION:] if size] for t in own)
+            texts[f"{side}_shapes"] = ";".join(map(",".join, sizes))
+            texts[f"{side}_data_types"] = ";".join(enums.DATA_TYPES(tensor[_DATA_TYPE]) for tensor in own)
+            texts[f"{side}_formats"] = ";".join(enums.tensor_format(tensor[_FORMAT]) for tensor in own)
+    return texts
 
 
 def _ids(tensors: Array, owner: Ints, count: int) -> Ints:

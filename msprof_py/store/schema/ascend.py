@@ -5,13 +5,12 @@ from typing import Any
 from sqlalchemy import Column
 
 from msprof_py.store.declare import Field, fields_of, given_id, integer, text
-from msprof_py.store.schema.common import PROJECT, operators
+from msprof_py.store.schema.common import PROJECT
 
 CANN_LEVELS = ("acl", "model", "node", "communication", "runtime")
 """The kinds of span that are CANN calls."""
 LAST_HWTS_PLATFORM = 4
 """Chips up to this `platform_version` have the older task log, no FFTS+, and tags around their collectives."""
-TENSOR_COLUMNS = tuple(f"{side}_{what}" for side in ("input", "output") for what in ("shapes", "data_types", "formats"))
 
 
 def stamp() -> list[Column[Any]]:
@@ -76,12 +75,6 @@ node_infos = PROJECT.table(
 )
 node_records = PROJECT.table(
     "node_records", "Each `node_basic_info` record.", *stamp(), integer("info_id", "Row of `node_infos`.")
-)
-tensor_lists = PROJECT.table(
-    "tensor_lists",
-    "Inputs and outputs of operators, stored once.",
-    *(text(name, operators.c[name].comment or "", null=True) for name in TENSOR_COLUMNS),
-    ids="content",
 )
 tensor_records = PROJECT.table(
     "tensor_records",

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from msprof_py.store.declare import Schema, given_id, integer, real, text
+from msprof_py.store.declare import Schema, given_id, integer, real, table_ddl, text
 from msprof_py.store.migration import add_what_is_missing
 
 
@@ -10,12 +10,16 @@ def _to_version_2(connection: Connection) -> None:
     """`operator_metrics` became a view, which works out the metrics of raw counters by itself."""
     connection.exec_driver_sql("DELETE FROM operator_metrics WHERE EXISTS (SELECT 1 FROM task_pmu)")
     connection.exec_driver_sql("ALTER TABLE operator_metrics RENAME TO reported_operator_metrics")
-    add_what_is_missing(connection, PROJECT)
+    connection.exec_driver_sql(table_ddl(PROJECT.metadata.tables["name_times"]))
     connection.exec_driver_sql("INSERT INTO name_times SELECT * FROM operator_times")
 
 
 def _to_version_3(connection: Connection) -> None:
+    """`operators` and `tensor_lists` became views, which spell out shapes that are stored as numbers."""
+    connection.exec_driver_sql("ALTER TABLE operators RENAME TO operator_records")
+    connection.exec_driver_sql("ALTER TABLE tensor_lists RENAME TO tensor_outlines")
     add_what_is_missing(connection, PROJECT)
+    connection.exec_driver_sql("INSERT INTO tensor_dimensions (id, outline_id) SELECT id, id FROM tensor_outlines")
 
 
 PROJECT = Schema("project", application_id=0x6D737070, migrations=[_to_version_2, _to_version_3])
@@ -133,8 +137,8 @@ host_steps = PROJECT.table(
     integer("rank_id", "The rank that marked it, in a trace that merges several.", null=True),
 )
 operators = PROJECT.table(
-    "operators",
-    "What device tasks have in common, stored once.",
+    "operator_records",
+    "What device tasks have in common, stored once. `operators` shows the rows with all their shapes spelled out.",
     text("name", "Name of the operator or kernel; for other tasks, their type."),
     text("task_type", "Where or how the task runs, such as `AI_CORE`, `MEMCPY_ASYNC` or `kernel`."),
     text("category", "`compute`, `communication`, `memory`, `other`, or `envelope` for a wrapper of other tasks."),
@@ -155,6 +159,7 @@ operators = PROJECT.table(
     text("output_data_types", "Element types of the outputs.", null=True),
     text("output_formats", "Memory formats of the outputs.", null=True),
     text("attributes", "Further facts: Ascend's attribute text, or a JSON object.", null=True),
+    integer("list_id", "Row of `tensor_lists`, for tensors that are not described in this row.", null=True),
     ids="content",
 )
 task_records = PROJECT.table(

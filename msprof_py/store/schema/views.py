@@ -2,10 +2,11 @@
 
 from msprof_py.store.declare import Field, fields_of
 from msprof_py.store.schema import analysed, common
-from msprof_py.store.schema.ascend import CANN_LEVELS, TENSOR_COLUMNS
+from msprof_py.store.schema.ascend import CANN_LEVELS
 from msprof_py.store.schema.common import PROJECT, operators, span_details, span_kinds, span_records, task_records
 from msprof_py.store.schema.hardware import COUNTERS, WEIGHTS, operator_metrics
 from msprof_py.store.schema.reported import REPORTED_TASK_METRICS
+from msprof_py.store.schema.shapes import TENSOR_COLUMNS
 
 _TOTALS = (
     Field("count", "sum(t.count)", "Number of runs."),
