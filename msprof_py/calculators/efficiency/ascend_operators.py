@@ -165,11 +165,11 @@ def calls_by_outline(operators: Frame, outlines: Frame, dimensions: Frame) -> fo
         rows, sides = chosen[alike_ones], []
         outline = outlines.take(operators.outline[rows[0]])
         for side, names in DIMENSIONS.items():
-            pattern, types, formats = (outline[name] or "" for name in TENSOR_COLUMNS if name.startswith(side))
+            pattern, types, formats = (str(outline[name] or "") for name in TENSOR_COLUMNS if name.startswith(side))
             sizes = (known(dimensions[name][rows]) for name in names)
             shapes = [tuple(islice(sizes, tensor.count("%d"))) for tensor in pattern.split(";")]
             sides.append(tensors_of(shapes, types.split(";"), formats.split(";")))
-        yield OPERATORS.entries[entries[alike_ones[0]]], rows, Call(*sides)
+        yield OPERATORS.entries[entries[alike_ones[0]]], rows, Call(sides[0], sides[1])
 
 
 def types_of(operators: Frame) -> Array:

@@ -5,7 +5,7 @@ from itertools import repeat
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, encode, group_by
+from msprof_py.arrays import NULL, Array, Frame, encode, group_by, order_by
 from msprof_py.calculators.ascend.pmu_metrics import divide
 from msprof_py.calculators.efficiency import counters, formulas, kernels, lengths, peaks, plausibility
 from msprof_py.stages import Calculator
@@ -37,7 +37,7 @@ class Efficiency(Calculator):
         chips: dict[int, peaks.Limits] = {}
         steps = lengths.StepLengths(view)
         for device_id, work in kernels.Kernels(view).work():
-            is_first = device_id not in chips  # the first half a million tasks tell enough about the chip
+            is_first = device_id not in chips  # the first window of tasks tells enough about the chip
             if is_first:
                 chips[device_id] = _limits(view, device_id, work)
             steps.apply(work)
@@ -140,13 +140,10 @@ def _write_work(device_id: int, work: Frame, limits: peaks.Limits, out: Writer) 
         cores=cores[classes.first],
     )
     busiest = np.nan_to_num(np.clip(counters.busiest_working_pipe(work), 0, 1) * 1000, nan=NULL)
-    out.write(
-        efficiency.work_records,
-        device_id=device_id,
-        **work.only("step_id", "part_id", "operator_id", "kind_id", "count", "total_ns", "flops", "bytes"),
-        class_id=class_ids[classes.of_row],
-        busiest_permille=np.rint(busiest).astype(np.int64),
-    )
+    records = work.only("step_id", "part_id", "operator_id", "kind_id", "count", "total_ns", "flops", "bytes")
+    records.update(class_id=class_ids[classes.of_row], busiest_permille=np.rint(busiest).astype(np.int64))
+    by_operator = order_by(records.operator_id)  # so that a join reads `operators` from front to back
+    out.write(efficiency.work_records, device_id=device_id, **records.take(by_operator))
     steps = group_by(work.step_id, classes.of_row, work.part_id)
     out.write(
         efficiency.step_work,

@@ -18,7 +18,6 @@ CORE_OF_TASK_TYPE = {
     **dict.fromkeys(("AI_VECTOR_CORE", "MIX_AIV", "KERNEL_AIVEC", "KERNEL_MIX_AIV", "AIV_SQE"), "vector"),
     **dict.fromkeys(("AI_CPU", "KERNEL_AICPU"), "ai_cpu"),
 }
-TASKS_AT_A_TIME = 500_000
 
 
 class Kernels:
@@ -48,13 +47,12 @@ class Kernels:
 
     def work(self) -> Iterator[tuple[int, Frame]]:
         """Devices with rows for `work_records`, before the FLOPs that the shapes leave open are settled."""
-        view, count = self._view, self._view.length(common.task_records)
+        view = self._view
         ranges = view.columns(analysed.task_steps, "id", "step_id")
         labels = view.columns(layers.task_labels)
         names = ("id", "device_id", "operator_id", "span_id", "start_ns", "end_ns")
-        for low in range(0, count, TASKS_AT_A_TIME):
-            window = view.narrowed(common.task_records, slice(low, min(low + TASKS_AT_A_TIME, count)))
-            tasks = self._described(window.columns(common.task_records, *names))
+        for window in view.blocks(common.task_records, *names):
+            tasks = self._described(window)
             tasks["step_id"] = np.append(ranges.step_id, NULL)[np.searchsorted(ranges.id, tasks.id)]
             tasks["part_id"] = np.append(labels.label_id % PARTS, 0)[np.searchsorted(labels.id, tasks.id)]
             if len(called := np.flatnonzero(tasks.call != NULL)):  # a call's FLOPs cannot be split
@@ -77,8 +75,7 @@ class Kernels:
 
     def _added_up(self, tasks: Frame) -> Frame:
         marked = pick(self._marks.flops, find(self._marks.id, tasks.id), np.nan)
-        # In the order of the operators' ids, so that a join reads that table from front to back.
-        groups = group_by(tasks.cost, tasks.step_id, marked > 0, tasks.part_id)
+        groups = group_by(tasks.step_id, tasks.cost, marked > 0, tasks.part_id)
         first, is_longest = groups.first, tasks.ns == groups.max(tasks.ns)[groups.of_row]
         longest = np.empty_like(first)
         longest[groups.of_row[is_longest]] = tasks.operator[is_longest]
