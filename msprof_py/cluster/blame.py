@@ -7,7 +7,7 @@ excess passes its blame on, along the chain of waits that explains the most.
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, group_by, match, order_by, pick, run_starts
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, distinct, group_by, match, order_by, pick, run_starts
 from msprof_py.cluster import working
 from msprof_py.cluster.columns import split_by
 from msprof_py.cluster.stage import JobStage, JobView
@@ -73,7 +73,7 @@ class Blame(JobStage):
         damaged = periods.take(periods.is_damaged > 0)
         message = "Records of these steps are lost or absurd, so the steps are left out of the search for stragglers."
         source = RankList.of(rank_ids[damaged.member].tolist()).in_words()
-        out.warn("damaged_steps_left_out", source, len(np.unique(damaged.step)), message)
+        out.warn("damaged_steps_left_out", source, len(distinct(damaged.step)), message)
 
 
 def _hold(held: Array, holder: Array, time_ns: Array) -> Frame:

@@ -74,7 +74,7 @@ class Lanes:
     def _write_hand_overs(self, ops: Frame, op_peers: Frame, out: Writer) -> None:
         is_pairwise = ops.pattern >= Pattern.SEND
         listed = op_peers.take(np.append(is_pairwise, False)[op_peers.op])
-        plain = np.setdiff1d(np.flatnonzero(is_pairwise), listed.op)
+        plain = np.flatnonzero(is_pairwise & (np.bincount(listed.op, minlength=ops.length) == 0))
         by_kind = np.array([direction_of(name) for name in self._kinds], np.int64)
         rows = Frame(
             op=np.append(plain, listed.op),

@@ -6,7 +6,7 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints
+from msprof_py.arrays import NULL, Frame, Ints, distinct
 from msprof_py.cluster import working
 from msprof_py.cluster.stage import JobStage, JobView
 from msprof_py.store.schema import cluster
@@ -40,7 +40,7 @@ class SaveMatches(JobStage):
 
 
 def _blocks(op_ids: Ints, matches: Ints) -> Iterator[dict[str, object]]:
-    for number in np.unique(op_ids // _OPS_PER_BLOCK):
+    for number in distinct(op_ids // _OPS_PER_BLOCK):
         is_inside = op_ids // _OPS_PER_BLOCK == number
         ops = op_ids[is_inside]
         block = np.full(np.ptp(ops) + 1, NULL)

@@ -18,7 +18,7 @@ from msprof_py.pipeline.runner import run_stages
 from msprof_py.pipeline.sources import calculators_for
 from msprof_py.stages import ParseOptions, Parser, Stage
 from msprof_py.stages.workers import usable_cores
-from msprof_py.store.database import check_version, create_database, is_of, migrated, reading
+from msprof_py.store.database import check_version, is_of, migrated, reading
 from msprof_py.store.files import sweep, sweep_temporary, temporary_folder
 from msprof_py.store.replacement import carry_over, replacing_database
 from msprof_py.store.schema import PROJECT, common
@@ -239,8 +239,8 @@ def build_database(
         parser.workers = workers or (1 if is_small else min(usable_cores(), _MOST_FOR_A_PARSER))
     if workers is None:
         workers = 1 if is_small else min(usable_cores(), _MOST_WORKERS)
-    create_database(draft, PROJECT, page_size=4096 if is_small else 32768)
-    return run_stages([_Provenance(provenance), *stages], draft, workers, progress, meanwhile)
+    page_size = 4096 if is_small else 32768
+    return run_stages([_Provenance(provenance), *stages], draft, page_size, workers, progress, meanwhile)
 
 
 def _check_output(project: Project, database: Path, force: bool) -> None:

@@ -12,6 +12,7 @@ from msprof_py.stages import PASSING, Stage
 from msprof_py.stages.windowed import WindowedCalculator
 from msprof_py.stages.workers import Workers
 from msprof_py.store.cache import CacheWriter, Chunk
+from msprof_py.store.database import create_database
 from msprof_py.store.files import sync
 from msprof_py.store.saving import save_tables
 from msprof_py.store.schema import PROJECT, common
@@ -43,9 +44,14 @@ class Outcome(NamedTuple):
 
 
 def run_stages(
-    stages: Sequence[Stage], database: Path, workers: int, progress: bool, meanwhile: Callable[[], object] | None = None
+    stages: Sequence[Stage],
+    database: Path,
+    page_size: int,
+    workers: int,
+    progress: bool,
+    meanwhile: Callable[[], object] | None = None,
 ) -> dict[str, float]:
-    """Fill a new database, which lies in a scratch folder. Return the seconds that each kind of stage took.
+    """Make and fill a database, in a scratch folder. Return the seconds that each kind of stage took.
 
     `meanwhile` is called at most once, when a worker first has nothing to do, so that it uses a core that would idle.
     """
@@ -55,12 +61,15 @@ def run_stages(
         Workers(workers, partial(_perform, run.plan, database)) as pool,
         progress_bar(len(stages) + 1, progress, unit="stage", mininterval=0, miniters=0) as show,
     ):
-        while True:
+
+        def start_jobs() -> None:
             while pool.has_room and (job := run.next_job()):
                 show(len(run.done), SAVING if job.stage is None else stages[job.stage].name)
                 pool.start(job, str(database) if job.stage is None else stages[job.stage].subject)
-            if not pool.busy:
-                break
+
+        start_jobs()
+        create_database(database, PROJECT, page_size)  # while the first parsers run, which have nothing to save yet
+        while pool.busy:
             if meanwhile and pool.has_room:
                 meanwhile()
                 meanwhile = None
@@ -72,6 +81,7 @@ def run_stages(
                 raise answer
             run.finish(job, answer)
             seconds[SAVING if job.stage is None else stages[job.stage].name] += answer.seconds
+            start_jobs()
     return seconds
 
 

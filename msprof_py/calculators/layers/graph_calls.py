@@ -1,6 +1,6 @@
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, group_by, match, pick
+from msprof_py.arrays import NULL, Frame, distinct, group_by, match, pick
 from msprof_py.calculators.layers.roles import letter_of
 from msprof_py.stages import Calculator
 from msprof_py.store.schema import analysed, common, serving
@@ -27,7 +27,7 @@ class GraphCalls(Calculator):
         if not (captured := view.columns(serving.captured_launches)).length:
             return
         captured["is_matmul"] = _is_matmul(view.lookup(common.span_kinds, captured.kind_id, "name").name)
-        graphs = [captured.take(captured.graph == number) for number in np.unique(captured.graph)]
+        graphs = [captured.take(captured.graph == number) for number in distinct(captured.graph)]
         tasks = view.columns(common.task_records, "id", "span_id", "start_ns", "operator_id")
         tasks = tasks.take(np.lexsort((tasks.start_ns, tasks.span_id)))
         tasks["is_matmul"] = _is_matmul(view.lookup(common.operators, tasks.operator_id, "name").name)

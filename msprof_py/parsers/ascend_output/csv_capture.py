@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, group_by, nearest, pick
+from msprof_py.arrays import NULL, Frame, distinct, group_by, nearest, pick
 from msprof_py.parsers.ascend_output.finding import Outputs
 from msprof_py.parsers.ascend_output.groups import OpGroups, readable_ops
 from msprof_py.parsers.ascend_output.identity import identity_of
@@ -51,7 +51,7 @@ class CsvCapture(Parser):
             work = self._without_kernels(identity.device_id or 0, out)
         message = "task_time lists no collectives, so their time counts as free. Add op_summary to see them."
         out.warn("collectives_unlisted", self._first.name, list(read) == ["tasks"], message)
-        starts, devices = work.start_ns[work.start_ns > 0], np.unique(work.device_id)
+        starts, devices = work.start_ns[work.start_ns > 0], distinct(work.device_id)
         has_types = any(op.get("op_type") for sheet in sheets for op in sheet.operators)
         out.write(
             common.capture,

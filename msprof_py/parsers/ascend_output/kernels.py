@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -52,17 +52,22 @@ _METRIC = re.compile(
 @dataclass
 class Kernels:
     rows: Frame
-    """By start: start_ns, end_ns, the columns of _IDS, and `operator`, a position in `operators`."""
+    """By start: start_ns, end_ns, the columns of _IDS, `operator` (a position in `operators`) and `line`."""
     operators: list[dict[str, Any]]
     """Columns of the table `operators`."""
-    metrics: dict[str, Array] = field(default_factory=dict)
+    metrics_by_line: Frame
+    """They are most of a file, so they stay where they are while rows are chosen and sorted."""
+
+    @property
+    def metrics(self) -> Frame:
+        return self.metrics_by_line.take(self.rows.line)
 
     def where(self, column: str, values: Sequence[object]) -> Mask:
         mask: Mask = np.array([op.get(column) in values for op in self.operators], bool)[self.rows.operator]
         return mask
 
     def take(self, chosen: Array) -> "Kernels":
-        return Kernels(self.rows.take(chosen), self.operators, Frame(self.metrics).take(chosen))
+        return Kernels(self.rows.take(chosen), self.operators, self.metrics_by_line)
 
     def is_op(self) -> Mask:
         """Which rows are whole communication ops. The kernels that carry an op out have rows of their own."""
@@ -85,8 +90,9 @@ def read_kernels(files: Sequence[Path], kind: str, out: Writer) -> Kernels:
         _refuse_rounded_starts(file, own)
         own.device_id[own.device_id == NULL] = NULL if (device := device_of(file)) is None else device
         parts.append(own)
-    rows = _without_repeats(_joined(parts), files, out)
-    metrics = {name: rows.pop(name) for name in list(rows) if _METRIC.fullmatch(name)}
+    rows = _joined(parts)
+    metrics = Frame({name: rows.pop(name) for name in list(rows) if _METRIC.fullmatch(name)})
+    rows = _without_repeats(Frame(rows, line=np.arange(rows.length)), files, out)
     if kind == "kernels":
         is_unnamed = np.array([cells[0] is None for cells in codes], bool)[rows.operator]
         message = "These rows have no name. They count as compute, under the name of their core."
@@ -133,6 +139,8 @@ def _metric_name(heading: str) -> str | None:
 
 def _joined(parts: list[Frame]) -> Frame:
     """Files of different devices may have different metrics."""
+    if len(parts) == 1:
+        return parts[0]
     names = dict.fromkeys(name for part in parts for name in part)
     for part in parts:
         part.update({name: np.full(part.length, np.nan) for name in names if name not in part})
