@@ -10,6 +10,7 @@ from msprof_py.cluster.entries import Entry
 from msprof_py.cluster.job_tables import write_job
 from msprof_py.cluster.jobs import Job, find_jobs, job_folder
 from msprof_py.cluster.paths import decoded, rank_database
+from msprof_py.cluster.remembered_rows import RememberedRows
 from msprof_py.store.database import create_all, driver, read_uri, reading, reading_result, writing
 from msprof_py.store.replacement import replacing_database
 from msprof_py.store.schema import cluster
@@ -28,6 +29,7 @@ def writing_cluster(
 
     `kept` gives, for the jobs that can be copied, their numbers in the database that is being replaced.
     """
+    remembered = RememberedRows(database.parent)
     with replacing_database(database, CLUSTER) as draft, writing(draft) as connection:
         create_all(connection, CLUSTER)
         if kept:
@@ -35,10 +37,11 @@ def writing_cluster(
         add_indexes(connection)
         for job_id, job in enumerate(jobs, 1):
             if job_id not in kept:
-                write_job(connection, job_id, job, database.parent, workers=workers)
+                write_job(connection, job_id, job, database.parent, remembered, workers=workers)
         if kept:
             _copy_jobs(connection, [(old_id, job_id, jobs[job_id - 1].name) for job_id, old_id in kept.items()])
         yield connection
+    remembered.save()
 
 
 def _copy_jobs(connection: Connection, kept: list[tuple[int, int, str]]) -> None:
@@ -94,4 +97,4 @@ def write_lone_job(draft: Path, project: Path, database: Path) -> None:
     job = Job(storable(project.name), ".", find_jobs([Entry(project, database)])[0].ranks)
     with writing(draft) as connection:
         create_all(connection, CLUSTER)
-        write_job(connection, 1, job, draft.parent, with_operators=len(job.ranks) > 1)
+        write_job(connection, 1, job, draft.parent, RememberedRows(draft.parent), with_operators=len(job.ranks) > 1)

@@ -27,6 +27,7 @@ from msprof_py.cluster.numbering import Rank
 from msprof_py.cluster.pairing import Pairing
 from msprof_py.cluster.paths import encoded
 from msprof_py.cluster.reading import ReadRanks
+from msprof_py.cluster.remembered_rows import RememberedRows
 from msprof_py.cluster.stage import JobView, run_job_stages
 from msprof_py.cluster.stragglers import find_stragglers
 from msprof_py.cluster.topology import Topology
@@ -42,7 +43,13 @@ JOB_CALCULATORS = (Matching, Pairing, SaveMatches, Topology, Lateness, Links, Bl
 
 
 def write_job(
-    connection: Connection, job_id: int, job: Job, folder: Path, with_operators: bool = True, workers: int = 1
+    connection: Connection,
+    job_id: int,
+    job: Job,
+    folder: Path,
+    remembered: RememberedRows,
+    with_operators: bool = True,
+    workers: int = 1,
 ) -> None:
     """`folder` is where the database will lie."""
 
@@ -51,7 +58,7 @@ def write_job(
 
     usable = [rank for rank in job.ranks if rank.status == "ok"]
     stages = [
-        ReadRanks(usable, with_operators, workers),
+        ReadRanks(usable, with_operators, workers, remembered),
         Groups(job.ranks),
         Hangs(usable),
         *(new() for new in JOB_CALCULATORS),

@@ -37,7 +37,7 @@ _FROM_KERNELS = {
               SELECT 0, {IN_A_KERNEL}, ifnull(o.op_type, o.name), 'kernels that exchange tokens', s.model_id,
                  s.index_id, t.start_ns, t.end_ns, t.end_ns - t.start_ns, -1, -1, -1, -1
               FROM (SELECT DISTINCT operator_id FROM fused_communication {_OWN} AND exchanges_tokens) f
-                 CROSS JOIN task_records t USING (operator_id) JOIN operators o ON o.id = f.operator_id
+                 CROSS JOIN task_records t USING (operator_id) JOIN operator_records o ON o.id = f.operator_id
                  JOIN steps s ON s.id = (SELECT step_id FROM task_steps WHERE id >= t.id ORDER BY id LIMIT 1)
               WHERE t.device_id = :device""",
     "first_marks": f"""SELECT 0 AS member, host_start_ns AS start_ns FROM steps {_OWN}
@@ -46,7 +46,7 @@ _FROM_KERNELS = {
                         name, task_type, count, total_ns
                      FROM (SELECT step_id, ifnull(nullif(op_type, ''), name) AS name, task_type, sum(count) AS count,
                               sum(total_ns) AS total_ns
-                           FROM name_times t CROSS JOIN operators o ON o.id = t.operator_id
+                           FROM name_times t CROSS JOIN operator_records o ON o.id = t.operator_id
                            {_OWN} AND category = 'compute' AND :with_operators GROUP BY 1, 2, 3)
                      LEFT JOIN steps s ON s.id = step_id WHERE :with_operators""",
 }
@@ -100,6 +100,7 @@ _LISTED = """SELECT 0 AS member, group_id, group_rank AS number, rank_id + :offs
                 SELECT group_id, group_rank, rank_id FROM group_members WHERE group_id = :group
                 UNION SELECT group_id, key, value FROM parallel_groups, json_each(global_ranks)
                 WHERE group_id = :group AND json_each.type = 'integer')"""
+QUERIES = (_FROM_KERNELS, _FROM_TOTALS, _FROM_ANY, _LISTED)
 
 
 class Unreadable(NamedTuple):
@@ -113,6 +114,22 @@ class OwnRows(NamedTuple):
     cells: dict[str, list[Any]]
     listed: dict[str, list[object]]
     """The members of those of its groups that its reader had not met."""
+
+    @property
+    def groups(self) -> list[str]:
+        return self.cells["memberships"][1 :: len(self.names["memberships"])]
+
+
+def parameters_of(rank: Rank, with_operators: bool) -> dict[str, object]:
+    """With the rank's database and the QUERIES, these are all that its rows follow from."""
+    return {
+        "rank": rank.rank_id,
+        "offset": rank.offset,
+        "device": -1 if rank.device.device_id is None else rank.device.device_id,
+        "start": rank.device.start_ns,
+        "is_alone": len(rank.identity.devices) == 1,
+        "with_operators": with_operators,
+    }
 
 
 class RankReader:
@@ -129,23 +146,15 @@ class RankReader:
             return Unreadable(error)
 
     def _read(self, rank: Rank) -> OwnRows:
-        device, found = rank.device, OwnRows({}, {}, {})
-        parameters = {
-            "rank": rank.rank_id,
-            "offset": rank.offset,
-            "device": -1 if device.device_id is None else device.device_id,
-            "start": device.start_ns,
-            "is_alone": len(rank.identity.devices) == 1,
-            "with_operators": self._with_operators,
-        }
+        found, parameters = OwnRows({}, {}, {}), parameters_of(rank, self._with_operators)
         with reading(upgraded(rank.entry.database)) as connection:
             execute = driver(connection).execute
-            for name, sql in ((_FROM_KERNELS if device.has_kernels else _FROM_TOTALS) | _FROM_ANY).items():
+            for name, sql in ((_FROM_KERNELS if rank.device.has_kernels else _FROM_TOTALS) | _FROM_ANY).items():
                 cursor = execute(sql, parameters)
                 found.names[name] = [column[0] for column in cursor.description]
                 found.cells[name] = list(chain.from_iterable(cursor))
             # Every member lists the whole group, so only the first is asked.
-            for group in found.cells["memberships"][1 :: len(found.names["memberships"])]:
+            for group in found.groups:
                 if (rank.replica, group) not in self._groups_seen:
                     found.listed[group] = list(chain.from_iterable(execute(_LISTED, {**parameters, "group": group})))
         self._groups_seen.update((rank.replica, group) for group in found.listed)
@@ -163,6 +172,10 @@ class RankRows:
     @property
     def cell_count(self) -> int:
         return sum(map(len, self._cells.values()))
+
+    def lacks_members(self, rank: Rank, own: OwnRows) -> bool:
+        """Whether these rows leave the listing of a group to a rank that has not been added."""
+        return any(group not in own.listed and (rank.replica, group) not in self._groups_seen for group in own.groups)
 
     def add(self, rank: Rank, member: int, own: OwnRows) -> None:
         new = [group for group in own.listed if (rank.replica, group) not in self._groups_seen]

@@ -1,6 +1,7 @@
 """The first stage of a job: each rank's own figures, and its communication as working tables."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 
 import numpy as np
 from sqlalchemy import Table
@@ -11,14 +12,16 @@ from msprof_py.cluster import working
 from msprof_py.cluster.columns import end_to_end
 from msprof_py.cluster.lanes import Lanes
 from msprof_py.cluster.numbering import Rank
-from msprof_py.cluster.rank_rows import IN_A_KERNEL, RankReader, RankRows, Unreadable
+from msprof_py.cluster.rank_rows import IN_A_KERNEL, OwnRows, RankReader, RankRows, Unreadable
+from msprof_py.cluster.remembered_rows import RememberedRows, key_of
 from msprof_py.cluster.stage import ROWS_AT_ONCE, JobStage, JobView
 from msprof_py.stages.workers import Workers
 from msprof_py.store.schema import cluster
 from msprof_py.store.writer import Writer
 from msprof_py.vocabulary.op_types import Pattern
 
-_RANKS_WORTH_WORKERS = 32
+_MANY_RANKS = 32
+"""From so many on, workers read the ranks, and their rows are remembered for the next run."""
 _CELLS_AT_ONCE = 8 * ROWS_AT_ONCE
 _BREAKDOWNS = (cluster.rank_breakdown, cluster.step_breakdown, cluster.period_breakdown)
 
@@ -33,17 +36,17 @@ class ReadRanks(JobStage):
         *(working.periods, working.traffic, *Lanes.writes),
     )
 
-    def __init__(self, ranks: Sequence[Rank], with_operators: bool, workers: int) -> None:
+    def __init__(self, ranks: Sequence[Rank], with_operators: bool, workers: int, remembered: RememberedRows) -> None:
         self._ranks, self._rows, self._lanes = ranks, RankRows(), Lanes()
-        self._pool = Workers(workers if len(ranks) >= _RANKS_WORTH_WORKERS else 1, RankReader(ranks, with_operators))
+        self._with_operators, self._workers, self._remembered = with_operators, workers, remembered
         self._members: list[Rank] = []
         self._groups: dict[tuple[str, str | None, int | None], int] = {}
         self._operators: dict[tuple[str, str], int] = {}
         self._period_count = 0
 
     def calculate(self, view: JobView, out: Writer) -> None:
-        with self._pool:
-            for position, own in self._pool.in_order(range(len(self._ranks)), "a rank's database"):
+        with closing(self._answers()) as answers:
+            for position, own in enumerate(answers):
                 if isinstance(own, Unreadable):
                     self._ranks[position].fail(own.error)
                     continue
@@ -63,6 +66,26 @@ class ReadRanks(JobStage):
         out.write_rows(working.groups, groups)
         names = [{"operator_id": row, "name": name, "task_type": kind} for (name, kind), row in self._operators.items()]
         out.write_rows(cluster.operators, names)
+
+    def _answers(self) -> Generator[OwnRows | Unreadable, None, None]:
+        """For each rank in turn. The rows of one must have been added before the next is asked for."""
+        ranks, remembered = self._ranks, self._remembered
+        keys = [key_of(rank, self._with_operators) if len(ranks) >= _MANY_RANKS else None for rank in ranks]
+        unknown = [position for position, key in enumerate(keys) if key not in remembered]
+        with Workers(
+            self._workers if len(unknown) >= _MANY_RANKS else 1, RankReader(ranks, self._with_operators)
+        ) as pool:
+            fresh = pool.in_order(unknown, "a rank's database")
+            for position, key in enumerate(keys):
+                is_known = key in remembered
+                recalled = remembered.recall(key) if key and is_known else None
+                if recalled and not self._rows.lacks_members(ranks[position], recalled):
+                    yield recalled
+                    continue
+                own = RankReader(ranks, self._with_operators)(position) if is_known else next(fresh)[1]
+                if key and isinstance(own, OwnRows):
+                    remembered.remember(key, own)
+                yield own
 
     def _write_block(self, rows: dict[str, Frame], out: Writer) -> None:
         for name in ("ops", "memberships", "listed", "traffic"):

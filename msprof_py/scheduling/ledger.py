@@ -34,6 +34,10 @@ class Ledger(msgspec.Struct):
             return ledger if is_whole else msgspec.structs.replace(ledger, cluster="", state="")
         return Ledger()
 
+    def is_outdated(self, cluster_database: Path) -> bool:
+        """Whether another run has written the cluster database since this was loaded."""
+        return self.cluster not in ("", _cluster_stamp(cluster_database))
+
     @staticmethod
     def sweep(cluster_database: Path) -> None:
         sweep(cluster_database.with_name(_NAME))

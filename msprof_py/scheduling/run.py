@@ -95,19 +95,22 @@ def run_batch(
 ) -> BatchResult:
     """A root with no projects is refused before anything is written, since its mount may only be down."""
 
-    def look() -> Tree:
-        tree = walk(request.root, request.output, {} if force else Ledger.load(database).folders)
+    def look() -> tuple[Tree, Ledger]:
+        ledger = Ledger() if force else Ledger.load(database)
+        tree = walk(request.root, request.output, ledger.folders)
         if not (tree.projects or tree.broken):
             raise _nothing_found(shown_as or request.root, tree)
-        return tree
+        return tree, ledger
 
     began, database = time.perf_counter(), request.output / CLUSTER_DATABASE_NAME
-    tree = look()
+    tree, ledger = look()
     sweep_temporary()
     with turn(request.output) as waited:
         _check_output(database, force)
         Ledger.sweep(database)
-        run = _Run(request, database, look() if waited else tree, Ledger() if force else Ledger.load(database), force)
+        if waited or ledger.is_outdated(database):
+            tree, ledger = look()
+        run = _Run(request, database, tree, ledger, force)
         run.parse(run.plan(), workers, scheduler, progress)
         run.write_database(min(workers or usable_cores(), _MOST_READERS))
         return run.result(time.perf_counter() - began)

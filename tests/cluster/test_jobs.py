@@ -259,7 +259,7 @@ def test_nights_on_other_devices_are_no_ranks():
 
 @pytest.mark.heavy
 def test_ranks_that_workers_read_give_the_same_tables(tmp_path, monkeypatch):
-    monkeypatch.setattr("msprof_py.cluster.reading._RANKS_WORTH_WORKERS", 2)
+    monkeypatch.setattr("msprof_py.cluster.reading._MANY_RANKS", 2)
     HybridJob(tensor=2, pipeline=2, data=2, steps=2, layers=1, slow_ranks=[5]).write(tmp_path / "job")
     one, three = (contents(msprof_py.batch(tmp_path / "job", tmp_path / f"{n}", workers=n).database) for n in (1, 3))
     assert one == three and len(one["group_members"]) > 8

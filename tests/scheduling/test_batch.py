@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,7 @@ import pytest
 from filelock import FileLock
 
 from msprof_py import NotAProfileError, ProfileError, UsageError, batch, export, parse, summary
+from msprof_py.cluster.rank_rows import RankReader
 from msprof_py.pipeline import known_folders, project
 from msprof_py.scheduling import schedule
 from msprof_py.scheduling.record import BatchResult
@@ -320,3 +322,30 @@ def test_a_warning_that_every_night_has_is_shown_for_the_new_one_and_counted(tmp
         write_trace(tmp_path / f"night{night}" / "trace.json", 0, 2, start_s=night)
         lines = batch(tmp_path, workers=1).complaints() if night > 2 else []
     assert lines[0].endswith("(job 5)") and lines[3].startswith("warning: and 2 more of the kind missing_ranks")
+
+
+@pytest.mark.parametrize("change", ["touched", "gone", "edited", "memory damaged", "one row damaged"])
+def test_remembered_ranks_give_the_tables_of_a_fresh_run(tmp_path, monkeypatch, change):
+    """Only the first member of a group lists its ranks, so the others' rows are not enough once that one is gone."""
+    monkeypatch.setattr("msprof_py.cluster.reading._MANY_RANKS", 2)
+    traces, memory = write_job(tmp_path, 4, slow_rank=2), tmp_path / ".msprof-py-batch.rows"
+    groups = [{"pg_name": "0", "pg_size": 4, "ranks": [0, 1, 2, 3]}]
+    for trace in traces:
+        content = json.loads(trace.read_text())
+        content["distributedInfo"]["pg_config"] = groups
+        trace.write_text(json.dumps(content))
+    batch(tmp_path, workers=1)
+    traces[0].unlink() if change == "gone" else traces[0].touch()
+    if change == "edited":
+        with closing(sqlite3.connect(f"{traces[1]}.msprof-py.db")) as connection:
+            connection.executescript("UPDATE run_breakdown SET compute_ns = 7")
+    elif change.endswith("damaged"):
+        whole = memory.read_bytes()
+        memory.write_bytes(whole[:-1] + (b"" if change == "memory damaged" else bytes([whole[-1] ^ 1])))
+    read, read_rank = [], RankReader.__call__
+    monkeypatch.setattr(RankReader, "__call__", lambda *arguments: read.append(1) or read_rank(*arguments))
+    tables = sorted_contents(batch(tmp_path, workers=1).database)
+    assert len(read) == {"touched": 1, "gone": 1, "edited": 2, "memory damaged": 4, "one row damaged": 2}[change]
+    for name in (memory.name, "cluster.db"):
+        (tmp_path / name).unlink()
+    assert tables == sorted_contents(batch(tmp_path, workers=1).database) and len(tables["group_members"]) == 4
