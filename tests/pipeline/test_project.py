@@ -86,7 +86,7 @@ def test_a_stage_sees_all_rows_with_any_number_of_workers(training, training_dat
     stages.append(StoredOptions(ParseOptions()))
     build_database(tmp_path / "a.db", stages, {"project": "", "source": "", "fingerprint": ""}, 0, workers, False)
     expected = contents(training_database)
-    assert diagnostics(tmp_path / "a.db")["counted"] == len(expected["operators"]) > 0
+    assert diagnostics(tmp_path / "a.db")["counted"] == len(expected["operator_records"]) > 0
     assert contents(tmp_path / "a.db") | {"diagnostics": None} == expected | {"diagnostics": None}
 
 

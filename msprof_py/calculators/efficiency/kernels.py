@@ -18,6 +18,8 @@ CORE_OF_TASK_TYPE = {
     **dict.fromkeys(("AI_VECTOR_CORE", "MIX_AIV", "KERNEL_AIVEC", "KERNEL_MIX_AIV", "AIV_SQE"), "vector"),
     **dict.fromkeys(("AI_CPU", "KERNEL_AICPU"), "ai_cpu"),
 }
+TASKS_AT_A_TIME = 250_000
+"""Not the store's windows, on which no result may depend: the chip is judged by the first of these."""
 
 
 class Kernels:
@@ -47,12 +49,13 @@ class Kernels:
 
     def work(self) -> Iterator[tuple[int, Frame]]:
         """Devices with rows for `work_records`, before the FLOPs that the shapes leave open are settled."""
-        view = self._view
+        view, count = self._view, self._view.length(common.task_records)
         ranges = view.columns(analysed.task_steps, "id", "step_id")
         labels = view.columns(layers.task_labels)
         names = ("id", "device_id", "operator_id", "span_id", "start_ns", "end_ns")
-        for window in view.blocks(common.task_records, *names):
-            tasks = self._described(window)
+        for low in range(0, count, TASKS_AT_A_TIME):
+            window = view.narrowed(common.task_records, slice(low, min(low + TASKS_AT_A_TIME, count)))
+            tasks = self._described(window.columns(common.task_records, *names))
             tasks["step_id"] = np.append(ranges.step_id, NULL)[np.searchsorted(ranges.id, tasks.id)]
             tasks["part_id"] = np.append(labels.label_id % PARTS, 0)[np.searchsorted(labels.id, tasks.id)]
             if len(called := np.flatnonzero(tasks.call != NULL)):  # a call's FLOPs cannot be split

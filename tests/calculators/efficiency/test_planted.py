@@ -139,7 +139,7 @@ def nested_product(name="sm90_gemm", dtype="c10::BFloat16"):
 
 @pytest.mark.parametrize("tasks_at_a_time", [1, 1000])
 def test_nested_operators_and_several_kernels_count_once(tmp_path, monkeypatch, tasks_at_a_time):
-    monkeypatch.setattr("msprof_py.store.view_model.WINDOW_ROWS", tasks_at_a_time)
+    monkeypatch.setattr("msprof_py.calculators.efficiency.kernels.TASKS_AT_A_TIME", tasks_at_a_time)
     database = parsed(tmp_path, kineto(nested_product(), deviceProperties=[H100]), workers=1)
     flops = 2 * 4096**3 + 4096**2
     found = rows(database, "SELECT name, count, total_ns, flops, peak_share FROM operator_efficiency")
