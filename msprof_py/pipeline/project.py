@@ -193,9 +193,7 @@ def _upgraded_copy(database: Path, *_state: int) -> Path:
 def _recalculate(database: Path, draft: Path, workers: int | None, progress: bool) -> None:
     provenance = _provenance(database)
     calculators = calculators_for(provenance["source"])
-    written = {table for stage in calculators for table in stage.writes}
-    # Parsers and calculators may both add to a table of descriptions, but no source's operators come from both.
-    derived = {table for table in written if table.info["ids"] != "content" or table is common.operators}
+    derived = {table for stage in calculators for table in stage.writes if table.info["ids"] != "content"}
     raw = [table for table in PROJECT.metadata.tables.values() if table not in {*derived, common.provenance}]
     with migrated(database, PROJECT) as current:
         stages = [*(_StoredTable(current, table, [stage.name for stage in calculators]) for table in raw), *calculators]

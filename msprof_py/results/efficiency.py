@@ -21,6 +21,7 @@ from msprof_py.vocabulary.rows import Rows
 
 STREAMING_KINDS = ("elementwise", "norm", "reduction", "copy", "conversion")
 """Operators that need do no more than read and write each tensor once."""
+_CANDIDATES_PER_ROW = 10
 _MOST_ROWS_PER_RANK = 5000
 _CONVOLUTION_REACH = 0.8
 """Of what a matrix product reaches."""
@@ -131,13 +132,13 @@ class Meter:
         tflops = {name: limits.tflops[name] for name in used or ["fp16"] if name in limits.tflops}
         return Peaks(limits.source, tflops, _number(limits.bandwidth_gbps), _number(limits.reachable_gbps))
 
-    def rows_of(self, view_name: str, rest: str = "") -> list[RowMapping]:
+    def rows_of(self, view_name: str, rest: str = "", records: str = "1") -> list[RowMapping]:
         """A documented view, with the tables under it replaced by the chosen work and by these peaks."""
         view = next(view for view in PROJECT.views if view.name == view_name)
         peaks = [("", math.nan), *self.limits.tflops.items()]
         values = {f"{name}{at}": cell for at, pair in enumerate(peaks) for name, cell in zip("tp", pair, strict=True)}
         return self.rank.query(
-            f"""WITH work_records AS (SELECT * FROM main.work_records w WHERE {self._chosen}),
+            f"""WITH work_records AS (SELECT * FROM main.work_records w WHERE {self._chosen} AND {records}),
                 step_work AS (SELECT * FROM main.step_work w WHERE {self._chosen}),
                 device_limits AS (SELECT :device AS device_id, :bandwidth AS bandwidth_gbps),
                 device_peaks(device_id, data_type, tflops) AS (
@@ -147,6 +148,14 @@ class Meter:
             bandwidth=self.limits.bandwidth_gbps,
             **values,
         )
+
+    def longest_operators(self, most: int) -> list[RowMapping]:
+        """Rows of `operator_efficiency`. Where every launch has its own shapes, short ones are not spelled out."""
+        records, candidates = "1", _CANDIDATES_PER_ROW * most
+        if most > 0 and self.rank.query(f"SELECT 1 FROM tensor_dimensions LIMIT 1 OFFSET {candidates:d}"):
+            records = f"""(operator_id IS NULL OR operator_id IN (SELECT operator_id FROM main.work_records w
+                WHERE {self._chosen} GROUP BY 1 ORDER BY sum(total_ns) DESC LIMIT {candidates:d}))"""
+        return self.rows_of("operator_efficiency", f"ORDER BY total_ns DESC LIMIT {most:d}", records)
 
 
 def limits_of(rank: Rank) -> Limits:
@@ -194,8 +203,7 @@ def operators(meters: list[Meter], top: int | None = None) -> Rows[OperatorEffic
     """The longest first. With `top`, only each rank's 5,000 longest rows are added up."""
     parts: dict[tuple[Any, ...], list[dict[str, Any]]] = defaultdict(list)
     for meter in meters:
-        most = -1 if top is None else max(top, _MOST_ROWS_PER_RANK)
-        rows = meter.rows_of("operator_efficiency", f"ORDER BY total_ns DESC LIMIT {most:d}")
+        rows = meter.longest_operators(-1 if top is None else max(top, _MOST_ROWS_PER_RANK))
         work = Frame({name: np.array([row[name] for row in rows], object) for name in ("kind", "data_type", "bound")})
         for name in ("count", "total_ns", "flops", "bytes", "busiest_ratio"):
             work[name] = np.array([row[name] for row in rows], float)

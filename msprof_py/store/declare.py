@@ -23,6 +23,12 @@ def text(name: str, doc: str, *, null: bool = False) -> Column[Any]:
     return Column(name, Text, nullable=null, comment=doc, quote=False)
 
 
+def added_later(column: Column[Any]) -> Column[Any]:
+    """For a last column of a table whose ids are hashes. Where it is NULL, a row keeps the id that users know."""
+    column.info["added_later"] = True
+    return column
+
+
 def given_id(doc: str) -> Column[Any]:
     return Column("id", Integer, primary_key=True, comment=doc)
 

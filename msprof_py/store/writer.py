@@ -7,15 +7,13 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import Table
+from sqlalchemy import Column, Table
 
 from msprof_py.arrays import NULL, Array, Frame, Ints, encode, group_by, scramble
 from msprof_py.store.columns import as_array
 
 ID_RANGE = 10**9
 """Each stage that writes a table counts its ids in a range of this size, so that none needs remapping."""
-_KEPT_BITS = 10
-"""A variant's id begins about as its base's does, so that both tables sort alike and are read side by side."""
 
 
 class Diagnostic(NamedTuple):
@@ -62,7 +60,7 @@ class Writer:
             raise KeyError(f"{table.name} has no column {next(iter(values))}")
         known = self._interned[table]
         if row not in known:
-            known[row] = _digest(row)
+            known[row] = _digest(row[:-1] if _is_unused(table.c[len(row)], row[-1]) else row)
         return known[row]
 
     def intern_each(self, table: Table, keys: Sequence[Array], describe: Callable[[int], Mapping[str, Any]]) -> Ints:
@@ -72,7 +70,7 @@ class Writer:
 
     def intern_columns(self, table: Table, **columns: Any) -> Ints:
         """As `intern` for many rows at once, with columns as for `write`. The two give equal rows different ids."""
-        arrays = {name: as_array(table.c[name], values) for name, values in sorted(columns.items())}
+        arrays = {n: as_array(table.c[n], v) for n, v in sorted(columns.items()) if not _is_unused(table.c[n], v)}
         digests = np.zeros(next((len(values) for values in arrays.values() if values.ndim), 1), np.uint64)
         for name, values in arrays.items():
             values = np.atleast_1d(values)
@@ -92,8 +90,8 @@ class Writer:
         row, which matters when every launch has new shapes. An empty change keeps the id of its base.
         """
         names = _content_columns(table)
-        digests = np.array([_digest(sorted((k, _plain(v)) for k, v in c.items())) for c in changes], np.int64)
-        ids = (bases.id + (digests >> _KEPT_BITS)[which]) & (2**63 - 1)
+        digests = np.array([_digest(sorted((k, _plain(v)) for k, v in c.items())) for c in changes], np.uint64)
+        ids = (scramble(scramble(bases.id.view(np.uint64)) + digests[which]) >> np.uint64(1)).view(np.int64)
         whole = [self.intern(table, **change) if len(change) == len(names) else NULL for change in changes]
         is_empty = np.array([not change for change in changes], bool)[which]
         known = np.where(is_empty, bases.id, np.array(whole, np.int64)[which])
@@ -126,6 +124,10 @@ class Writer:
                 rows = sorted((row_id, *row) for row, row_id in known.items())
                 self.write(table, **dict(zip(table.c.keys(), map(list, zip(*rows, strict=True)), strict=True)))
         return [Diagnostic(*key[:3], count, key[3]) for key, count in self._diagnostics.items()]
+
+
+def _is_unused(column: Column[Any], value: object) -> bool:
+    return value is None and "added_later" in column.info
 
 
 def _digest(row: object) -> int:

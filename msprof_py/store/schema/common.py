@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from msprof_py.store.declare import Schema, given_id, integer, real, table_ddl, text
+from msprof_py.store.declare import Schema, added_later, given_id, integer, real, table_ddl, text
 from msprof_py.store.migration import add_what_is_missing
 
 
@@ -159,7 +159,7 @@ operators = PROJECT.table(
     text("output_data_types", "Element types of the outputs.", null=True),
     text("output_formats", "Memory formats of the outputs.", null=True),
     text("attributes", "Further facts: Ascend's attribute text, or a JSON object.", null=True),
-    integer("list_id", "Row of `tensor_lists`, for tensors that are not described in this row.", null=True),
+    added_later(integer("list_id", "Row of `tensor_lists`, for tensors that this row does not describe.", null=True)),
     ids="content",
 )
 task_records = PROJECT.table(
