@@ -59,6 +59,7 @@ def write_lists(tensors: Array, owner: Ints, count: int, out: Writer) -> Ints:
     """Store `count` lists of tensors, and return their ids. `owner` rises, and says whose each tensor is."""
     lists = group_by(_ids(tensors, owner, count))
     rows = np.flatnonzero(lists.first[lists.of_row[owner]] == owner)
+    rows = rows[tensors[rows, _KIND] < len(shapes.DIMENSIONS)]  # neither input nor output: damage
     rows = rows[order_by(lists.of_row[owner[rows]])]
     tensors, owner, count = tensors.take(rows, axis=0), lists.of_row[owner[rows]], len(lists.first)
     for word in range(_FIRST_DIMENSION + 1, layouts.TENSOR_WORDS):  # a shape stops at its first 0
