@@ -1,5 +1,6 @@
 """`layers`: the step by pass, block and layer."""
 
+from collections import defaultdict
 from typing import Annotated
 
 import msgspec
@@ -11,7 +12,7 @@ from msprof_py.present.charts import bars
 from msprof_py.present.document import Axis, Format, Section, Table, Text, section
 from msprof_py.results import Job, Result
 from msprof_py.results.efficiency import plain_shapes
-from msprof_py.results.model_time import LayerKernel, StageTime, kernels_of_layer, stage_times
+from msprof_py.results.model_time import LayerKernel, LayerTime, StageTime, kernels_of_layer, stage_times
 from msprof_py.units import duration, percent, shortened, whole
 from msprof_py.vocabulary.errors import UsageError
 from msprof_py.vocabulary.options import Option
@@ -70,11 +71,28 @@ def layers(
 def _job_layers(job: Job, top: int) -> JobLayers:
     stages, typical = stage_times(job), None
     for stage in [stage for stage in stages if stage.layers][:1]:
-        kinds = [layer.kind for layer in stage.layers]
-        layer = min(stage.layers, key=lambda each: (-kinds.count(each.kind), abs(each.total_ns - each.usual_ns))).layer
+        alike = max(
+            _alike(stage), key=lambda layers: len(layers) * (layers[0].usual_ns if stage.model.networks > 1 else 1)
+        )
+        layer = min(alike, key=lambda each: abs(each.total_ns - each.usual_ns)).layer
         [rank] = (rank for rank in job.readable_ranks if rank.rank_id == stage.ranks_read[0])
         typical = TypicalLayer(rank.rank_id, layer, kernels_of_layer(rank, layer, top if top >= 0 else 10**6))
     return JobLayers(**about_job(job), stages=stages, typical_layer=typical)
+
+
+def _alike(stage: StageTime) -> list[list[LayerTime]]:
+    """The layers that are compared with each other."""
+    groups = defaultdict(list)
+    for layer in stage.layers:
+        groups[layer.kind, layer.usual_ns].append(layer)
+    return list(groups.values())
+
+
+def _usual_time(layers: list[LayerTime], of_one_network: bool) -> str:
+    first, last = layers[0], layers[-1]
+    if of_one_network:
+        return f"A {'MoE' if first.kind == 'moe' else first.kind} layer takes {duration(first.usual_ns)} a step."
+    return f"Each of layers {first.layer} to {last.layer} takes {duration(first.usual_ns)} a step."
 
 
 def _of_stage(stage: StageTime, several: bool) -> list[Section | None]:
@@ -121,11 +139,8 @@ def _layer_by_layer(stage: StageTime, name: str) -> Section | None:
         Axis("", "ns"),
         series,
     )
-    usual = {layer.kind: layer.usual_ns for layer in stage.layers}
-    text = " ".join(
-        f"A {'MoE' if kind == 'moe' else kind} layer takes {duration(time_ns)} a step."
-        for kind, time_ns in usual.items()
-    )
+    is_one = stage.model.networks == 1
+    text = " ".join(_usual_time(layers, is_one) for layers in _alike(stage) if is_one or len(layers) > 1)
     odd = stage.outliers[:_OUTLIERS_SHOWN]
     columns: dict[str, Format] = {"layer": str, "time": duration, "against the usual": "{:+.0%}".format}
     rows = (
@@ -133,7 +148,11 @@ def _layer_by_layer(stage: StageTime, name: str) -> Section | None:
     )
     table = Table.of(columns | dict.fromkeys(blocks, duration), rows)
     return section(
-        name, "Layer by layer", Text(f"{text} {'These stand out:' if odd else 'None stands out.'}"), table, chart
+        name,
+        "Layer by layer",
+        Text(f"{text} {'These stand out:' if odd else 'None stands out.'}".lstrip()),
+        table,
+        chart,
     )
 
 

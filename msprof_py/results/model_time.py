@@ -3,7 +3,8 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from math import prod
 from statistics import median
 
@@ -49,7 +50,7 @@ class LayerTime(msgspec.Struct):
     """`dense` or `moe`."""
     total_ns: int
     usual_ns: int
-    """The median of the layers of its kind."""
+    """The median of the layers of its kind, in its network."""
     block_ns: dict[str, int]
 
 
@@ -163,15 +164,16 @@ def stage_time(ranks: Sequence[Rank]) -> StageTime | None:
     is_unlabelled = (labels.model_pass == Pass.OTHER) | (
         (labels.block == Block.OTHER) & (labels.model_pass != Pass.OPTIMIZER)
     )
+    model = _model(ranks[0], *chosen[0])
     return StageTime(
         stage=ranks[0].stage,
         ranks_read=[rank.rank_id for rank in ranks],
-        model=_model(ranks[0], *chosen[0]),
+        model=model,
         total_ns=whole_ns // steps,
         unlabelled_share=int(compute_ns[is_unlabelled].sum()) / max(int(compute_ns.sum()), 1),
         passes=parts(np.full(times.length, NO_LAYER)),
         blocks=parts(labels.block),
-        layers=_layers(ranks, times, steps),
+        layers=_layers(ranks, times, steps, model.networks),
     )
 
 
@@ -190,7 +192,7 @@ def _flops(ranks: Sequence[Rank], chosen: Sequence[str]) -> dict[tuple[int, int]
     return found
 
 
-def _layers(ranks: Sequence[Rank], times: Frame, steps: int) -> Rows[LayerTime]:
+def _layers(ranks: Sequence[Rank], times: Frame, steps: int, networks: int) -> Rows[LayerTime]:
     """Without the unusually long steps, or one wait in the warm-up would make its layer stand out."""
     if unusual := unusual_steps(ranks[0].job).index_id.tolist():
         chosen = [_typical_steps(rank, unusual) for rank in ranks]
@@ -201,10 +203,15 @@ def _layers(ranks: Sequence[Rank], times: Frame, steps: int) -> Rows[LayerTime]:
         by_layer[layer][BLOCK_NAMES[block]] += round(own_ns)
     by_layer.pop(NO_LAYER, None)
     kinds = {layer: "moe" if "moe" in blocks else "dense" for layer, blocks in by_layer.items()}
-    usual = {kind: median(by_layer[at].total() for at in kinds if kinds[at] == kind) for kind in set(kinds.values())}
+    order = sorted(by_layer)
+    kernels = np.bincount(labels.layer + 1, times["count"])[np.array(order, np.int64) + 1]
+    # A network's layers have about as many kernels each, and are no measure for another network's.
+    is_new = (np.abs(np.diff(kernels, prepend=kernels[:1])) > _STANDS_OUT * kernels) & (networks > 1)
+    peers = {layer: (kinds[layer], run) for layer, run in zip(order, np.cumsum(is_new).tolist(), strict=True)}
+    usual = {key: median(by_layer[at].total() for at in order if peers[at] == key) for key in set(peers.values())}
     return Rows(
-        LayerTime(layer, kinds[layer], blocks.total(), round(usual[kinds[layer]]), dict(blocks))
-        for layer, blocks in sorted(by_layer.items())
+        LayerTime(layer, kinds[layer], by_layer[layer].total(), round(usual[peers[layer]]), dict(by_layer[layer]))
+        for layer in order
     )
 
 
@@ -237,12 +244,14 @@ def _model(rank: Rank, where: str, steps: int) -> Model:
         if len(first := _tensors(call["inputs"])[0]) > 1 and first[-1] > 1:
             streams[prod(first[:-1]), first[-1]] += call["total_ns"]
     tokens, width = max(streams, key=streams.__getitem__, default=(0, 0))
-    if width and _is_what_matmuls_take(width, calls, rank, where):
+    if width and _is_what_matmuls_take(lambda tensor: width in tensor, calls, rank, where):
         model.hidden_size = width
         sizes = {
             size for call in shapes(Block.HEAD, "matmul")[:1] for tensor in call if len(tensor) == 2 for size in tensor
         }
-        if not of(Block.EMBEDDING, "convolution"):  # an image's patches are no words
+        head_ns = [call["total_ns"] for call in of(Block.HEAD, "matmul")]
+        # An image's patches are no words, and the projection onto a vocabulary outweighs the rest of a head.
+        if not of(Block.EMBEDDING, "convolution") and (model.networks == 1 or 2 * sum(head_ns[:1]) > sum(head_ns)):
             model.vocabulary = max((size for size in sizes - {tokens} if size > model.hidden_size), default=None)
         statistics = [
             first for first, *_ in shapes(Block.ATTENTION, "attention", side="outputs")[:1] if len(first) == 4
@@ -252,7 +261,8 @@ def _model(rank: Rank, where: str, steps: int) -> Model:
             if statistics and statistics[0][-1] == 8
             else _heads(shapes(Block.ATTENTION, "attention"), tokens)
         )
-        model.tokens = tokens * (model.micro_batches or 1)
+        if _is_what_matmuls_take(partial(_has_rows_for, tokens), calls, rank, where):
+            model.tokens = tokens * (model.micro_batches or 1)
     weights = [
         tensor for call in shapes(Block.MOE) for tensor in call[1:] if len(tensor) == 3 and min(tensor[1:]) >= 64
     ]
@@ -265,15 +275,21 @@ def _model(rank: Rank, where: str, steps: int) -> Model:
     return model
 
 
-def _is_what_matmuls_take(size: int, calls: list[RowMapping], rank: Rank, where: str) -> bool:
-    """The norms whose shapes are known may be those of a small network beside the main one."""
+def _has_rows_for(tokens: int, tensor: list[int]) -> bool:
+    """Under sequence parallelism the norms see a share of the rows, and a class token adds a few."""
+    times, rest = divmod(prod(tensor[:-1]), tokens)
+    return times > 0 and rest <= tokens // 100
+
+
+def _is_what_matmuls_take(fits: Callable[[list[int]], bool], calls: list[RowMapping], rank: Rank, where: str) -> bool:
+    """The norms whose shapes are known may be those of a small network or stream beside the main one."""
     part = int(Labels(*np.array([Pass.FORWARD, NO_LAYER, Block.MLP])).ids)
     [every] = rank.query(
         f"""SELECT total(total_ns) AS ns FROM step_work JOIN work_classes c ON c.id = class_id
             WHERE part_id = {part} AND c.kind = 'matmul' AND {where}"""
     )
     matmuls = (call for call in calls if call["part_id"] == part and call["kind"] == "matmul")
-    agreeing_ns = sum(call["total_ns"] for call in matmuls if any(size in each for each in _tensors(call["inputs"])))
+    agreeing_ns = sum(call["total_ns"] for call in matmuls if any(map(fits, _tensors(call["inputs"]))))
     return bool(agreeing_ns >= _AGREEING * every["ns"])
 
 

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from msprof_py.vocabulary.model_parts import Block
@@ -10,6 +11,8 @@ _MATMUL, _HEAVY = re.compile(rb"[mg]"), re.compile(rb"[mgr]")
 _MOST_AT_AN_END = 8
 """With more matmuls than this, what precedes the layers is another network, and no embedding."""
 _BETWEEN_NORMS = re.compile(rb"[mgr](?:[^n]*[mgr])?")
+_FEED_FORWARD = re.compile(rb"m[xf]{0,3}v[xf]{0,3}m")
+_SECOND_FEED_FORWARD = re.compile(rb"[xfn]{0,8}m?" + _FEED_FORWARD.pattern)
 
 
 class Projections(NamedTuple):
@@ -63,6 +66,12 @@ def stretches(letters: bytes, start: int = 0) -> list[tuple[int, int]]:
 
 
 @lru_cache(maxsize=4096)
+def has_more_than_projections(gap: bytes) -> bool:
+    """Than those out of one attention kernel, and those into the next."""
+    return len(stretches(gap)) > 2
+
+
+@lru_cache(maxsize=4096)
 def layer_end(gap: bytes, usual: Projections | None, is_last: bool) -> LayerEnd:
     """Norms part the blocks. Where they have no telling names, the activation or the count of matmuls does."""
     parts, products = stretches(gap), matmuls(gap)
@@ -74,6 +83,8 @@ def layer_end(gap: bytes, usual: Projections | None, is_last: bool) -> LayerEnd:
         has_feed = (core and start <= core.start() < end) or (
             len(matmuls(gap, start, end)) > 1 and (is_last or len(parts) > 2)
         )
+        if both := _of_two_streams(gap, parts):
+            return both
         if not has_feed:
             return _attention_only(parts[0][1])
         attention_end, is_bounded = parts[0][1], b"n" in gap[end:]
@@ -87,6 +98,17 @@ def layer_end(gap: bytes, usual: Projections | None, is_last: bool) -> LayerEnd:
     if not is_bounded:
         end = _end_without_a_norm(gap[:end], start, usual)
     return LayerEnd(attention_end, start, end, Block.MOE if re.search(rb"[gr]", gap[start:end]) else Block.MLP)
+
+
+def _of_two_streams(gap: bytes, parts: list[tuple[int, int]]) -> LayerEnd | None:
+    """Image and text may share an attention kernel, and each have an output projection and a feed-forward block."""
+    for (_, attention_end), (start, end) in pairwise(parts[:3]):
+        if first := _FEED_FORWARD.search(gap, start, end):
+            second = _SECOND_FEED_FORWARD.match(gap, first.end())
+            if second and matmul_count(gap[:attention_end]) == 2:
+                return LayerEnd(attention_end, start, second.end(), Block.MLP)
+            break
+    return None
 
 
 def _end_without_a_norm(gap: bytes, start: int, usual: Projections | None) -> int:

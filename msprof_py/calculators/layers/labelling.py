@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, pick, run_starts
+from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, group_by, pick, run_starts
 from msprof_py.calculators.layers.evidence import Evidence
 from msprof_py.calculators.layers.passes import passes_of
 from msprof_py.calculators.layers.roles import OTHER
@@ -126,12 +126,24 @@ def _take_over(labels: Labels, named: Frame) -> bool:
     is_finer |= (named.block == Block.LOSS) & (labels.block == Block.HEAD)
     labels.block[is_named & ~is_finer] = named.block[is_named & ~is_finer]
     if has_layer.any():
-        labels.layer[has_layer] = named.layer[has_layer]
+        _renumber(labels.layer, named.layer)
         is_between = has_layer & ~is_named & ~np.isin(labels.block, _LAYER_BLOCKS)
         labels.block[is_between] = Block.NORM
     labels.layer[np.isin(labels.block, (Block.EMBEDDING, Block.HEAD, Block.LOSS, Block.SAMPLING))] = NO_LAYER
     labels.model_pass[is_named & (labels.model_pass == Pass.OTHER)] = Pass.FORWARD
     return bool(is_named.any())
+
+
+def _renumber(layer: Ints, named: Ints) -> None:
+    """Spans may name the layers of only some networks, since a compiled one has none. The rest need other numbers."""
+    has_name, count = named != NULL, int(named.max()) + 1
+    is_apart = (layer != NO_LAYER) & ~np.isin(layer, layer[has_name])
+    layer[has_name] = named[has_name]
+    if (layer[is_apart] < count).any():
+        layer[is_apart] += count
+        rows = np.flatnonzero(layer != NO_LAYER)
+        alike = group_by(layer[rows])
+        layer[rows] = np.argsort(np.argsort(alike.first))[alike.of_row]
 
 
 def _label_ops(ids: Ints, sort: Array) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from msprof_py.arrays import Array
 from msprof_py.calculators.layers import blocks
-from msprof_py.calculators.layers.blocks import Projections
+from msprof_py.calculators.layers.blocks import LayerEnd, Projections
 from msprof_py.vocabulary.model_parts import NO_LAYER, Block, Pass
 
 _ATTENTION = re.compile(rb"a(?:[^mgv]*a)?")
@@ -18,6 +18,7 @@ _WRITTEN_OUT = {
     True: re.compile(rb"m[xf]{0,3}m[xf]{0,16}s[xf]{0,16}m[xf]{0,3}m"),
 }
 """Attention as a softmax between matmuls, by whether it is the backward pass."""
+_MANY_IN_A_ROW = re.compile(rb"\x01{4,}")
 _EXPERTS = re.compile(rb"[rg](?:[^m]*[rg])?")
 
 
@@ -103,11 +104,12 @@ def _chunks(
         return [_without_attention(letters, rows)]
     gaps = [letters[end:start] for (_, end), (start, _) in pairwise([*anchors, (len(letters), 0)])]
     ends = [blocks.layer_end(gap, usual, at == len(gaps) - 1) for at, gap in enumerate(gaps)]
+    has_feed = any(end.feed_end > end.feed_start for end in ends)
+    ends = _with_unknown_layers(gaps, ends)
     rests = [gap[end.feed_end :] for gap, end in zip(gaps, ends, strict=True)]
     is_boundary = [*(_boundaries(rests[:-1]) if splits else [False] * (len(gaps) - 1)), True]
     inputs = Counter(blocks.matmul_count(rest) for rest, ends_it in zip(rests, is_boundary, strict=True) if not ends_it)
     usual_inputs = inputs.most_common(1)[0][0] if inputs else usual and usual.inputs
-    has_feed = any(end.feed_end > end.feed_start for end in ends)
     painted, changes = bytearray(), dict[int, int]()  # each kernel's block, and the layer from each position on
     chunks, begun, number = [], 0, 0
     for at, ((start, stop), end) in enumerate(zip(anchors, ends, strict=True)):
@@ -137,15 +139,37 @@ def _chunks(
     ]
 
 
+def _with_unknown_layers(gaps: list[bytes], ends: list[LayerEnd]) -> list[LayerEnd]:
+    """Many gaps in a row that hold more than projections, and no feed-forward block that we know, are layers too.
+
+    What lies in them gets no block, where it would else count as attention.
+    """
+    is_unknown = bytes(
+        end.feed_end == end.feed_start and blocks.has_more_than_projections(gap)
+        for gap, end in zip(gaps, ends, strict=True)
+    )
+    ends = list(ends)
+    for found in _MANY_IN_A_ROW.finditer(is_unknown):
+        for at in range(*found.span()):
+            ends[at] = ends[at]._replace(feed_end=len(gaps[at]), block=Block.OTHER)
+    return ends
+
+
 def _boundaries(rests: list[bytes]) -> list[bool]:
-    """Which layers end the model: an embedding, a loss, a hand-over or a head follows, where few layers have one."""
+    """Which layers end the model: they are among few that an embedding, a loss, a head or the like follows."""
     counts = Counter(rests)
     distinct = {rest: (rest[: rest.rfind(b"m") + 1], len(blocks.stretches(rest))) for rest in counts}
     fewest = min((count for _, count in distinct.values()), default=0)
+    of_a_kind_of_layer = {rest for rest, following in pairwise(rests) if rest == following}
     signs_of = {
-        rest: [*(letter in head for letter in b"elzp"), count > fewest] for rest, (head, count) in distinct.items()
+        rest: [
+            *(letter in head for letter in b"elzp"),
+            head.count(b"c") > 1,
+            count > fewest and rest not in of_a_kind_of_layer,
+        ]
+        for rest, (head, count) in distinct.items()
     }
-    is_rare = [2 * sum(counts[rest] for rest in counts if signs_of[rest][at]) <= len(rests) for at in range(5)]
+    is_rare = [2 * sum(counts[rest] for rest in counts if signs_of[rest][at]) <= len(rests) for at in range(6)]
     ends_it = {rest: any(compress(signs, is_rare)) for rest, signs in signs_of.items()}
     return [ends_it[rest] for rest in rests]
 
