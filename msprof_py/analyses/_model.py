@@ -36,6 +36,4 @@ def model_sentences(stage: StageTime) -> list[str]:
         if ns >= _WORTH_NAMING * stage.total_ns
     ]
     about = f"On a rank: {', '.join(fact for fact in facts if fact)}."
-    if model.networks > 1 and all(part.model_pass != "backward" for part in stage.passes):
-        about += " If one of them runs several times in a row, as a denoiser does, its layers may count several times."
     return [about, by_pass, f"By block: {', '.join(blocks)}."]

@@ -12,6 +12,8 @@ _MOST_AT_AN_END = 8
 """With more matmuls than this, what precedes the layers is another network, and no embedding."""
 _BETWEEN_NORMS = re.compile(rb"[mgr](?:[^n]*[mgr])?")
 _FEED_FORWARD = re.compile(rb"m[xf]{0,3}v[xf]{0,3}m")
+_WRITTEN_OUT_ACTIVATION = re.compile(rb"m[xf]{3,}m")
+_RESIDUAL_CONVOLUTION = re.compile(rb"n[xf]{0,4}v[xf]{0,4}c")
 _SECOND_FEED_FORWARD = re.compile(rb"[xfn]{0,8}m?" + _FEED_FORWARD.pattern)
 
 
@@ -78,7 +80,7 @@ def layer_end(gap: bytes, usual: Projections | None, is_last: bool) -> LayerEnd:
     if not parts:
         return _attention_only(0)
     core = re.compile(rb"[vgr]").search(gap, products[0] + (gap[products[0]] in b"m"))
-    if len(parts) > 1 and not (core and core.start() < parts[0][1]):
+    if len(parts) > 1 and not (core and core.start() < parts[0][1]) and not _is_parallel(gap, parts, usual):
         start, end = parts[1]
         has_feed = (core and start <= core.start() < end) or (
             len(matmuls(gap, start, end)) > 1 and (is_last or len(parts) > 2)
@@ -98,6 +100,13 @@ def layer_end(gap: bytes, usual: Projections | None, is_last: bool) -> LayerEnd:
     if not is_bounded:
         end = _end_without_a_norm(gap[:end], start, usual)
     return LayerEnd(attention_end, start, end, Block.MOE if re.search(rb"[gr]", gap[start:end]) else Block.MLP)
+
+
+def _is_parallel(gap: bytes, parts: list[tuple[int, int]], usual: Projections | None) -> bool:
+    """A feed-forward block may share the attention's norm, and then follows its projection with no norm between."""
+    first = gap[parts[0][0] : parts[0][1]]
+    has_room = matmul_count(first) >= 3 * (usual.output if usual else 1)
+    return has_room and len(parts) == 2 and b"v" not in gap and bool(_WRITTEN_OUT_ACTIVATION.search(first, 1))
 
 
 def _of_two_streams(gap: bytes, parts: list[tuple[int, int]]) -> LayerEnd | None:
@@ -120,6 +129,31 @@ def _end_without_a_norm(gap: bytes, start: int, usual: Projections | None) -> in
     if usual and usual.feed_forward:
         count = usual.feed_forward
     return own[min(count, len(own)) - 1] + 1
+
+
+def has_residual_convolutions(letters: bytes) -> bool:
+    """As a U-Net has between its attention layers."""
+    return bool(_RESIDUAL_CONVOLUTION.search(letters))
+
+
+def has_feed_forward(letters: bytes) -> bool:
+    return bool(_FEED_FORWARD.search(letters))
+
+
+@lru_cache(maxsize=4096)
+def before_a_layer(lead: bytes) -> bytes:
+    """The blocks of what is no attention, at the start of the kernels that lead to an attention kernel.
+
+    That may be convolutions, a second feed-forward block, or a whole layer that mixes tokens in a way we do not know.
+    """
+    feeds = [
+        (start, end) for start, end in stretches(lead)[:-1] if b"v" in lead[start:end] and b"c" not in lead[start:end]
+    ]
+    convolutions = lead.rfind(b"c") + 1 if has_residual_convolutions(lead) else 0
+    painted = bytearray(run(Block.OTHER, max([convolutions, *(end for _, end in feeds)])))
+    for start, end in feeds:
+        painted[start:end] = run(Block.MLP, end - start)
+    return bytes(painted)
 
 
 @lru_cache(maxsize=4096)
@@ -145,7 +179,9 @@ def model_end(rest: bytes, is_training: bool) -> bytes:
     """The blocks after the last layer: the final norm, the head, and the loss or the sampling."""
     loss = rest.find(b"l")
     products = matmuls(rest, 0, None if loss < 0 else loss)
-    if (len(products) > 4 * _MOST_AT_AN_END or rest.count(b"c") > _MOST_AT_AN_END) and loss < 0:
+    if (
+        len(products) > 4 * _MOST_AT_AN_END or rest.count(b"c") > _MOST_AT_AN_END or has_residual_convolutions(rest)
+    ) and loss < 0:
         return run(Block.OTHER, len(rest))
     if not products:
         norm = loss if loss >= 0 else len(rest) if b"n" not in rest else min(rest.rfind(b"n") + 4, len(rest))
@@ -163,5 +199,6 @@ def model_start(lead: bytes) -> bytes:
     """The embedding is a lookup or, in a vision transformer, the convolution that makes the patches."""
     embedding = next((lead.index(letter) for letter in (b"e", b"c") if letter in lead), len(lead))
     heavy = [found.start() for found in re.finditer(rb"[mgc]", lead)]
-    end = max(heavy[0], embedding) if len(heavy) > _MOST_AT_AN_END else len(lead)
+    holds_more = len(heavy) > _MOST_AT_AN_END or has_residual_convolutions(lead) or has_feed_forward(lead[embedding:])
+    end = max(heavy[0], embedding) if holds_more else len(lead)
     return run(Block.OTHER, embedding) + run(Block.EMBEDDING, end - embedding) + run(Block.OTHER, len(lead) - end)

@@ -15,7 +15,7 @@ from msprof_py.vocabulary.model_parts import Block, Pass
 from msprof_py.vocabulary.selection import FOREVER
 
 _MODULES = {
-    Block.OTHER: r"Rotary|DecoderLayer|EncoderLayer|TransformerLayer|AttentionBlock|ForCausalLM|Model_",
+    Block.OTHER: r"Rotary|DecoderLayer|EncoderLayer|TransformerLayer|AttentionBlock|Block[123]D|ForCausalLM|Model_",
     Block.MOE: r"(?i:moe(?!\w*(?:attention|norm|mlp_)))|Experts|Router",
     Block.ATTENTION: r"Attention|Attn|MHA|MLA|DeltaNet",
     Block.MLP: r"(?i:mlp)|FeedForward|FFN|Dense\w*Dense",

@@ -16,7 +16,7 @@ _ROLES = {
     r"|rope(?!rt)|transpose|transdata"
     r"|tensorop(?!_)|attn_(mask|metadata)|prepare_|dot_do_o|convert_dq|splitk_?reduce|_quant_kernel_strided",
     "a": r"attention|attn|flash(?!infer)|fmha|sdpa|\bmla|_mla|mha_|batch(prefill|decode)|gated_?delta"
-    r"|fused_recurrent|selective_scan|chunk_(kda|gla)|^sage_|^_fwd(_grouped)?_kernel|^_bwd_kernel",
+    r"|fused_recurrent|selective_scan|causal_?conv1d|chunk_(kda|gla)|^sage_|^_fwd(_grouped)?_kernel|^_bwd_kernel",
     "g": r"group(ed)?_?(gemm|mat_?mul|mm)|(?<![a-z])gmm|fused_?moe|moe_?(gemm|stage|matmul|mlp)|fmoe|mega_?moe"
     r"|matmul_ogs|dispatch_?ffn|^bmm_\w*mx|expert_?(gemm|ffn)",
     "r": r"moe|routing|router|expert|top_?k(?!_?top_?p)|dispatch_layout|token_?(un)?permute"
@@ -29,7 +29,7 @@ _ROLES = {
     "s": r"softmax",
     "v": r"silu|swish|glu|gelu|relu|act_and_mul|threshold|clamp_min",
     "e": r"embedding|gatherv\d|index_?select|vectorized_gather|^gather$",
-    "z": r"argmax|sampl|multinomial|top_?p|exponential",
+    "z": r"argmax|(?<!up)(?<!grid_)sampl|multinomial|top_?p|exponential",
     "f": r"fill|ones_?like",
 }
 """The first that is found in the name counts: optimizer, loss, helpers whose names would mislead, attention, experts,

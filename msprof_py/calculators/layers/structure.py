@@ -104,16 +104,26 @@ def _chunks(
         return [_without_attention(letters, rows)]
     gaps = [letters[end:start] for (_, end), (start, _) in pairwise([*anchors, (len(letters), 0)])]
     ends = [blocks.layer_end(gap, usual, at == len(gaps) - 1) for at, gap in enumerate(gaps)]
-    has_feed = any(end.feed_end > end.feed_start for end in ends)
+    last_fed = max((at for at, end in enumerate(ends) if end.feed_end > end.feed_start), default=-1)
     ends = _with_unknown_layers(gaps, ends)
     rests = [gap[end.feed_end :] for gap, end in zip(gaps, ends, strict=True)]
-    is_boundary = [*(_boundaries(rests[:-1]) if splits else [False] * (len(gaps) - 1)), True]
-    inputs = Counter(blocks.matmul_count(rest) for rest, ends_it in zip(rests, is_boundary, strict=True) if not ends_it)
+    is_embedded = bool(re.search(rb"[ec]", letters[: anchors[0][0]]))
+    is_boundary = [*(_boundaries(rests[:-1], is_embedded) if splits else [False] * (len(gaps) - 1)), True]
+    # An image decoder may follow the last layer, with an attention kernel of its own.
+    is_boundary[last_fed] |= splits and blocks.has_residual_convolutions(rests[last_fed])
+    leads = (
+        rest[len(blocks.before_a_layer(rest)) :]
+        for rest, ends_it in zip(rests, is_boundary, strict=True)
+        if not ends_it
+    )
+    inputs = Counter(map(blocks.matmul_count, leads))
     usual_inputs = inputs.most_common(1)[0][0] if inputs else usual and usual.inputs
     painted, changes = bytearray(), dict[int, int]()  # each kernel's block, and the layer from each position on
     chunks, begun, number = [], 0, 0
     for at, ((start, stop), end) in enumerate(zip(anchors, ends, strict=True)):
-        is_first, lead_from = at == 0 or is_boundary[at - 1], len(painted)
+        if not (is_first := at == 0 or is_boundary[at - 1]):
+            painted += blocks.before_a_layer(letters[len(painted) : start])
+        lead_from = len(painted)
         lead = letters[lead_from:start]
         norm, first = blocks.layer_start(lead, usual_inputs if is_first else blocks.matmul_count(lead))
         if is_first:
@@ -129,7 +139,7 @@ def _chunks(
     changes[len(painted)] = NO_LAYER
     layer = np.repeat(list(changes.values()), np.diff([*changes, len(rows)]))
     block = np.frombuffer(painted + blocks.model_end(letters[len(painted) :], is_training), np.int8)
-    if not has_feed:  # attention alone, as in a benchmark, is no model
+    if last_fed < 0:  # attention alone, as in a benchmark, is no model
         return [_Chunk(rows, np.full(len(rows), NO_LAYER), np.where(block == Block.ATTENTION, block, Block.OTHER), 0)]
     chunks.append((begun, len(rows), number + 1))
     attentions = np.diff(np.searchsorted([start for start, _ in anchors], [0, *(high for _, high, _ in chunks)]))
@@ -155,21 +165,21 @@ def _with_unknown_layers(gaps: list[bytes], ends: list[LayerEnd]) -> list[LayerE
     return ends
 
 
-def _boundaries(rests: list[bytes]) -> list[bool]:
-    """Which layers end the model: they are among few that an embedding, a loss, a head or the like follows."""
-    counts = Counter(rests)
-    distinct = {rest: (rest[: rest.rfind(b"m") + 1], len(blocks.stretches(rest))) for rest in counts}
-    fewest = min((count for _, count in distinct.values()), default=0)
-    of_a_kind_of_layer = {rest for rest, following in pairwise(rests) if rest == following}
-    signs_of = {
-        rest: [
-            *(letter in head for letter in b"elzp"),
-            head.count(b"c") > 1,
-            count > fewest and rest not in of_a_kind_of_layer,
-        ]
-        for rest, (head, count) in distinct.items()
-    }
-    is_rare = [2 * sum(counts[rest] for rest in counts if signs_of[rest][at]) <= len(rests) for at in range(6)]
+def _boundaries(rests: list[bytes], is_embedded: bool) -> list[bool]:
+    """Which layers end the model: they are among few that an embedding, a loss, a head or the like follows.
+
+    A model that `is_embedded` would begin so again. One more matmul alone then only joins two stages, as in Swin.
+    """
+    counts, repeated = Counter(rests), {rest for rest, following in pairwise(rests) if rest == following}
+    fewest, signs_of = min((len(blocks.stretches(rest)) for rest in counts), default=0), {}
+    for rest in counts:
+        head = rest[: rest.rfind(b"m") + 1]
+        most = fewest + (is_embedded and b"c" not in head)
+        has_more = head.count(b"c") > 1 or (len(blocks.stretches(rest)) > most and rest not in repeated)
+        if blocks.has_residual_convolutions(rest):  # within a U-Net, which begins with the MLP for its time step
+            has_more = blocks.has_feed_forward(rest)
+        signs_of[rest] = [*(letter in head for letter in b"elzp"), has_more]
+    is_rare = [2 * sum(counts[rest] for rest in counts if signs_of[rest][at]) <= len(rests) for at in range(5)]
     ends_it = {rest: any(compress(signs, is_rare)) for rest, signs in signs_of.items()}
     return [ends_it[rest] for rest in rests]
 
@@ -177,7 +187,7 @@ def _boundaries(rests: list[bytes]) -> list[bool]:
 def _model_start(between: bytes) -> int:
     """Where one run through the model ends, and the next begins."""
     after_head = max(between.rfind(b"l"), between.rfind(b"z"), between.find(b"m"), 0)
-    starts = [at for letter in (b"e", b"p") if (at := between.find(letter, after_head)) >= 0]
+    starts = [at for letter in (b"e", b"c", b"p") if (at := between.find(letter, after_head)) >= 0]
     return min(starts, default=len(between))
 
 

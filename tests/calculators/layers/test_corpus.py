@@ -74,3 +74,13 @@ def test_a_replayed_graph_gets_the_operators_of_its_capture(tmp_path):
         len(msprof_py.query(tmp_path, "SELECT 1 FROM kernels WHERE operator = 'aten::mm' AND input_shapes NOTNULL"))
         == 145
     )
+
+
+def test_a_diffusion_pipeline_with_a_compiled_denoiser(tmp_path):
+    """Stable Diffusion 3.5 Large has 38 layers with MLPs 9,728 wide. Only its text encoders have modules' spans."""
+    database = msprof_py.parse(copy_of(CORPUS / "kineto/tl-xdit-sd35/profile_trace_rank_0.json.gz", tmp_path)).database
+    wide = "FROM kernels WHERE operator LIKE 'aten::%mm' AND input_shapes LIKE '%,9728]%'"
+    assert rows(database, f"SELECT DISTINCT block {wide}") == [("mlp",)]
+    assert rows(database, f"SELECT count(DISTINCT layer), min(layer) {wide}") == [(38, 12 + 32 + 24)]
+    [stage] = msprof_py.layers(database).jobs[0].stages
+    assert (stage.model.hidden_size, stage.model.vocabulary, stage.outliers) == (2432, None, [])

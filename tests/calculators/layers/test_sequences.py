@@ -2,11 +2,13 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import msprof_py
 from msprof_py.calculators.layers.passes import passes_of
 from msprof_py.calculators.layers.structure import structure_of
+from msprof_py.vocabulary.model_parts import Block, Pass
 from tests.parsers.chrome.traces import kernel, kineto, parsed
 from tests.support import CAPTURES, copy_of, rows
 
@@ -88,3 +90,32 @@ def test_any_sequence_gets_one_label_for_each_kernel(seed):
         found = structure_of(letters, passes_of(letters), **flags)
         assert len(found.layer) == len(found.block) == len(letters)
         assert found.layer.min() >= -1 and found.layer.max() < max(found.layers, 1), letters
+
+
+LLAMA = "nmmmamxnmmvxmx"
+JOINT, SINGLE = "nmnmnmnmnmmaxmnxmnmmvmnmmvm", "nmmnmnammvmx"
+RESIDUAL, TRANSFORMER = "nvcvmxnvcx", "nmmmamxnmmmamxnmvxmx"
+SEQUENCES = {
+    "attention and MLP side by side": ("e" + "nmmmammxxxxxxxmxx" * 6 + "nm", (6, 1, 1), 12),
+    "a denoiser of two streams, three times": (("mvmmvmc" + JOINT * 5 + "nm") * 3, (5, 3, 1), 3 * 5 * 6),
+    "two kinds of layer, and an image decoder": (
+        ("mvmmvmmnmmnm" + JOINT * 4 + SINGLE * 9 + "nm") * 2 + "c" + "nvcnvcx" * 2 + "nmmmam" + "nvcnvcx" * 5,
+        (14, 2, 2),
+        2 * (4 * 6 + 9 * 2),
+    ),
+    "a U-Net, twice": (("mvmc" + (RESIDUAL + TRANSFORMER) * 5 + "nvc") * 2, (5, 2, 1), 2 * 5 * 2),
+    "stages that merge patches": ("cn" + "nm".join([LLAMA * 2] * 3) + "nm", (6, 1, 1), 6 * 3),
+    "two feed-forward blocks a layer": ("e" + "nmvmxnmmmamxnmvmx" * 5 + "nm", (5, 1, 1), 5 * 4 - 2),
+    "layers that are not understood": ("e" + LLAMA * 2 + "nmmmamnmnmnmnm" * 6 + LLAMA + "nm", (9, 1, 1), 3 * 3),
+}
+
+
+@pytest.mark.parametrize(("letters", "counts", "in_mlps"), SEQUENCES.values(), ids=SEQUENCES)
+def test_models_of_other_builds(letters, counts, in_mlps):
+    """The letters are those of `roles`, after real captures. The counts are layers, micro-batches and networks."""
+    codes = np.frombuffer(letters.encode(), np.uint8)
+    found = structure_of(letters.encode(), np.full(len(codes), Pass.FORWARD), is_whole=True, is_interleaved=False)
+    assert found[2:] == counts
+    assert np.count_nonzero((codes == ord("m")) & (found.block == Block.MLP)) == in_mlps
+    assert set(found.block[codes == ord("a")]) == {Block.ATTENTION}
+    assert set(found.block[codes == ord("c")]) <= {Block.OTHER, Block.EMBEDDING}
