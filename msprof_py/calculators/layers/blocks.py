@@ -99,7 +99,11 @@ def layer_end(gap: bytes, usual: Projections | None, is_last: bool) -> LayerEnd:
         start = following.start()
     if not is_bounded:
         end = _end_without_a_norm(gap[:end], start, usual)
-    return LayerEnd(attention_end, start, end, Block.MOE if re.search(rb"[gr]", gap[start:end]) else Block.MLP)
+    return LayerEnd(attention_end, start, end, _feed_block(gap[start:end]))
+
+
+def _feed_block(letters: bytes) -> Block:
+    return Block.MOE if re.search(rb"[gr]", letters) else Block.MLP
 
 
 def _is_parallel(gap: bytes, parts: list[tuple[int, int]], usual: Projections | None) -> bool:
@@ -152,7 +156,7 @@ def before_a_layer(lead: bytes) -> bytes:
     convolutions = lead.rfind(b"c") + 1 if has_residual_convolutions(lead) else 0
     painted = bytearray(run(Block.OTHER, max([convolutions, *(end for _, end in feeds)])))
     for start, end in feeds:
-        painted[start:end] = run(Block.MLP, end - start)
+        painted[start:end] = run(_feed_block(lead[start:end]), end - start)
     return bytes(painted)
 
 

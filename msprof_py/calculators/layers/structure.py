@@ -172,10 +172,11 @@ def _boundaries(rests: list[bytes], is_embedded: bool) -> list[bool]:
     """
     counts, repeated = Counter(rests), {rest for rest, following in pairwise(rests) if rest == following}
     fewest, signs_of = min((len(blocks.stretches(rest)) for rest in counts), default=0), {}
+    inputs = min(map(blocks.matmul_count, counts), default=0)
     for rest in counts:
         head = rest[: rest.rfind(b"m") + 1]
-        most = fewest + (is_embedded and b"c" not in head)
-        has_more = head.count(b"c") > 1 or (len(blocks.stretches(rest)) > most and rest not in repeated)
+        goes_on = rest in repeated or (is_embedded and b"c" not in head and blocks.matmul_count(rest) <= inputs + 1)
+        has_more = head.count(b"c") > 1 or (len(blocks.stretches(rest)) > fewest and not goes_on)
         if blocks.has_residual_convolutions(rest):  # within a U-Net, which begins with the MLP for its time step
             has_more = blocks.has_feed_forward(rest)
         signs_of[rest] = [*(letter in head for letter in b"elzp"), has_more]

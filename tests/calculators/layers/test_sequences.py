@@ -105,6 +105,7 @@ SEQUENCES = {
     ),
     "a U-Net, twice": (("mvmc" + (RESIDUAL + TRANSFORMER) * 5 + "nvc") * 2, (5, 2, 1), 2 * 5 * 2),
     "stages that merge patches": ("cn" + "nm".join([LLAMA * 2] * 3) + "nm", (6, 1, 1), 6 * 3),
+    "a vision tower and its projector": ("ecn" + "nmmmamxnmvmx" * 4 + "nmvmx" + LLAMA * 6 + "nm", (10, 1, 2), 8 + 18),
     "two feed-forward blocks a layer": ("e" + "nmvmxnmmmamxnmvmx" * 5 + "nm", (5, 1, 1), 5 * 4 - 2),
     "layers that are not understood": ("e" + LLAMA * 2 + "nmmmamnmnmnmnm" * 6 + LLAMA + "nm", (9, 1, 1), 3 * 3),
 }
