@@ -161,6 +161,12 @@ def before_a_layer(lead: bytes) -> bytes:
 
 
 @lru_cache(maxsize=4096)
+def input_count(lead: bytes) -> int:
+    """The projections into an attention kernel."""
+    return matmul_count(lead[len(before_a_layer(lead)) :])
+
+
+@lru_cache(maxsize=4096)
 def layer_start(gap: bytes, inputs: int | None) -> tuple[int, int]:
     """Where the norm before an attention block begins, and where its first projection does."""
     products = matmuls(gap)

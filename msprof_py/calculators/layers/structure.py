@@ -107,16 +107,10 @@ def _chunks(
     last_fed = max((at for at, end in enumerate(ends) if end.feed_end > end.feed_start), default=-1)
     ends = _with_unknown_layers(gaps, ends)
     rests = [gap[end.feed_end :] for gap, end in zip(gaps, ends, strict=True)]
-    is_embedded = bool(re.search(rb"[ec]", letters[: anchors[0][0]]))
-    is_boundary = [*(_boundaries(rests[:-1], is_embedded) if splits else [False] * (len(gaps) - 1)), True]
+    is_boundary = [*(_boundaries(letters[: anchors[0][0]], rests[:-1]) if splits else [False] * (len(gaps) - 1)), True]
     # An image decoder may follow the last layer, with an attention kernel of its own.
     is_boundary[last_fed] |= splits and blocks.has_residual_convolutions(rests[last_fed])
-    leads = (
-        rest[len(blocks.before_a_layer(rest)) :]
-        for rest, ends_it in zip(rests, is_boundary, strict=True)
-        if not ends_it
-    )
-    inputs = Counter(map(blocks.matmul_count, leads))
+    inputs = Counter(blocks.input_count(rest) for rest, ends_it in zip(rests, is_boundary, strict=True) if not ends_it)
     usual_inputs = inputs.most_common(1)[0][0] if inputs else usual and usual.inputs
     painted, changes = bytearray(), dict[int, int]()  # each kernel's block, and the layer from each position on
     chunks, begun, number = [], 0, 0
@@ -165,14 +159,14 @@ def _with_unknown_layers(gaps: list[bytes], ends: list[LayerEnd]) -> list[LayerE
     return ends
 
 
-def _boundaries(rests: list[bytes], is_embedded: bool) -> list[bool]:
+def _boundaries(start: bytes, rests: list[bytes]) -> list[bool]:
     """Which layers end the model: they are among few that an embedding, a loss, a head or the like follows.
 
-    A model that `is_embedded` would begin so again. One more matmul alone then only joins two stages, as in Swin.
+    A model whose `start` embeds would begin so again. One more matmul alone then only joins two stages, as in Swin.
     """
     counts, repeated = Counter(rests), {rest for rest, following in pairwise(rests) if rest == following}
     fewest, signs_of = min((len(blocks.stretches(rest)) for rest in counts), default=0), {}
-    inputs = min(map(blocks.matmul_count, counts), default=0)
+    inputs, is_embedded = min(map(blocks.matmul_count, counts), default=0), bool(re.search(rb"[ec]", start))
     for rest in counts:
         head = rest[: rest.rfind(b"m") + 1]
         goes_on = rest in repeated or (is_embedded and b"c" not in head and blocks.matmul_count(rest) <= inputs + 1)
