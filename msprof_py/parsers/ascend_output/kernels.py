@@ -112,7 +112,8 @@ def _read_block(block: Block, codes: dict[tuple[Any, ...], int]) -> Frame:
     for heading in block.headings:
         if metric := _metric_name(heading):
             values = block.numbers(heading)
-            rows[metric] = np.where(np.abs(values) < LARGEST_METRIC, values, np.nan)
+            values[np.abs(values) >= LARGEST_METRIC] = np.nan
+            rows[metric] = values
     return rows
 
 
