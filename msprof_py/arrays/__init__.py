@@ -147,10 +147,6 @@ class Groups(NamedTuple):
     def sizes(self) -> Ints:
         return np.bincount(self.of_row, minlength=len(self.first))
 
-    def members(self) -> list[Ints]:
-        """The rows of each group."""
-        return np.split(order_by(self.of_row), np.cumsum(self.sizes()))[:-1]
-
     def _reduce(self, operation: np.ufunc, result: Array, values: Array) -> Array:
         operation.at(result, self.of_row, values)
         return result
@@ -232,6 +228,12 @@ def order_by(*columns: Array, then: Array | None = None) -> Ints:
         return _sort_with_position(key, count) % max(count, 1)
     by_time = np.argsort(then, kind="stable")
     return by_time[_sort_with_position(key[by_time], count) % max(count, 1)]
+
+
+def split_by(key: Array) -> list[Ints]:
+    """The rows that have each value of `key`, by value."""
+    order = order_by(key)
+    return np.split(order, np.flatnonzero(run_starts(key[order])))[1:]
 
 
 def _sort_with_position(key: Ints, radix: int) -> Ints:

@@ -7,9 +7,21 @@ excess passes its blame on, along the chain of waits that explains the most.
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, Ints, Mask, distinct, group_by, match, order_by, pick, run_starts
+from msprof_py.arrays import (
+    NULL,
+    Array,
+    Frame,
+    Ints,
+    Mask,
+    distinct,
+    group_by,
+    match,
+    order_by,
+    pick,
+    run_starts,
+    split_by,
+)
 from msprof_py.cluster import working
-from msprof_py.cluster.columns import split_by
 from msprof_py.cluster.stage import JobStage, JobView
 from msprof_py.store.schema import cluster
 from msprof_py.store.writer import Writer

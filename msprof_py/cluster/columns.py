@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from msprof_py.arrays import Array, Ints, order_by, run_starts
+from msprof_py.arrays import Array, Ints
 
 
 def end_to_end(member: Array, start: Array, end: Array) -> Ints:
@@ -26,9 +26,3 @@ def components(count: int, first: Array, second: Array) -> Ints:
         while (label != label[label]).any():
             label = label[label]
     return label
-
-
-def split_by(key: Array) -> list[Ints]:
-    """The rows that have each value of `key`, by value."""
-    order = order_by(key)
-    return np.split(order, np.flatnonzero(run_starts(key[order])))[1:]

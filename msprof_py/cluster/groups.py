@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, find, group_by
+from msprof_py.arrays import NULL, Frame, Ints, find, group_by, split_by
 from msprof_py.cluster import working
-from msprof_py.cluster.columns import split_by
 from msprof_py.cluster.numbering import Rank
 from msprof_py.cluster.stage import JobStage, JobView
 from msprof_py.store.schema import cluster

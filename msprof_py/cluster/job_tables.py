@@ -11,11 +11,10 @@ import msgspec
 import numpy as np
 from sqlalchemy import Connection, Table
 
-from msprof_py.arrays import NULL, Array
+from msprof_py.arrays import NULL, Array, split_by
 from msprof_py.cluster import working
 from msprof_py.cluster.bandwidth import Bandwidth
 from msprof_py.cluster.blame import Blame
-from msprof_py.cluster.columns import split_by
 from msprof_py.cluster.groups import Groups
 from msprof_py.cluster.hangs import Hangs
 from msprof_py.cluster.jobs import Job

@@ -4,10 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, find
+from msprof_py.arrays import NULL, Frame, Ints, find, split_by
 from msprof_py.cluster import working
 from msprof_py.cluster.alignment import align, disagree
-from msprof_py.cluster.columns import split_by
 from msprof_py.cluster.stage import JobStage, JobView
 from msprof_py.store.writer import Writer
 

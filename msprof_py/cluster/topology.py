@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, occurrence, order_by, pick, run_starts
+from msprof_py.arrays import NULL, Frame, Ints, Mask, group_by, occurrence, order_by, pick, run_starts, split_by
 from msprof_py.cluster import working
-from msprof_py.cluster.columns import components, split_by
+from msprof_py.cluster.columns import components
 from msprof_py.cluster.stage import JobStage, JobView
 from msprof_py.store.writer import Writer
 from msprof_py.vocabulary.op_types import Pattern

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, order_by, run_starts
+from msprof_py.arrays import NULL, Frame, split_by
 from msprof_py.arrays.intervals import Intervals, merge
 from msprof_py.results.model import Device, Job, Rank
 from msprof_py.results.steps import main_phase
@@ -96,9 +96,7 @@ def mean_breakdown(times: Sequence[Breakdown]) -> Breakdown:
 
 
 def _by_rank(rows: Frame) -> dict[int, Frame]:
-    order = order_by(rows.rank_id)
-    parts = np.split(order, np.flatnonzero(run_starts(rows.rank_id[order])))[1:]
-    return {int(rows.rank_id[part[0]]): rows.take(part) for part in parts}
+    return {int(rows.rank_id[part[0]]): rows.take(part) for part in split_by(rows.rank_id)}
 
 
 def _figures(rank: Rank, device: Device | None, run: Frame, steps: Frame, counted: Frame) -> dict[str, int] | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from sqlalchemy import Table
 
-from msprof_py.arrays import Frame, Ints, Mask, encode, find, group_by, run_starts
+from msprof_py.arrays import Frame, Ints, Mask, encode, find, group_by, run_starts, split_by
 from msprof_py.results.memory_blocks import all_samples
 from msprof_py.results.model import Rank
 from msprof_py.store.page_reader import scan
@@ -104,8 +104,7 @@ def counter_curves(rank: Rank) -> Iterator[tuple[int, str, str, Frame]]:
     samples = Frame.concatenate(list(scan(rank.view.connection, resources.counter_samples, *columns)))
     samples = samples.take(_is_own(rank, samples.device_id))
     kinds, curves = rank.view.by_id(resources.counter_kinds), group_by(samples.device_id, samples.kind_id)
-    order = np.argsort(curves.of_row, kind="stable")
-    for first, rows in zip(curves.first, np.split(order, np.cumsum(curves.sizes())), strict=False):
+    for first, rows in zip(curves.first, split_by(curves.of_row), strict=True):
         kind = kinds[int(samples.kind_id[first])]
         own = samples.only("time_ns", "value").take(rows)
         yield int(samples.device_id[first]), f"{kind.component} {kind.name}", kind.unit, own

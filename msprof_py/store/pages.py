@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from sqlalchemy import Table
 
-from msprof_py.arrays import NULL, Array, Ints, group_by
+from msprof_py.arrays import NULL, Array, Ints, pack, split_by
 
 LONGEST_TEXT = 100
 """In bytes. With the numbers beside it, a row stays far below the size at which it would spill to another page."""
@@ -130,7 +130,7 @@ def _leaves(fields: list[_Field], ids: Ints, page_size: int) -> tuple[Array, Int
         marks.append(np.searchsorted(128 ** np.arange(1, 9), ids, "right"))
     layouts: list[Array | slice] = [slice(None)]
     if marks:
-        layouts = [*group_by(*marks).members()]
+        layouts = [*split_by(pack(marks))]
     built = [_cells(fields, ids, rows) for rows in layouts]
 
     per_page = (page_size - _LEAF_HEADER) // (max(cells.itemsize for cells in built) + _POINTER)

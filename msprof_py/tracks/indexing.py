@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Frame, Ints, encode, group_by, order_by, run_starts
+from msprof_py.arrays import NULL, Frame, Ints, encode, group_by, split_by
 from msprof_py.arrays.intervals import Intervals, covered
 from msprof_py.results import Rank, track_rows
 from msprof_py.results.track_rows import Descriptions
@@ -63,8 +63,7 @@ class _Indexer:
         device, is_op = np.array(self._devices, int), np.array([track.kind == "op" for track in self._tracks], bool)
         model, lost = self._model_places(), {number: self._lost_time(number) for number in sorted(set(self._devices))}
         for window, rows in self._slices:
-            order = order_by(rows.track)
-            for own in np.split(order, np.flatnonzero(run_starts(rows.track[order])))[1:]:
+            for own in split_by(rows.track):
                 self._tracks[rows.track[own[0]]].add(rows.take(own))
             kernels, ops = rows.take(rows.label != NULL), rows.take(is_op[rows.track])
             model.add(kernels.take(device[kernels.track] == self._rank.device_id))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from msprof_py.arrays import NULL, Array, Frame, group_by
+from msprof_py.arrays import NULL, Array, Frame, pack, split_by
 from msprof_py.calculators.efficiency import formulas
 from msprof_py.calculators.efficiency.formulas import Call, Cost, Operator, bytes_of, every_tensor
 from msprof_py.calculators.efficiency.tensors import Shapes, Tensor, alike, known, tensors_of
@@ -161,7 +161,7 @@ def calls_by_outline(operators: Frame, outlines: Frame, dimensions: Frame) -> fo
     """As `calls_of`, for the operators that have a row of `outlines` as their `outline`. Each has its `dimensions`."""
     chosen = np.flatnonzero(operators.outline != NULL)
     entries = OPERATORS.look_up(types_of(operators.only("name", "op_type").take(chosen)), type_of)
-    for alike_ones in group_by(entries, operators.outline[chosen]).members():
+    for alike_ones in split_by(pack([entries, operators.outline[chosen]])):
         rows, sides = chosen[alike_ones], []
         outline = outlines.take(operators.outline[rows[0]])
         for side, names in DIMENSIONS.items():

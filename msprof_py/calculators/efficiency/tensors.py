@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from msprof_py.arrays import Array, Ints, group_by
+from msprof_py.arrays import Array, Ints, split_by
 
 DATA_TYPES = {
     "fp64": (8, "double float64"),
@@ -114,4 +114,4 @@ def alike(*columns: Sequence[Hashable]) -> Iterator[tuple[tuple[Any, ...], Ints]
     """Each distinct row of these columns, with the positions at which it stands."""
     codes: dict[tuple[Hashable, ...], int] = defaultdict(count().__next__)
     code = np.fromiter(map(codes.__getitem__, zip(*columns, strict=True)), np.int64, len(columns[0]))
-    return zip(codes, group_by(code).members(), strict=True)
+    return zip(codes, split_by(code), strict=True)
