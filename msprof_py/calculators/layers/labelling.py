@@ -126,7 +126,7 @@ def _take_over(labels: Labels, named: Frame) -> bool:
     is_finer |= (named.block == Block.LOSS) & (labels.block == Block.HEAD)
     labels.block[is_named & ~is_finer] = named.block[is_named & ~is_finer]
     if has_layer.any():
-        _renumber(labels.layer, named.layer)
+        _renumber(labels.layer, named.layer, is_in_block=np.isin(labels.block, _LAYER_BLOCKS))
         is_between = has_layer & ~is_named & ~np.isin(labels.block, _LAYER_BLOCKS)
         labels.block[is_between] = Block.NORM
     labels.layer[np.isin(labels.block, (Block.EMBEDDING, Block.HEAD, Block.LOSS, Block.SAMPLING))] = NO_LAYER
@@ -134,11 +134,17 @@ def _take_over(labels: Labels, named: Frame) -> bool:
     return bool(is_named.any())
 
 
-def _renumber(layer: Ints, named: Ints) -> None:
-    """Spans may name the layers of only some networks, since a compiled one has none. The rest need other numbers."""
+def _renumber(layer: Ints, named: Ints, *, is_in_block: Mask) -> None:
+    """Spans may name only some layers: none of a compiled network, nor those with no attention. The rest go in between.
+
+    Only the blocks tell which layer a span names, since its last residual add is found as the start of the next.
+    """
     has_name, count = named != NULL, int(named.max()) + 1
-    is_apart = (layer != NO_LAYER) & ~np.isin(layer, layer[has_name])
-    layer[has_name] = named[has_name]
+    name_of, tells = np.full(layer.max() + 1, NULL), has_name & is_in_block & (layer != NO_LAYER)
+    name_of[layer[tells]] = named[tells]
+    named = np.where(has_name, named, pick(name_of, layer))
+    is_apart = (layer != NO_LAYER) & (named == NULL)
+    layer[named != NULL] = named[named != NULL]
     if (layer[is_apart] < count).any():
         layer[is_apart] += count
         rows = np.flatnonzero(layer != NO_LAYER)

@@ -10,6 +10,7 @@ import numpy as np
 from msprof_py.arrays import Array
 from msprof_py.calculators.layers import blocks
 from msprof_py.calculators.layers.blocks import LayerEnd, Projections
+from msprof_py.calculators.layers.mixers import find_mixers
 from msprof_py.vocabulary.model_parts import NO_LAYER, Block, Pass
 
 _ATTENTION = re.compile(rb"a(?:[^mgv]*a)?")
@@ -18,8 +19,12 @@ _WRITTEN_OUT = {
     True: re.compile(rb"m[xf]{0,3}m[xf]{0,16}s[xf]{0,16}m[xf]{0,3}m"),
 }
 """Attention as a softmax between matmuls, by whether it is the backward pass."""
+_MIXER = b"t"
+"""The letter that the kernels between a mixer's first and last projection get."""
 _MANY_IN_A_ROW = re.compile(rb"\x01{4,}")
 _EXPERTS = re.compile(rb"[rg](?:[^m]*[rg])?")
+_LEAST_MIRRORED = 0.8
+"""Of a hybrid's mixers, in its backward pass. A sequence that begins or ends within the model has not quite all."""
 
 
 class Structure(NamedTuple):
@@ -50,11 +55,15 @@ def structure_of(letters: bytes, passes: Array, *, is_whole: bool, is_interleave
 
     With `is_interleaved`, a pass that another interrupts goes on where it stopped.
     """
-    codes, in_bytes = np.frombuffer(letters.lower(), np.uint8), passes.astype(np.uint8).tobytes()
+    codes, in_bytes = np.frombuffer(letters.lower(), np.uint8).copy(), passes.astype(np.uint8).tobytes()
     is_training = Pass.BACKWARD in in_bytes
     forward_runs, backward_runs = (_runs(in_bytes, each, is_interleaved) for each in (Pass.FORWARD, Pass.BACKWARD))
     usual = _usual_projections([codes[rows].tobytes() for rows in forward_runs])
     twice = usual and Projections(*(2 * count for count in usual))
+    if mixers := _mark_mixers(codes, np.flatnonzero(np.isin(passes, (Pass.FORWARD, Pass.RECOMPUTE))), usual, False):
+        mirrored = _mark_mixers(codes, np.flatnonzero(passes == Pass.BACKWARD)[::-1], twice, True)
+        if mirrored < _LEAST_MIRRORED * mixers:
+            backward_runs = []  # it would get other layers than the forward pass has
     forward = [chunk for rows in forward_runs for chunk in _chunks(codes, rows, usual, is_training, False)]
     backward = [chunk for rows in backward_runs for chunk in _chunks(codes, rows[::-1], twice, True, True)[::-1]]
     layer, block = np.full(len(codes), NO_LAYER), np.zeros(len(codes), np.int8)
@@ -65,11 +74,13 @@ def structure_of(letters: bytes, passes: Array, *, is_whole: bool, is_interleave
     if not layers or Pass.RECOMPUTE not in in_bytes:
         return Structure(layer, block, layers, *counts)
     following = np.flatnonzero((passes == Pass.BACKWARD) & (layer != NO_LAYER) & np.isin(codes, list(b"amg")))
-    for rows in _runs(in_bytes, Pass.RECOMPUTE, False) if len(following) else ():
-        mirror = following[min(np.searchsorted(following, rows[-1]), len(following) - 1)]
+    for rows in _runs(in_bytes, Pass.RECOMPUTE, False):
         [chunk, *_] = _chunks(codes, rows, usual, False, False, splits=False)
-        layer[rows] = np.maximum(layer[mirror] - (chunk.layers - 1 - chunk.layer.clip(0)) * (chunk.layer >= 0), 0)
-        block[rows] = chunk.block if chunk.layers else block[mirror]
+        block[rows] = chunk.block if chunk.layers else Block.OTHER
+        if len(following):
+            mirror = following[min(np.searchsorted(following, rows[-1]), len(following) - 1)]
+            layer[rows] = np.maximum(layer[mirror] - (chunk.layers - 1 - chunk.layer.clip(0)) * (chunk.layer >= 0), 0)
+            block[rows] = block[rows if chunk.layers else mirror]
     return Structure(layer, block, layers, *counts)
 
 
@@ -82,7 +93,27 @@ def _runs(passes: bytes, wanted: Pass, is_interleaved: bool) -> list[Array]:
 
 def _anchors(letters: bytes, is_backward: bool) -> list[tuple[int, int]]:
     pattern = _ATTENTION if b"a" in letters else _WRITTEN_OUT[is_backward]
-    return [found.span() for found in pattern.finditer(letters)]
+    return [found.span() for found in re.finditer(b"%b|%b+" % (pattern.pattern, _MIXER), letters)]
+
+
+def _gaps(letters: bytes, anchors: list[tuple[int, int]]) -> list[bytes]:
+    """What follows each anchor."""
+    return [letters[end:start] for (_, end), (start, _) in pairwise([*anchors, (len(letters), 0)])]
+
+
+def _mark_mixers(codes: Array, rows: Array, usual: Projections | None, is_backward: bool) -> float:
+    """Let the layers with no attention kernel be anchored too. Returns how many there are for each that has one."""
+    letters = codes[rows].tobytes()
+    anchors, plain = _anchors(letters, is_backward), bytearray(letters)
+    for start, end in anchors:
+        plain[start:end] = b"a" * (end - start)
+    ends = [(gap, blocks.layer_end(gap, usual, False)) for gap, _ in Counter(_gaps(letters, anchors)).most_common(3)]
+    if not (feeds := [gap[end.feed_start : end.feed_end] for gap, end in ends if end.feed_end > end.feed_start]):
+        return 0
+    mixers = find_mixers(bytes(plain), feeds, 1 + is_backward)
+    for start, end in mixers:
+        codes[rows[start:end]] = ord(_MIXER)
+    return len(mixers) / len(anchors)
 
 
 def _usual_projections(runs: list[bytes]) -> Projections | None:
@@ -102,7 +133,7 @@ def _chunks(
     anchors = _anchors(letters, is_backward)
     if not anchors or not re.search(rb"[mg]", letters):
         return [_without_attention(letters, rows)]
-    gaps = [letters[end:start] for (_, end), (start, _) in pairwise([*anchors, (len(letters), 0)])]
+    gaps = _gaps(letters, anchors)
     ends = [blocks.layer_end(gap, usual, at == len(gaps) - 1) for at, gap in enumerate(gaps)]
     last_fed = max((at for at, end in enumerate(ends) if end.feed_end > end.feed_start), default=-1)
     ends = _with_unknown_layers(gaps, ends)
@@ -110,7 +141,11 @@ def _chunks(
     is_boundary = [*(_boundaries(letters[: anchors[0][0]], rests[:-1]) if splits else [False] * (len(gaps) - 1)), True]
     # An image decoder may follow the last layer, with an attention kernel of its own.
     is_boundary[last_fed] |= splits and blocks.has_residual_convolutions(rests[last_fed])
-    inputs = Counter(blocks.input_count(rest) for rest, ends_it in zip(rests, is_boundary, strict=True) if not ends_it)
+    inputs = Counter(
+        blocks.input_count(rest)
+        for rest, ends_it, (start, _) in zip(rests, is_boundary, anchors[1:], strict=False)
+        if not ends_it and not letters.startswith(_MIXER, start)
+    )
     usual_inputs = inputs.most_common(1)[0][0] if inputs else usual and usual.inputs
     painted, changes = bytearray(), dict[int, int]()  # each kernel's block, and the layer from each position on
     chunks, begun, number = [], 0, 0
@@ -119,7 +154,8 @@ def _chunks(
             painted += blocks.before_a_layer(letters[len(painted) : start])
         lead_from = len(painted)
         lead = letters[lead_from:start]
-        norm, first = blocks.layer_start(lead, usual_inputs if is_first else blocks.matmul_count(lead))
+        own_inputs = 1 + is_backward if letters.startswith(_MIXER, start) else usual_inputs
+        norm, first = blocks.layer_start(lead, own_inputs if is_first else blocks.matmul_count(lead))
         if is_first:
             cut = _model_start(lead[:norm]) if at else 0
             painted += blocks.model_end(lead[:cut], is_training) + blocks.model_start(lead[cut:norm])
@@ -162,14 +198,16 @@ def _with_unknown_layers(gaps: list[bytes], ends: list[LayerEnd]) -> list[LayerE
 def _boundaries(start: bytes, rests: list[bytes]) -> list[bool]:
     """Which layers end the model: they are among few that an embedding, a loss, a head or the like follows.
 
-    A model whose `start` embeds would begin so again. One more matmul alone then only joins two stages, as in Swin.
+    A model whose `start` embeds would begin so again. Mere projections then only join two stages, as in Swin, or lead
+    to a layer of another kind.
     """
     counts, repeated = Counter(rests), {rest for rest, following in pairwise(rests) if rest == following}
     fewest, signs_of = min((len(blocks.stretches(rest)) for rest in counts), default=0), {}
     inputs, is_embedded = min(map(blocks.matmul_count, counts), default=0), bool(re.search(rb"[ec]", start))
     for rest in counts:
         head = rest[: rest.rfind(b"m") + 1]
-        goes_on = rest in repeated or (is_embedded and b"c" not in head and blocks.matmul_count(rest) <= inputs + 1)
+        only_projects = b"c" not in head and (b"v" not in head or blocks.matmul_count(rest) <= inputs + 1)
+        goes_on = rest in repeated or (is_embedded and only_projects)
         has_more = head.count(b"c") > 1 or (len(blocks.stretches(rest)) > fewest and not goes_on)
         if blocks.has_residual_convolutions(rest):  # within a U-Net, which begins with the MLP for its time step
             has_more = blocks.has_feed_forward(rest)

@@ -17,14 +17,15 @@ WRITTEN_OUT = (
     ["gemm", "gemm", "mul", "softmax", "gemm", "gemm"],
     ["gemm"] * 3 + ["transpose", "gemm", "softmax_backward", "gemm", "transpose"] + ["gemm"] * 3,
 )
+SHORT_CONVOLUTION = ["gemm", "mul", "conv1d", "gemm"], ["gemm"] * 2 + ["conv1d_backward", "mul"] + ["gemm"] * 2
 MLP = ["gemm", "gelu", "gemm"], ["gemm"] * 2 + ["gelu_backward"] + ["gemm"] * 2
 
 
-def stack(layers, *blocks, embedding="embedding"):
+def stack(layers, *blocks, embedding="embedding", convolved=()):
     """The kernels of the forward and of the backward pass, each with its layer and block."""
     forward, backward = [(embedding, None, "embedding")], [(f"{embedding}_backward", None, "embedding")]
     for layer in layers:
-        for block in blocks:
+        for block in (SHORT_CONVOLUTION, MLP) if layer in convolved else blocks:
             name = "mlp" if block is MLP else "attention"
             forward += [("layer_norm", layer, "norm"), *((each, layer, name) for each in block[0])]
             backward[:0] = [*((each, layer, name) for each in block[1]), ("layer_norm_backward", layer, "norm")]
@@ -43,6 +44,8 @@ MODELS = {
     "accumulation": (micro_batch(stack(range(4), FUSED, MLP)) * 3, 4, 3),
     "written-out attention": (micro_batch(stack(range(4), WRITTEN_OUT, MLP)), 4, 1),
     "patches": (micro_batch(stack(range(4), FUSED, MLP, embedding="conv2d")), 4, 1),
+    "hybrid": (micro_batch(stack(range(7), FUSED, MLP, convolved=(0, 1, 3, 4, 6))) * 2, 7, 2),
+    "hybrid, written out": (micro_batch(stack(range(6), WRITTEN_OUT, MLP, convolved=(1, 2, 4, 5))), 6, 1),
     "encoder and decoder": (micro_batch(stack(range(4), FUSED, MLP), stack(range(4, 8), FUSED, FUSED, MLP)), 8, 1),
 }
 
@@ -80,11 +83,29 @@ def test_each_pass_of_a_real_model_mirrors_its_forward_pass(tmp_path, name):
     assert unlabelled < 0.03
 
 
+def test_a_real_hybrid_whose_modules_name_only_its_attention_layers(tmp_path):
+    database = msprof_py.parse(copy_of(CAPTURES / "cpu-models/jamba.json.gz", tmp_path)).database
+    found = rows(database, "SELECT DISTINCT layer, block FROM layer_breakdown WHERE layer >= 0 AND block != 'norm'")
+    assert sorted(found) == [
+        (layer, block) for layer in range(6) for block in ("attention", "moe" if layer % 2 else "mlp")
+    ]
+
+
+@pytest.mark.parametrize(("kinds", "layers"), [("ccacca", {-1, 0, 1, 2, 3, 4, 5}), ("caccac", {-1})])
+def test_a_hybrid_s_backward_pass_with_no_norms_has_all_its_layers_or_none(kinds, layers):
+    forward = "e" + "".join({"c": "nmcm", "a": "nmmmam"}[kind] + "xnmrgvgx" for kind in kinds) + "nml"
+    backward = "Lmm" + "".join("gVgRmmx" + {"c": "mmCmmx", "a": "mmAmmmmmmx"}[kind] for kind in kinds[::-1]) + "E"
+    passes = np.repeat([Pass.FORWARD, Pass.BACKWARD], [len(forward), len(backward)])
+    found = structure_of((forward + backward).encode(), passes, is_whole=True, is_interleaved=False)
+    assert found[2:] == (6, 1, 1)
+    assert set(found.layer[len(forward) :]) == layers
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_any_sequence_gets_one_label_for_each_kernel(seed):
     chance = random.Random(seed)
     for _ in range(400):
-        alphabet = chance.choice(["mmmanxxv", "mmmaAnNxxxvVsSelLgrcfpzo", "mmxsSnf", "magrnx"])
+        alphabet = chance.choice(["mmmanxxv", "mmmaAnNxxxvVsSelLgrcfpzo", "mmxsSnf", "magrnx", "mmmmnnvvcxa"])
         letters = "".join(chance.choices(alphabet, k=chance.randint(1, 40)) * chance.randint(1, 3)).encode()
         flags = {"is_whole": chance.random() < 0.5, "is_interleaved": chance.random() < 0.2}
         found = structure_of(letters, passes_of(letters), **flags)
@@ -95,7 +116,11 @@ def test_any_sequence_gets_one_label_for_each_kernel(seed):
 LLAMA = "nmmmamxnmmvxmx"
 JOINT, SINGLE = "nmnmnmnmnmmaxmnxmnmmvmnmmvm", "nmmnmnammvmx"
 RESIDUAL, TRANSFORMER = "nvcvmxnvcx", "nmmmamxnmmmamxnmvxmx"
+DELTA_RULE, NORMED_QUERIES = "nmmxnnmxmnvmxnmvmxm", "nmnmnmamxnmvmxm"
 SEQUENCES = {
+    "a delta rule in three layers of four": ("e" + (DELTA_RULE * 3 + NORMED_QUERIES) * 2 + "nm", (8, 1, 1), 8 * 3),
+    "a fused delta rule": ("e" + ("nmaxamxnmvmxm" * 3 + NORMED_QUERIES) * 2 + "nm", (8, 1, 1), 8 * 3),
+    "a hybrid, twice": (("e" + (LLAMA + DELTA_RULE * 2) * 2 + DELTA_RULE + "nmz") * 2, (7, 2, 1), 2 * 7 * 3),
     "attention and MLP side by side": ("e" + "nmmmammxxxxxxxmxx" * 6 + "nm", (6, 1, 1), 12),
     "a denoiser of two streams, three times": (("mvmmvmc" + JOINT * 5 + "nm") * 3, (5, 3, 1), 3 * 5 * 6),
     "two kinds of layer, and an image decoder": (
