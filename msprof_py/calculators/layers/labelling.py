@@ -126,15 +126,15 @@ def _take_over(labels: Labels, named: Frame) -> bool:
     is_finer |= (named.block == Block.LOSS) & (labels.block == Block.HEAD)
     labels.block[is_named & ~is_finer] = named.block[is_named & ~is_finer]
     if has_layer.any():
-        _renumber(labels.layer, named.layer, is_in_block=np.isin(labels.block, _LAYER_BLOCKS))
-        is_between = has_layer & ~is_named & ~np.isin(labels.block, _LAYER_BLOCKS)
-        labels.block[is_between] = Block.NORM
+        is_in_block = np.isin(labels.block, _LAYER_BLOCKS)
+        _renumber(labels.layer, named.layer, is_in_block)
+        labels.block[has_layer & ~is_named & ~is_in_block] = Block.NORM
     labels.layer[np.isin(labels.block, (Block.EMBEDDING, Block.HEAD, Block.LOSS, Block.SAMPLING))] = NO_LAYER
     labels.model_pass[is_named & (labels.model_pass == Pass.OTHER)] = Pass.FORWARD
     return bool(is_named.any())
 
 
-def _renumber(layer: Ints, named: Ints, *, is_in_block: Mask) -> None:
+def _renumber(layer: Ints, named: Ints, is_in_block: Mask) -> None:
     """Spans may name only some layers: none of a compiled network, nor those with no attention. The rest go in between.
 
     Only the blocks tell which layer a span names, since its last residual add is found as the start of the next.

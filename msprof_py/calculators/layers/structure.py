@@ -13,10 +13,10 @@ from msprof_py.calculators.layers.blocks import LayerEnd, Projections
 from msprof_py.calculators.layers.mixers import find_mixers
 from msprof_py.vocabulary.model_parts import NO_LAYER, Block, Pass
 
-_ATTENTION = re.compile(rb"a(?:[^mgv]*a)?")
+_ATTENTION = rb"a(?:[^mgv]*a)?"
 _WRITTEN_OUT = {
-    False: re.compile(rb"m[xf]{0,16}s[xf]{0,12}m"),
-    True: re.compile(rb"m[xf]{0,3}m[xf]{0,16}s[xf]{0,16}m[xf]{0,3}m"),
+    False: rb"m[xf]{0,16}s[xf]{0,12}m",
+    True: rb"m[xf]{0,3}m[xf]{0,16}s[xf]{0,16}m[xf]{0,3}m",
 }
 """Attention as a softmax between matmuls, by whether it is the backward pass."""
 _MIXER = b"t"
@@ -76,11 +76,12 @@ def structure_of(letters: bytes, passes: Array, *, is_whole: bool, is_interleave
     following = np.flatnonzero((passes == Pass.BACKWARD) & (layer != NO_LAYER) & np.isin(codes, list(b"amg")))
     for rows in _runs(in_bytes, Pass.RECOMPUTE, False):
         [chunk, *_] = _chunks(codes, rows, usual, False, False, splits=False)
-        block[rows] = chunk.block if chunk.layers else Block.OTHER
+        fallback = Block.OTHER
         if len(following):
             mirror = following[min(np.searchsorted(following, rows[-1]), len(following) - 1)]
             layer[rows] = np.maximum(layer[mirror] - (chunk.layers - 1 - chunk.layer.clip(0)) * (chunk.layer >= 0), 0)
-            block[rows] = block[rows if chunk.layers else mirror]
+            fallback = block[mirror]
+        block[rows] = chunk.block if chunk.layers else fallback
     return Structure(layer, block, layers, *counts)
 
 
@@ -93,7 +94,7 @@ def _runs(passes: bytes, wanted: Pass, is_interleaved: bool) -> list[Array]:
 
 def _anchors(letters: bytes, is_backward: bool) -> list[tuple[int, int]]:
     pattern = _ATTENTION if b"a" in letters else _WRITTEN_OUT[is_backward]
-    return [found.span() for found in re.finditer(b"%b|%b+" % (pattern.pattern, _MIXER), letters)]
+    return [found.span() for found in re.finditer(b"%b|%b+" % (pattern, _MIXER), letters)]
 
 
 def _gaps(letters: bytes, anchors: list[tuple[int, int]]) -> list[bytes]:
@@ -117,7 +118,7 @@ def _mark_mixers(codes: Array, rows: Array, usual: Projections | None, is_backwa
 
 
 def _usual_projections(runs: list[bytes]) -> Projections | None:
-    gaps = Counter(run[end:start] for run in runs for (_, end), (start, _) in pairwise(_anchors(run, False)))
+    gaps = Counter(gap for run in runs for gap in _gaps(run, _anchors(run, False))[:-1])
     for gap, _ in gaps.most_common(3):
         found = blocks.layer_end(gap, None, False)
         if found.feed_end > found.feed_start:
